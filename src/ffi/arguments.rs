@@ -6,7 +6,6 @@ use std::ffi::{CStr, c_char, c_void};
 use std::mem::MaybeUninit;
 use std::ops::Range;
 
-use super::*;
 use crate::error::{Result, bail, error};
 
 /// The largest `struct_size` that is believed. An unset one is usually far larger.
@@ -20,9 +19,10 @@ pub trait Descriptor: Copy + Default {
     fn flags_and_reserved(&self) -> (u64, u32);
 }
 
+/// Declares descriptors: the flags that each knows, and its reserved field if it has one.
 macro_rules! descriptors {
     ($($name:ident: flags $flags:expr $(, $reserved:ident)?;)*) => {$(
-        impl Descriptor for $name {
+        impl super::arguments::Descriptor for $name {
             const NAME: &'static str = stringify!($name);
             const KNOWN_FLAGS: u64 = $flags;
 
@@ -32,21 +32,7 @@ macro_rules! descriptors {
         }
     )*};
 }
-
-descriptors! {
-    sinter_pool_desc: flags 0, reserved;
-    sinter_buffer_desc: flags 0;
-    sinter_kernel_desc: flags 0, reserved;
-    sinter_graph_desc: flags 0, reserved;
-    sinter_dispatch_desc: flags SINTER_DISPATCH_NO_FUSION, reserved;
-    sinter_repeat_desc: flags 0;
-    sinter_plan_desc: flags SINTER_PLAN_NO_FUSION | SINTER_PLAN_NO_COMPILE | SINTER_PLAN_EAGER | SINTER_PLAN_FROZEN, reserved;
-    sinter_submit_desc: flags SINTER_SUBMIT_MEASURE, reserved;
-    sinter_partition_desc: flags SINTER_PARTITION_GREEDY, reserved;
-    sinter_pressure_desc: flags 0;
-    sinter_coalesce_desc: flags 0, reserved;
-    sinter_closure_desc: flags 0, reserved;
-}
+pub(super) use descriptors;
 
 /// The `struct_size` at `pointer`, which must cover all of `T`.
 pub unsafe fn struct_size<T>(pointer: *const T, name: &str) -> Result<usize> {

@@ -1,11 +1,33 @@
 //! `sinter_buffer`.
 
-use std::ffi::c_void;
+use std::ffi::{c_char, c_void};
 
-use super::arguments::{bytes, descriptor, label, output};
+use super::arguments::{bytes, descriptor, descriptors, label, output};
 use super::boundary::boundary;
 use super::handles::{BUFFERS, POOLS, RUNS, range};
 use super::types::*;
+
+/// Options for `sinter_buffer_create`.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default)]
+pub struct sinter_buffer_desc {
+    /// `sizeof(sinter_buffer_desc)`.
+    pub struct_size: u32,
+    /// Zero, or 1 plus the number of the pool's device on which the buffer and every step that uses it must stay.
+    pub pin: u32,
+    /// Zero.
+    pub flags: u64,
+    /// A name for messages, or NULL.
+    pub label: *const c_char,
+    /// The size in bytes. Any number, zero included.
+    pub size: u64,
+    /// `size` bytes to start with, or NULL for zeros.
+    pub data: *const c_void,
+}
+
+descriptors! {
+    sinter_buffer_desc: flags 0;
+}
 
 /// Makes a buffer. It holds `desc->data`, or else zeros.
 ///

@@ -1,14 +1,12 @@
 //! `sinter_closure`.
 
-#![allow(non_camel_case_types)]
-
 use std::ffi::c_char;
 use std::sync::Arc;
 use std::time::Duration;
 
 use bytemuck::{Pod, Zeroable, cast_slice};
 
-use super::arguments::{descriptor, label, labelled, output, slice, write_list};
+use super::arguments::{descriptor, descriptors, label, labelled, output, slice, write_list};
 use super::boundary::boundary;
 use super::handles::{CLOSURES, POOLS};
 use super::types::*;
@@ -61,6 +59,10 @@ pub struct sinter_closure_desc {
 pub(super) struct ClosureEntry {
     label: String,
     closure: Closure,
+}
+
+descriptors! {
+    sinter_closure_desc: flags 0, reserved;
 }
 
 /// Finds, for each item, its own tag and the tags of all items with a path to it.

@@ -1,12 +1,10 @@
 //! `sinter_coalesce`.
 
-#![allow(non_camel_case_types)]
-
 use std::ffi::c_char;
 
 use bytemuck::{Pod, Zeroable, cast_slice, cast_slice_mut};
 
-use super::arguments::{addresses, descriptor, label, labelled, output, output_slice, slice};
+use super::arguments::{addresses, descriptor, descriptors, label, labelled, output, output_slice, slice};
 use super::boundary::boundary;
 use super::types::*;
 use crate::solve::coalesce;
@@ -53,6 +51,10 @@ pub struct sinter_coalesce_desc {
     pub request_count: usize,
     /// The most unwanted bytes that a copy may take in to join two requests.
     pub max_gap: u64,
+}
+
+descriptors! {
+    sinter_coalesce_desc: flags 0, reserved;
 }
 
 /// Merges the requests of one handle that overlap, touch or lie within `max_gap` into copies. Needs no device.

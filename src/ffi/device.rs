@@ -11,6 +11,63 @@ use crate::backend::{Backend, DeviceInfo, DeviceKind, all_devices, devices_of};
 use crate::error::{Result, bail};
 use crate::runtime::on_large_stack;
 
+/// Back end: NVIDIA's driver, with NVRTC.
+pub const SINTER_BACKEND_CUDA: u32 = 1;
+/// Back end: Vulkan, Metal or Direct3D 12, through wgpu.
+pub const SINTER_BACKEND_WGPU: u32 = 2;
+
+/// Device kind: a GPU with memory of its own.
+pub const SINTER_DEVICE_DISCRETE: u32 = 1;
+/// Device kind: a GPU that shares the host's memory, or is virtual.
+pub const SINTER_DEVICE_INTEGRATED: u32 = 2;
+/// Device kind: a driver that runs on the CPU.
+pub const SINTER_DEVICE_SOFTWARE: u32 = 3;
+
+/// Device feature: `f16`.
+pub const SINTER_FEATURE_F16: u32 = 1;
+/// Device feature: `f64`.
+pub const SINTER_FEATURE_F64: u32 = 2;
+/// Device feature: `i16` and `u16`.
+pub const SINTER_FEATURE_INT16: u32 = 4;
+/// Device feature: `i64` and `u64`.
+pub const SINTER_FEATURE_INT64: u32 = 8;
+/// Device feature: every operation on `atomic<i64>` and `atomic<u64>`.
+pub const SINTER_FEATURE_INT64_ATOMICS: u32 = 16;
+/// Device feature: `atomic<f32>`.
+pub const SINTER_FEATURE_F32_ATOMICS: u32 = 32;
+/// Device feature: subgroup built-ins.
+pub const SINTER_FEATURE_SUBGROUPS: u32 = 64;
+
+/// The description of a device.
+#[repr(C)]
+#[derive(Clone, Copy, Debug)]
+pub struct sinter_device_info {
+    /// Set this to `sizeof(sinter_device_info)` before the call.
+    pub struct_size: u32,
+    /// A `SINTER_BACKEND_*`.
+    pub backend: u32,
+    /// A `SINTER_DEVICE_*`.
+    pub kind: u32,
+    /// `SINTER_FEATURE_*` bits.
+    pub features: u32,
+    /// How a device list names it, such as `"cuda:0"`.
+    pub id: [c_char; 16],
+    /// The driver's name for it, ending with a NUL.
+    pub name: [c_char; 256],
+    /// Its memory in bytes, or 0 where the driver does not tell.
+    pub memory_size: u64,
+    /// The largest buffer, in bytes.
+    pub max_buffer_size: u64,
+    /// The largest range that a kernel can be given, in bytes.
+    pub max_binding_size: u64,
+    /// The largest `@workgroup_size`, per dimension.
+    pub max_workgroup_size: [u32; 3],
+    /// The most invocations in a workgroup.
+    pub max_workgroup_invocations: u32,
+    /// The most bytes of `workgroup` variables in a kernel.
+    pub max_workgroup_memory: u64,
+}
+
 const FEATURES: [(Capabilities, u32); 7] = [
     (Capabilities::SHADER_FLOAT16, SINTER_FEATURE_F16),
     (Capabilities::FLOAT64, SINTER_FEATURE_F64),

@@ -1,13 +1,101 @@
 //! `sinter_graph`.
 
+use std::ffi::{c_char, c_void};
+
 use smallvec::SmallVec;
 
-use super::arguments::{bytes, descriptor, label, optional_descriptor, output, slice, text};
+use super::arguments::{bytes, descriptor, descriptors, label, optional_descriptor, output, slice, text};
 use super::boundary::boundary;
 use super::handles::{GRAPHS, KERNELS, POOLS, range};
 use super::types::*;
 use crate::error::{Error, Result, bail};
 use crate::runtime::{Binding, Dispatch, Range, Repeat, Resource, Variable};
+
+/// Dispatch flag: give this dispatch a launch of its own.
+pub const SINTER_DISPATCH_NO_FUSION: u64 = 1;
+
+/// What one `storage` or `uniform` variable of a kernel refers to: a range, or inline bytes.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default)]
+pub struct sinter_binding {
+    /// The WGSL variable. NULL selects it by `group` and `binding`.
+    pub name: *const c_char,
+    /// The variable's `@group`, when `name` is NULL.
+    pub group: u32,
+    /// The variable's `@binding`, when `name` is NULL.
+    pub binding: u32,
+    /// The bytes of a buffer. The offset needs only the alignment of the variable's type.
+    pub range: sinter_range,
+    /// In place of `range`: bytes that are frozen into the plan, for a variable that the kernel only reads.
+    pub data: *const c_void,
+    /// The number of bytes at `data`.
+    pub data_size: usize,
+}
+
+/// Options for `sinter_graph_create`.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default)]
+pub struct sinter_graph_desc {
+    /// `sizeof(sinter_graph_desc)`.
+    pub struct_size: u32,
+    /// Zero.
+    pub reserved: u32,
+    /// Zero.
+    pub flags: u64,
+    /// A name for messages, or NULL.
+    pub label: *const c_char,
+}
+
+/// One dispatch, for `sinter_graph_dispatch`.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default)]
+pub struct sinter_dispatch_desc {
+    /// `sizeof(sinter_dispatch_desc)`.
+    pub struct_size: u32,
+    /// The number of workgroups along x, y and z. An x of 0 does nothing; otherwise y and z must not be 0.
+    /// With `indirect`, an upper bound that the counts are cut down to, or all zeros for no bound.
+    pub groups: [u32; 3],
+    /// `SINTER_DISPATCH_*` bits.
+    pub flags: u64,
+    /// A name for messages, or NULL for the kernel's.
+    pub label: *const c_char,
+    /// The kernel to run.
+    pub kernel: sinter_kernel,
+    /// One entry for each variable that the entry point uses, in any order. Other entries are ignored.
+    pub bindings: *const sinter_binding,
+    /// The length of `bindings`.
+    pub binding_count: usize,
+    /// Optional: three `uint32_t` counts, read on the device just before the dispatch starts.
+    pub indirect: sinter_range,
+    /// Zero, or 1 plus the number of the pool's device that must run the dispatch.
+    pub pin: u32,
+    /// Zero.
+    pub reserved: u32,
+}
+
+/// One repeat, for `sinter_graph_repeat`.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default)]
+pub struct sinter_repeat_desc {
+    /// `sizeof(sinter_repeat_desc)`.
+    pub struct_size: u32,
+    /// The most times that the body runs. 1 makes the repeat an `if`.
+    pub max_count: u32,
+    /// Zero.
+    pub flags: u64,
+    /// A name for messages, or NULL for the body's.
+    pub label: *const c_char,
+    /// A graph without reads, whose steps are copied as they are now.
+    pub body: sinter_graph,
+    /// A `uint32_t` that is tested on the device before each turn. Zero ends the repeat.
+    pub condition: sinter_range,
+}
+
+descriptors! {
+    sinter_graph_desc: flags 0, reserved;
+    sinter_dispatch_desc: flags SINTER_DISPATCH_NO_FUSION, reserved;
+    sinter_repeat_desc: flags 0;
+}
 
 /// Makes an empty graph. `desc` may be NULL for the defaults.
 #[unsafe(no_mangle)]

@@ -1,15 +1,96 @@
 //! `sinter_kernel`.
 
-use std::ffi::{CStr, CString};
+use std::ffi::{CStr, CString, c_char};
 use std::sync::Arc;
 
-use super::arguments::{bytes, descriptor, label, output, slice, text, utf8, write_sized};
+use super::arguments::{bytes, descriptor, descriptors, label, output, slice, text, utf8, write_sized};
 use super::boundary::{boundary, c_string};
 use super::handles::{KERNELS, POOLS};
 use super::types::*;
 use crate::error::{Result, bail, error};
 use crate::kernel::KernelDesc;
 use crate::runtime::Kernel;
+
+/// Binding access: the entry point reads the variable.
+pub const SINTER_ACCESS_READ: u32 = 1;
+/// Binding access: the entry point writes the variable.
+pub const SINTER_ACCESS_WRITE: u32 = 2;
+
+/// The value of a WGSL `override`.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default)]
+pub struct sinter_constant {
+    /// The override's name, or its `@id` in decimal.
+    pub name: *const c_char,
+    /// Converted to the override's type.
+    pub value: f64,
+}
+
+/// Options for `sinter_kernel_create`.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default)]
+pub struct sinter_kernel_desc {
+    /// `sizeof(sinter_kernel_desc)`.
+    pub struct_size: u32,
+    /// Zero.
+    pub reserved: u32,
+    /// Zero.
+    pub flags: u64,
+    /// A name for messages, or NULL. Errors in the source are reported as `label:line:column`.
+    pub label: *const c_char,
+    /// The source, in UTF-8.
+    pub wgsl: *const c_char,
+    /// The length of `wgsl` in bytes, or 0 if it ends with a NUL.
+    pub wgsl_size: usize,
+    /// The name of a `@compute` function. May be NULL if the source has only one.
+    pub entry_point: *const c_char,
+    /// `constant_count` values for overrides.
+    pub constants: *const sinter_constant,
+    /// The length of `constants`.
+    pub constant_count: usize,
+}
+
+/// What a kernel's entry point declares.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default)]
+pub struct sinter_kernel_info {
+    /// Set this to `sizeof(sinter_kernel_info)` before the call.
+    pub struct_size: u32,
+    /// Its `@workgroup_size`, with overrides applied.
+    pub workgroup_size: [u32; 3],
+    /// The bytes of `workgroup` variables that it uses.
+    pub workgroup_memory: u32,
+    /// The number of variables that a dispatch must bind.
+    pub binding_count: u32,
+    /// The entry point's name. Valid until the kernel is released.
+    pub entry_point: *const c_char,
+}
+
+/// A variable that a dispatch must bind.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default)]
+pub struct sinter_binding_info {
+    /// Set this to `sizeof(sinter_binding_info)` before the call.
+    pub struct_size: u32,
+    /// Its `@group`.
+    pub group: u32,
+    /// Its `@binding`.
+    pub binding: u32,
+    /// `SINTER_ACCESS_*` bits, from what the code does. Zero if it takes only the `arrayLength`.
+    pub access: u32,
+    /// The variable's name. Valid until the kernel is released.
+    pub name: *const c_char,
+    /// The smallest range that can be bound, in bytes.
+    pub min_size: u64,
+    /// What the range's offset must be a multiple of.
+    pub alignment: u32,
+    /// The element stride of its run-time-sized array, or 0 if it has none.
+    pub stride: u32,
+}
+
+descriptors! {
+    sinter_kernel_desc: flags 0, reserved;
+}
 
 /// A kernel, and the strings that reflection lends to C.
 pub(super) struct KernelEntry {

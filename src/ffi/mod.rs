@@ -2,7 +2,7 @@
 //! header's, so they speak C.
 
 // Each function's comment says what its pointers must be, and the top of the header says what holds for all.
-#![allow(clippy::missing_safety_doc)]
+#![allow(clippy::missing_safety_doc, non_camel_case_types)]
 
 mod arguments;
 mod boundary;

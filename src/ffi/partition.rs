@@ -1,12 +1,12 @@
 //! `sinter_partition`.
 
-#![allow(non_camel_case_types)]
-
 use std::ffi::c_char;
 
 use bytemuck::{Pod, Zeroable, cast_slice};
 
-use super::arguments::{addresses, descriptor, label, labelled, output_slice, slice, struct_size, write_sized};
+use super::arguments::{
+    addresses, descriptor, descriptors, label, labelled, output_slice, slice, struct_size, write_sized,
+};
 use super::boundary::boundary;
 use super::types::*;
 use crate::solve::{PartitionOptions, PartitionStats, partition};
@@ -71,6 +71,10 @@ pub struct sinter_partition_stats {
     pub makespan: f64,
     /// No partition has a makespan below this.
     pub lower_bound: f64,
+}
+
+descriptors! {
+    sinter_partition_desc: flags SINTER_PARTITION_GREEDY, reserved;
 }
 
 /// Assigns items to devices so that the last device finishes early. Opens no device.

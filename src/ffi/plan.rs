@@ -1,14 +1,98 @@
 //! `sinter_plan`.
 
+use std::ffi::{c_char, c_void};
+
 use smallvec::SmallVec;
 
-use super::arguments::{bytes, label, optional_descriptor, output, slice, write_sized};
+use super::arguments::{bytes, descriptors, label, optional_descriptor, output, slice, write_sized};
 use super::boundary::boundary;
 use super::handles::{BUFFERS, GRAPHS, PLANS, RUNS};
 use super::types::*;
 use crate::error::{Error, Result};
 use crate::plan::PlanOptions;
 use crate::runtime::{PlanStats, Submit, Write};
+
+/// Plan flag: give every dispatch a launch of its own.
+pub const SINTER_PLAN_NO_FUSION: u64 = 1;
+/// Plan flag: use only the fused kernels that the pool has compiled already, so that planning causes no hitch.
+pub const SINTER_PLAN_NO_COMPILE: u64 = 2;
+/// Plan flag, for tests: fuse and spread over devices wherever that is legal, whatever it costs.
+pub const SINTER_PLAN_EAGER: u64 = 4;
+/// Plan flag: no work changes devices once the plan has been made.
+pub const SINTER_PLAN_FROZEN: u64 = 8;
+
+/// Submit flag: run the launches one at a time and measure each, for `sinter_run_get_launch_timing`. The results are
+/// the same, but the run is slower, and a plan's first such submit compiles its kernels again.
+pub const SINTER_SUBMIT_MEASURE: u64 = 1;
+
+/// Bytes to copy into a buffer when a run starts.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default)]
+pub struct sinter_write {
+    /// The buffer.
+    pub buffer: sinter_buffer,
+    /// The first byte to replace. It needs no alignment.
+    pub offset: u64,
+    /// `size` bytes. May be NULL when `size` is 0.
+    pub data: *const c_void,
+    /// The number of bytes.
+    pub size: usize,
+}
+
+/// Options for `sinter_plan_create`.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default)]
+pub struct sinter_plan_desc {
+    /// `sizeof(sinter_plan_desc)`.
+    pub struct_size: u32,
+    /// Zero.
+    pub reserved: u32,
+    /// `SINTER_PLAN_*` bits.
+    pub flags: u64,
+    /// A name for messages, or NULL for the graph's.
+    pub label: *const c_char,
+}
+
+/// Options for `sinter_plan_submit`.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default)]
+pub struct sinter_submit_desc {
+    /// `sizeof(sinter_submit_desc)`.
+    pub struct_size: u32,
+    /// Zero.
+    pub reserved: u32,
+    /// `SINTER_SUBMIT_*` bits.
+    pub flags: u64,
+    /// A name for messages, or NULL for the plan's.
+    pub label: *const c_char,
+    /// `write_count` writes, applied in order before the run's first step.
+    pub writes: *const sinter_write,
+    /// The length of `writes`.
+    pub write_count: usize,
+}
+
+/// What planning made of a graph.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default)]
+pub struct sinter_plan_stats {
+    /// Set this to `sizeof(sinter_plan_stats)` before the call.
+    pub struct_size: u32,
+    /// The number of devices that were given work when the plan was made.
+    pub devices_used: u32,
+    /// The recorded dispatches, copies, fills, reads and repeats.
+    pub steps: u64,
+    /// The launches that run your kernels, with those of a repeated body counted once.
+    pub launches: u64,
+    /// The recorded dispatches, with those of a repeated body counted once.
+    pub dispatches: u64,
+    /// The launches that sinter adds for copies, fills, reads and indirect counts.
+    pub transfer_launches: u64,
+}
+
+descriptors! {
+    sinter_plan_desc: flags SINTER_PLAN_NO_FUSION | SINTER_PLAN_NO_COMPILE | SINTER_PLAN_EAGER | SINTER_PLAN_FROZEN, reserved;
+    sinter_submit_desc: flags SINTER_SUBMIT_MEASURE, reserved;
+}
 
 /// Plans the steps recorded in `graph` so far; later ones do not change the plan. `desc` may be NULL for the defaults.
 ///

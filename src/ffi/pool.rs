@@ -1,11 +1,34 @@
 //! `sinter_pool`.
 
-use super::arguments::{label, optional_descriptor, output, text};
+use std::ffi::c_char;
+
+use super::arguments::{descriptors, label, optional_descriptor, output, text};
 use super::boundary::boundary;
-use super::device::write_device_info;
+use super::device::{sinter_device_info, write_device_info};
 use super::handles::POOLS;
 use super::types::*;
 use crate::runtime::{Pool, on_large_stack};
+
+/// Options for `sinter_pool_create`.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default)]
+pub struct sinter_pool_desc {
+    /// `sizeof(sinter_pool_desc)`.
+    pub struct_size: u32,
+    /// Zero.
+    pub reserved: u32,
+    /// Zero.
+    pub flags: u64,
+    /// A name for messages, or NULL.
+    pub label: *const c_char,
+    /// `"all"` for every hardware GPU once, or a list such as `"cuda:0,wgpu:1"`. Naming a device twice opens it
+    /// twice. NULL takes the environment's `SINTER_DEVICES`, else the best GPU, else a software adapter.
+    pub devices: *const c_char,
+}
+
+descriptors! {
+    sinter_pool_desc: flags 0, reserved;
+}
 
 /// Opens the devices that `desc` names. `desc` may be NULL for the defaults.
 ///

@@ -1,10 +1,8 @@
 //! `sinter_fusion_pressure`.
 
-#![allow(non_camel_case_types)]
-
 use std::ffi::c_char;
 
-use super::arguments::{addresses, descriptor, label, labelled, optional_slice, output_slice, slice};
+use super::arguments::{addresses, descriptor, descriptors, label, labelled, optional_slice, output_slice, slice};
 use super::boundary::boundary;
 use super::types::*;
 use crate::solve::{Telemetry, fusion_pressure};
@@ -35,6 +33,10 @@ pub struct sinter_pressure_desc {
     pub readback_bytes: *const u64,
     /// The cost of one launch, finite and not negative.
     pub launch_overhead_ns: f64,
+}
+
+descriptors! {
+    sinter_pressure_desc: flags 0;
 }
 
 /// Says how strongly each candidate asks to be fused, from 0 to 1. Needs no device.

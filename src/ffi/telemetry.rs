@@ -1,7 +1,5 @@
 //! Measured runs, and tuning.
 
-#![allow(non_camel_case_types)]
-
 use std::time::Duration;
 
 use super::arguments::{output, struct_size, write_sized};
