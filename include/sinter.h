@@ -52,37 +52,6 @@
 #define SINTER_FOREVER UINT64_MAX
 
 /**
- * Plan flag: give every dispatch a launch of its own.
- */
-#define SINTER_PLAN_NO_FUSION 1
-
-/**
- * Plan flag: use only the fused kernels that the pool has compiled already, so that planning causes no hitch.
- */
-#define SINTER_PLAN_NO_COMPILE 2
-
-/**
- * Plan flag, for tests: fuse and spread over devices wherever that is legal, whatever it costs.
- */
-#define SINTER_PLAN_EAGER 4
-
-/**
- * Plan flag: no work changes devices once the plan has been made.
- */
-#define SINTER_PLAN_FROZEN 8
-
-/**
- * Dispatch flag: give this dispatch a launch of its own.
- */
-#define SINTER_DISPATCH_NO_FUSION 1
-
-/**
- * Submit flag: run the launches one at a time and measure each, for `sinter_run_get_launch_timing`. The results are
- * the same, but the run is slower, and a plan's first such submit compiles its kernels again.
- */
-#define SINTER_SUBMIT_MEASURE 1
-
-/**
  * Back end: NVIDIA's driver, with NVRTC.
  */
 #define SINTER_BACKEND_CUDA 1
@@ -143,6 +112,12 @@
 #define SINTER_FEATURE_SUBGROUPS 64
 
 /**
+ * Buffer flag: it reads as zero at the start of each run, and nothing in it is kept afterwards. So it can share memory
+ * with others, or need none. It takes no `data`, and only a graph's steps can read or write it.
+ */
+#define SINTER_BUFFER_SCRATCH 1
+
+/**
  * Binding access: the entry point reads the variable.
  */
 #define SINTER_ACCESS_READ 1
@@ -151,6 +126,37 @@
  * Binding access: the entry point writes the variable.
  */
 #define SINTER_ACCESS_WRITE 2
+
+/**
+ * Dispatch flag: give this dispatch a launch of its own.
+ */
+#define SINTER_DISPATCH_NO_FUSION 1
+
+/**
+ * Plan flag: give every dispatch a launch of its own.
+ */
+#define SINTER_PLAN_NO_FUSION 1
+
+/**
+ * Plan flag: use only the fused kernels that the pool has compiled already, so that planning causes no hitch.
+ */
+#define SINTER_PLAN_NO_COMPILE 2
+
+/**
+ * Plan flag, for tests: fuse and spread over devices wherever that is legal, whatever it costs.
+ */
+#define SINTER_PLAN_EAGER 4
+
+/**
+ * Plan flag: no work changes devices once the plan has been made.
+ */
+#define SINTER_PLAN_FROZEN 8
+
+/**
+ * Submit flag: run the launches one at a time and measure each, for `sinter_run_get_launch_timing`. The results are
+ * the same, but the run is slower, and a plan's first such submit compiles its kernels again.
+ */
+#define SINTER_SUBMIT_MEASURE 1
 
 /**
  * Format of an explanation: text for people. Long lists are cut short.
@@ -257,6 +263,10 @@ typedef struct sinter_pool_desc {
      * twice. NULL takes the environment's `SINTER_DEVICES`, else the best GPU, else a software adapter.
      */
     const char *devices;
+    /**
+     * A folder in which compiled kernels are kept for later processes, in UTF-8. NULL keeps none.
+     */
+    const char *cache_folder;
 } sinter_pool_desc;
 
 /**
@@ -282,7 +292,7 @@ typedef struct sinter_buffer_desc {
      */
     uint32_t pin;
     /**
-     * Zero.
+     * `SINTER_BUFFER_*` bits.
      */
     uint64_t flags;
     /**

@@ -17,6 +17,6 @@ pub use error::{Error, ErrorKind, Result};
 pub use kernel::{Addressing, BindingInfo, KernelDesc, Target};
 pub use plan::{Format, PlanOptions};
 pub use runtime::{
-    Binding, Buffer, Dispatch, Graph, Kernel, LaunchInfo, LaunchTiming, Plan, PlanStats, Pool, Range, Repeat, Resource,
-    Run, Submit, Telemetry, Timing, TuneStats, Variable, Write,
+    Binding, Buffer, BufferDesc, Dispatch, Graph, Kernel, LaunchInfo, LaunchTiming, Plan, PlanStats, Pool, PoolOptions,
+    Range, Repeat, Resource, Run, Submit, Telemetry, Timing, TuneStats, Variable, Write,
 };

@@ -42,7 +42,9 @@ impl Frame {
         let kernel = pool.kernel(&KernelDesc { label: "hash", wgsl: SOURCE, entry_point: None, constants })?;
         let (graph, mut buffers) = (pool.graph("frame"), Vec::new());
         for &groups in sizes {
-            let buffer = pool.pinned_buffer("x", 256 * u64::from(groups), None, pin)?;
+            let size = 256 * u64::from(groups);
+            let buffer =
+                pool.buffer_with(&sinter::BufferDesc { label: "x", size, device: pin, ..Default::default() })?;
             graph.run(&kernel, [groups, 1, 1], &[Binding::range("x", buffer.whole())])?;
             buffers.push(buffer);
         }

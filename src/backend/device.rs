@@ -4,7 +4,7 @@
 //! of which waits for earlier work. The runtime makes those four calls under its pool's lock. Everything else,
 //! dropping included, may happen on any thread at any time, and must neither wait for queued work nor disturb it.
 
-use std::{any::Any, sync::Arc, time::Duration};
+use std::{any::Any, path::PathBuf, sync::Arc, time::Duration};
 
 use crate::error::{Result, bail};
 use crate::kernel::{Program, Target};
@@ -48,6 +48,13 @@ pub struct DeviceInfo {
     pub pci: Option<[u32; 3]>,
     /// Its features and limits.
     pub target: Target,
+}
+
+/// What a pool asks of every device that it opens.
+#[derive(Clone, Default)]
+pub struct Settings {
+    /// Where compiled kernels are kept between processes.
+    pub cache_folder: Option<PathBuf>,
 }
 
 /// An object that only the back end that made it can look into.

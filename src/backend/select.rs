@@ -3,7 +3,7 @@
 use std::fmt;
 use std::sync::LazyLock;
 
-use super::{Backend, Device, DeviceInfo, DeviceKind};
+use super::{Backend, Device, DeviceInfo, DeviceKind, Settings};
 use crate::error::{Result, bail, error};
 
 /// The most devices in a pool.
@@ -42,9 +42,9 @@ pub fn all_devices() -> impl Iterator<Item = &'static DeviceInfo> {
     BACKENDS.into_iter().flat_map(|backend| devices_of(backend).unwrap_or_default())
 }
 
-pub fn open(info: &DeviceInfo) -> Result<Box<dyn Device>> {
+pub fn open(info: &DeviceInfo, settings: &Settings) -> Result<Box<dyn Device>> {
     let opened = match info.backend {
-        Backend::Cuda => super::cuda::open(info),
+        Backend::Cuda => super::cuda::open(info, settings),
         Backend::Wgpu => super::wgpu::open(info),
     };
     opened.map_err(|fault| fault.at(format_args!("opening {info}")))

@@ -106,7 +106,7 @@ impl Rig {
     fn each() -> impl Iterator<Item = Self> {
         [Backend::Cuda, Backend::Wgpu].into_iter().filter_map(|backend| {
             let info = &devices_of(backend).inspect_err(|why| eprintln!("skipped: {why}")).ok()?[0];
-            let device = open(info).unwrap();
+            let device = open(info, &Settings::default()).unwrap();
             let pipeline = device.compile(&program(info.target.addressing)).unwrap();
             Some(Self { heap: device.allocate(4 * WORDS as u64).unwrap(), pipeline, device })
         })
@@ -258,7 +258,7 @@ fn cuda_pair(second: usize) -> Option<[Box<dyn Device>; 2]> {
         eprintln!("skipped: there is no cuda:{second}");
         return None;
     };
-    Some([open(&cards[0]).unwrap(), open(other).unwrap()])
+    Some([open(&cards[0], &Settings::default()).unwrap(), open(other, &Settings::default()).unwrap()])
 }
 
 fn download(device: &dyn Device, heap: &Heap) -> Vec<u32> {

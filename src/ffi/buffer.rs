@@ -6,6 +6,11 @@ use super::arguments::{bytes, descriptor, descriptors, label, output};
 use super::boundary::boundary;
 use super::handles::{BUFFERS, POOLS, RUNS, range};
 use super::types::*;
+use crate::runtime::BufferDesc;
+
+/// Buffer flag: it reads as zero at the start of each run, and nothing in it is kept afterwards. So it can share memory
+/// with others, or need none. It takes no `data`, and only a graph's steps can read or write it.
+pub const SINTER_BUFFER_SCRATCH: u64 = 1;
 
 /// Options for `sinter_buffer_create`.
 #[repr(C)]
@@ -15,7 +20,7 @@ pub struct sinter_buffer_desc {
     pub struct_size: u32,
     /// Zero, or 1 plus the number of the pool's device on which the buffer and every step that uses it must stay.
     pub pin: u32,
-    /// Zero.
+    /// `SINTER_BUFFER_*` bits.
     pub flags: u64,
     /// A name for messages, or NULL.
     pub label: *const c_char,
@@ -26,7 +31,7 @@ pub struct sinter_buffer_desc {
 }
 
 descriptors! {
-    sinter_buffer_desc: flags 0;
+    sinter_buffer_desc: flags SINTER_BUFFER_SCRATCH;
 }
 
 /// Makes a buffer. It holds `desc->data`, or else zeros.
@@ -40,13 +45,15 @@ pub unsafe extern "C" fn sinter_buffer_create(
 ) -> sinter_status {
     boundary("sinter_buffer_create", || {
         // SAFETY: the header's rule for pointers.
-        let (out, label, size, data, device) = unsafe {
+        let (out, label, desc, data) = unsafe {
             let desc = descriptor(desc)?;
             let length = usize::try_from(desc.size).unwrap_or(usize::MAX);
             let data = (!desc.data.is_null()).then(|| bytes(desc.data, length, "data")).transpose()?;
-            (output(out, "out")?, label(desc.label), desc.size, data, desc.pin.checked_sub(1))
+            (output(out, "out")?, label(desc.label), desc, data)
         };
-        out.write(sinter_buffer { id: BUFFERS.insert(POOLS.get(pool.id)?.pinned_buffer(&label, size, data, device)?) });
+        let (device, scratch) = (desc.pin.checked_sub(1), desc.flags & SINTER_BUFFER_SCRATCH != 0);
+        let desc = BufferDesc { label: &label, size: desc.size, data, device, scratch };
+        out.write(sinter_buffer { id: BUFFERS.insert(POOLS.get(pool.id)?.buffer_with(&desc)?) });
         Ok(())
     })
 }

@@ -1,13 +1,14 @@
 //! `sinter_pool`.
 
 use std::ffi::c_char;
+use std::path::Path;
 
 use super::arguments::{descriptors, label, optional_descriptor, output, text};
 use super::boundary::boundary;
 use super::device::{sinter_device_info, write_device_info};
 use super::handles::POOLS;
 use super::types::*;
-use crate::runtime::{Pool, on_large_stack};
+use crate::runtime::{Pool, PoolOptions, on_large_stack};
 
 /// Options for `sinter_pool_create`.
 #[repr(C)]
@@ -24,6 +25,8 @@ pub struct sinter_pool_desc {
     /// `"all"` for every hardware GPU once, or a list such as `"cuda:0,wgpu:1"`. Naming a device twice opens it
     /// twice. NULL takes the environment's `SINTER_DEVICES`, else the best GPU, else a software adapter.
     pub devices: *const c_char,
+    /// A folder in which compiled kernels are kept for later processes, in UTF-8. NULL keeps none.
+    pub cache_folder: *const c_char,
 }
 
 descriptors! {
@@ -37,11 +40,15 @@ descriptors! {
 pub unsafe extern "C" fn sinter_pool_create(desc: *const sinter_pool_desc, out: *mut sinter_pool) -> sinter_status {
     boundary("sinter_pool_create", || {
         // SAFETY: the header's rule for pointers.
-        let (out, label, devices) = unsafe {
+        let (out, label, options) = unsafe {
             let desc = optional_descriptor(desc)?;
-            (output(out, "out")?, label(desc.label), text(desc.devices, "devices")?)
+            let options = PoolOptions {
+                devices: text(desc.devices, "devices")?,
+                cache_folder: text(desc.cache_folder, "cache_folder")?.map(Path::new),
+            };
+            (output(out, "out")?, label(desc.label), options)
         };
-        let pool = on_large_stack(|| Pool::new(devices))
+        let pool = on_large_stack(|| Pool::with_options(&options))
             .map_err(|fault| if label.is_empty() { fault } else { fault.at(format_args!("pool \"{label}\"")) })?;
         out.write(sinter_pool { id: POOLS.insert(pool) });
         Ok(())

@@ -27,19 +27,36 @@ pub struct Range {
     pub size: u64,
 }
 
+/// What a buffer is made from.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct BufferDesc<'a> {
+    /// A name for messages.
+    pub label: &'a str,
+    /// The size in bytes.
+    pub size: u64,
+    /// `size` bytes to start with, in place of zeros.
+    pub data: Option<&'a [u8]>,
+    /// The number of the pool's device on which it and every step that uses it must stay.
+    pub device: Option<u32>,
+    /// Whether it reads as zero at the start of each run, and is not kept. Only a graph's steps can then use it.
+    pub scratch: bool,
+}
+
 impl Pool {
     /// Makes a buffer that holds `data`, which has `size` bytes, or else zeros.
     pub fn buffer(&self, label: &str, size: u64, data: Option<&[u8]>) -> Result<Buffer> {
-        self.pinned_buffer(label, size, data, None)
+        self.buffer_with(&BufferDesc { label, size, data, ..BufferDesc::default() })
     }
 
-    /// The same. If a `device` of the pool is named, the buffer and every step that uses it stay there.
-    pub fn pinned_buffer(&self, label: &str, size: u64, data: Option<&[u8]>, device: Option<u32>) -> Result<Buffer> {
+    /// Makes a buffer, with options.
+    pub fn buffer_with(&self, &BufferDesc { label, size, data, device, scratch }: &BufferDesc<'_>) -> Result<Buffer> {
         let (name, devices) = (Named("buffer", label), self.open_devices());
         if let Some(data) = data.filter(|data| data.len() as u64 != size) {
             bail!(Argument, "{name} has {size} bytes, but its data has {}; make them equal", data.len());
         }
-        let storage = Arc::new(Storage::new(label, size, self.pinned_to(device).map_err(|fault| fault.at(name))?));
+        let allowed = self.pinned_to(device).map_err(|fault| fault.at(name))?;
+        let storage = Arc::new(Storage::new(label, size, allowed, scratch));
+        data.map(|_| storage.require_kept("given data")).transpose()?;
         let most = |device: usize| devices[device].target().max_buffer_size;
         let allowed = (0..devices.len()).filter(|device| storage.devices >> device & 1 == 1);
         let has_room = |device: usize, size: u64| size <= most(device).min(devices[device].free());
@@ -51,6 +68,8 @@ impl Pool {
 
         let lines = &mut self.queue().lines;
         match allowed.clone().filter(|&device| size <= most(device)).min_by_key(|&device| !has_room(device, size)) {
+            // Plans find the memory for it.
+            Some(_) if scratch => {}
             Some(home) if has_room(home, size) || !can_be_divided => {
                 _ = storage.provide(lines, home, storage.words())?
             }
@@ -88,8 +107,13 @@ impl Buffer {
 
     /// Copies `data` into the buffer, without waiting. Runs submitted earlier see the old bytes.
     pub fn write(&self, offset: u64, data: &[u8]) -> Result<()> {
-        self.check(offset, data.len() as u64)?;
+        self.check_write(offset, data)?;
         self.pool.queue().write(&self.storage, offset, data)
+    }
+
+    pub(super) fn check_write(&self, offset: u64, data: &[u8]) -> Result<()> {
+        self.storage.require_kept("written by the host")?;
+        self.check(offset, data.len() as u64).map(drop)
     }
 
     /// The size of a range, if it lies inside the buffer.
@@ -110,6 +134,7 @@ impl Buffer {
 impl Range {
     /// Starts to read the bytes as they are after all earlier calls. They become slot 0 of the run.
     pub fn read(&self) -> Result<Run> {
+        self.buffer.storage.require_kept("read outside a graph")?;
         let size = self.buffer.check(self.offset, self.size)?;
         let work = Work::Read { storage: self.buffer.storage.clone(), bytes: span_of(self.offset..self.offset + size) };
         let run = Run::new(&self.buffer.pool, &work);

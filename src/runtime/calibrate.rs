@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 
 use super::bind::Binding;
 use super::buffer::Buffer;
+use super::buffer::BufferDesc;
 use super::kernel::Kernel;
 use super::plan::Plan;
 use super::pool::Pool;
@@ -48,7 +49,9 @@ pub fn calibrate(pool: &Pool) -> Result<Vec<Rates>> {
     let run = |plan: &Plan| plan.submit(&[])?.wait(TIMEOUT);
     let mut all = Vec::new();
     for device in 0..pool.open_devices().len() as u32 {
-        let buffer = pool.pinned_buffer("calibration", COPIED_BYTES, None, Some(device))?;
+        let desc =
+            BufferDesc { label: "calibration", size: COPIED_BYTES, device: Some(device), ..BufferDesc::default() };
+        let buffer = pool.buffer_with(&desc)?;
         let [latency, copying] =
             [4, COPIED_BYTES].map(|size| best_time(|| buffer.range(0, size).read()?.wait(TIMEOUT)));
         let (latency, mut groups) = (latency?, 16);

@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 
 use super::guard::{for_each_in_parallel, on_large_stack};
 use super::memory::{Arenas, Block};
-use crate::backend::{self, Device, DeviceInfo, DeviceKind, Opaque};
+use crate::backend::{self, Device, DeviceInfo, DeviceKind, Opaque, Settings};
 use crate::error::{ErrorKind, Result};
 use crate::kernel::{Addressing, COPY, FILL, FOLD_GRID, Form, Home, Recipe, SCATTER, Target, lower};
 use crate::plan::Model;
@@ -22,10 +22,13 @@ pub struct OpenDevice {
 }
 
 impl OpenDevice {
-    pub fn open(info: &DeviceInfo) -> Result<Self> {
+    pub fn open(info: &DeviceInfo, settings: &Settings) -> Result<Self> {
         RETIRED.lock().retain(|device| !device.is_idle());
-        let device =
-            Self { driver: backend::open(info)?.into(), arenas: Arenas::default(), programs: Mutex::default() };
+        let device = Self {
+            driver: backend::open(info, settings)?.into(),
+            arenas: Arenas::default(),
+            programs: Mutex::default(),
+        };
 
         // sinter's own kernels are compiled now, so that no write, read or plan ever waits for them.
         let mut own = vec![Recipe::plain(&SCATTER, Form::Direct)];

@@ -32,13 +32,13 @@ mod uploads;
 mod watch;
 
 pub use bind::{Binding, Resource, Variable};
-pub use buffer::{Buffer, Range};
+pub use buffer::{Buffer, BufferDesc, Range};
 pub use graph::{Dispatch, Graph, Repeat};
 pub(crate) use guard::{catching, on_large_stack};
 pub use kernel::Kernel;
 pub use lineage::LaunchInfo;
 pub use plan::{Plan, PlanStats, Submit, Write};
-pub use pool::Pool;
+pub use pool::{Pool, PoolOptions};
 pub use run::Run;
 pub use telemetry::{LaunchTiming, Telemetry, Timing};
 pub use tune::TuneStats;

@@ -114,7 +114,7 @@ impl Plan {
         let (name, pool) = (if label.is_empty() { self.name() } else { Named("run", label) }, self.pool());
         for (index, Write { buffer, offset, data }) in writes.iter().enumerate() {
             let checked =
-                pool.require_own(&buffer.pool, &buffer.storage).and_then(|()| buffer.check(*offset, data.len() as u64));
+                pool.require_own(&buffer.pool, &buffer.storage).and_then(|()| buffer.check_write(*offset, data));
             checked.map_err(|fault| fault.at(format_args!("{name}, write {index}")))?;
         }
         let plan = self.prepared();

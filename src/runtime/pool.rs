@@ -1,6 +1,7 @@
 //! A pool: its devices, and the lock that puts its calls in order.
 
 use std::fmt;
+use std::path::Path;
 use std::sync::{Arc, OnceLock};
 
 use parking_lot::{Mutex, MutexGuard};
@@ -10,9 +11,18 @@ use super::device::OpenDevice;
 use super::kernel::KernelCache;
 use super::queue::Queue;
 use super::watch::Watchers;
-use crate::backend::{self, DeviceInfo};
+use crate::backend::{self, DeviceInfo, Settings};
 use crate::error::{Result, bail};
 use crate::plan::Rates;
+
+/// How a pool is opened.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct PoolOptions<'a> {
+    /// As for [`Pool::new`].
+    pub devices: Option<&'a str>,
+    /// A folder in which compiled kernels are kept for later processes.
+    pub cache_folder: Option<&'a Path>,
+}
 
 /// A set of devices, with the memory and the compiled code on them.
 #[derive(Clone)]
@@ -30,8 +40,15 @@ struct Shared {
 impl Pool {
     /// Opens `"all"` GPUs, or a list such as `"cuda:0,wgpu:1"`. `None` takes `SINTER_DEVICES`, else the best device.
     pub fn new(devices: Option<&str>) -> Result<Self> {
+        Self::with_options(&PoolOptions { devices, ..PoolOptions::default() })
+    }
+
+    /// Opens a pool, with options.
+    pub fn with_options(options: &PoolOptions<'_>) -> Result<Self> {
+        let settings = Settings { cache_folder: options.cache_folder.map(Path::to_owned) };
+        let open = |info| OpenDevice::open(info, &settings);
         let devices: Arc<[OpenDevice]> =
-            backend::select(devices)?.into_iter().map(OpenDevice::open).collect::<Result<_>>()?;
+            backend::select(options.devices)?.into_iter().map(open).collect::<Result<_>>()?;
         let (queue, several) = (Arc::new(Mutex::new(Queue::new(devices.clone()))), devices.len() > 1);
         let _watchers = several.then(|| Watchers::start(&queue, devices.len())).transpose()?;
         let pool = Self(Arc::new(Shared {

@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 use super::lines::Lines;
 use super::pool::Named;
 use super::replicas::{Replica, Replicas, span_of};
-use crate::error::Result;
+use crate::error::{Result, bail};
 
 /// The largest buffer whose bytes are kept on the host too, for the access analysis to look at.
 const LARGEST_MIRRORED: u64 = 64 << 10;
@@ -19,6 +19,8 @@ pub struct Storage {
     pub size: u64,
     /// The devices that it may be on, as bits.
     pub devices: u64,
+    /// Whether it is zero at the start of each run, and not kept.
+    pub scratch: bool,
     /// Changed under the pool's lock. In a pool of one device there is one, which is always current.
     pub replicas: Mutex<Replicas>,
     /// What the host has written, if the buffer is small and no plan writes it. Bytes past the end are zero.
@@ -34,9 +36,20 @@ pub fn even_share(size: u64, device: usize, devices: usize) -> Range<u64> {
 
 impl Storage {
     /// Zeros, which are on no device yet.
-    pub fn new(label: &str, size: u64, devices: u64) -> Self {
+    pub fn new(label: &str, size: u64, devices: u64, scratch: bool) -> Self {
         let mirror = Mutex::new((size <= LARGEST_MIRRORED).then(Vec::new));
-        Self { label: label.to_owned(), size, devices, replicas: Mutex::default(), mirror }
+        Self { label: label.to_owned(), size, devices, scratch, replicas: Mutex::default(), mirror }
+    }
+
+    /// Refuses a scratch buffer, which cannot be `used` in some way.
+    pub fn require_kept(&self, used: &str) -> Result<()> {
+        if self.scratch {
+            bail!(
+                Argument,
+                "{self} is scratch, so it holds nothing between runs and cannot be {used}; use an ordinary buffer"
+            );
+        }
+        Ok(())
     }
 
     /// All its words.

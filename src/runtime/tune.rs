@@ -6,6 +6,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use super::buffer::BufferDesc;
 use super::plan::Plan;
 use super::pool::Pool;
 use super::prepare::{Frame, Hints, Measured, Prepared};
@@ -102,7 +103,9 @@ impl<'a> Bench<'a> {
             let storage = &frame.buffers[buffer];
             let device = layout.sites.iter().position(|site| site.held[buffer] == storage.words());
             let label = format!("a copy of {}", storage.label);
-            let copy = pool.pinned_buffer(&label, storage.size, None, device.map(|device| device as u32))?;
+            let device = device.map(|device| device as u32);
+            let copy =
+                pool.buffer_with(&BufferDesc { label: &label, size: storage.size, device, ..BufferDesc::default() })?;
             buffers.extend([storage.clone(), copy.storage]);
         }
         let copies = |to: u32| {

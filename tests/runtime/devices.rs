@@ -126,7 +126,15 @@ fn a_split_stencil_keeps_up_with_writes_reads_and_a_changing_width() {
 fn pins_decide_where_steps_run() {
     let pool = several_devices();
     let (mixer, graph, source) = (kernel(&pool, MIX), pool.graph(""), buffer(&pool, &[5; 640]));
-    let (pinned, free) = (pool.pinned_buffer("pinned", 2560, None, Some(1)).unwrap(), zeros(&pool, 640));
+    let pinned_to = |device| {
+        pool.buffer_with(&sinter::BufferDesc {
+            label: "pinned",
+            size: 2560,
+            device: Some(device),
+            ..Default::default()
+        })
+    };
+    let (pinned, free) = (pinned_to(1).unwrap(), zeros(&pool, 640));
     let record = |graph: &sinter::Graph, dst: &Buffer, src: &Buffer, device| {
         let bindings = &[Binding::range("src", src.whole()), Binding::range("dst", dst.whole())];
         graph.dispatch(&Dispatch {
@@ -152,7 +160,7 @@ fn pins_decide_where_steps_run() {
     }
 
     assert!(record(&graph, &free, &source, Some(64)).unwrap_err().message.contains("device 64"));
-    assert_eq!(pool.pinned_buffer("", 4, None, Some(64)).err().unwrap().kind, ErrorKind::Argument);
+    assert_eq!(pinned_to(64).err().unwrap().kind, ErrorKind::Argument);
     record(&graph, &pinned, &source, Some(0)).unwrap();
     assert!(graph.plan(DEFAULT).err().unwrap().message.contains("step 2 can run on no device"));
 }

@@ -1,73 +1,41 @@
 //! The device trait, on one stream.
 
 use std::any::Any;
+use std::slice;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
-use std::{slice, thread};
 
 use parking_lot::Mutex;
 
+use super::compiler::Compiler;
 use super::driver::{Card, Driver, call};
-use super::launch::{self, Pipeline};
-use super::loops;
-use super::nvrtc::Nvrtc;
+use super::launch;
 use super::pinned::{Block, Outputs, Staging};
 use super::probe;
 use super::queue::{Current, Queue};
 use super::replay::Prepared;
 use super::timing::Stopwatch;
-use super::writer::{self, Source};
 use crate::backend::wait::poll_until;
 use crate::backend::{Device, DeviceInfo, Heap, Opaque, PeerCopy, Replay, Submission, Ticket, Work};
-use crate::error::{ErrorKind, Result, bail, error};
+use crate::error::{ErrorKind, Result, bail};
 use crate::kernel::Program;
-
-/// The stack that NVRTC gets for the back end's own small kernel, whatever the caller's is.
-const COMPILER_STACK: usize = 8 << 20;
 
 pub struct CudaDevice {
     card: &'static Card,
-    nvrtc: &'static Nvrtc,
+    compiler: Compiler,
     queue: Arc<Queue>,
     staging: Mutex<Staging>,
     outputs: Arc<Mutex<Outputs>>,
-    /// Compiled for the first replay that has a loop.
-    loop_test: OnceLock<Opaque>,
 }
 
 impl CudaDevice {
-    pub fn open(driver: &'static Driver, nvrtc: &'static Nvrtc, card: &'static Card) -> Result<Self> {
+    pub fn open(driver: &'static Driver, compiler: Compiler, card: &'static Card) -> Result<Self> {
         let queue = Queue::new(driver, card.handle)?;
-        Ok(Self {
-            card,
-            nvrtc,
-            queue: Arc::new(queue),
-            staging: Mutex::default(),
-            outputs: Arc::default(),
-            loop_test: OnceLock::new(),
-        })
+        Ok(Self { card, compiler, queue: Arc::new(queue), staging: Mutex::default(), outputs: Arc::default() })
     }
 
     fn of(device: &dyn Device) -> Option<&Self> {
         (device as &dyn Any).downcast_ref()
-    }
-
-    fn load(&self, source: &Source) -> Result<Opaque> {
-        let cubin = self.nvrtc.compile(&source.text, self.card.capability)?;
-        Pipeline::load(&self.queue, source, &cubin, self.card.info.units).map(Opaque::new)
-    }
-
-    fn loop_test(&self) -> Result<Opaque> {
-        if let Some(pipeline) = self.loop_test.get() {
-            return Ok(pipeline.clone());
-        }
-        let pipeline = thread::scope(|scope| {
-            let compiler = thread::Builder::new().stack_size(COMPILER_STACK);
-            let compiling = compiler.spawn_scoped(scope, || self.load(&loops::source()));
-            let compiling = compiling.map_err(|cause| error!(Memory, "no thread could be started: {cause}"))?;
-            compiling.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
-        })?;
-        Ok(self.loop_test.get_or_init(|| pipeline).clone())
     }
 
     fn out_of_memory<T>(current: &Current<'_>, size: u64) -> Result<T> {
@@ -111,7 +79,7 @@ impl Device for CudaDevice {
     }
 
     fn compile(&self, program: &Program) -> Result<Opaque> {
-        self.load(&writer::write(program)?)
+        self.compiler.compile(&self.queue, program)
     }
 
     fn prepare(&self, replay: Replay) -> Result<Opaque> {
@@ -119,7 +87,7 @@ impl Device for CudaDevice {
         if has_loops && (replay.timed || !self.card.info.target.has_loops) {
             bail!(Internal, "a loop is in a timed replay, or reached a device without loops");
         }
-        let loop_test = has_loops.then(|| self.loop_test()).transpose()?;
+        let loop_test = has_loops.then(|| self.compiler.loop_test(&self.queue)).transpose()?;
         Ok(Opaque::new(Mutex::new(Prepared::new(&self.queue, replay, loop_test)?)))
     }
 

@@ -2,6 +2,7 @@
 //!
 //! The driver and NVRTC are loaded on first use, so neither is needed to build sinter or to run it on wgpu.
 
+mod compiler;
 mod device;
 mod driver;
 mod launch;
@@ -18,7 +19,7 @@ mod writer;
 
 use std::sync::OnceLock;
 
-use super::{Device, DeviceInfo};
+use super::{Device, DeviceInfo, Settings};
 use crate::error::{Error, ErrorKind, Result, bail};
 use driver::{Card, Driver};
 use nvrtc::Nvrtc;
@@ -57,10 +58,10 @@ pub fn enumerate() -> Result<Vec<DeviceInfo>> {
 }
 
 /// Opens a card that [`enumerate`] listed. Each call gives a device with a stream of its own.
-pub fn open(info: &DeviceInfo) -> Result<Box<dyn Device>> {
+pub fn open(info: &DeviceInfo, _settings: &Settings) -> Result<Box<dyn Device>> {
     let cuda = Cuda::get()?;
     let Some(card) = cuda.cards.get(info.index as usize) else {
         bail!(NoDevice, "there is no usable device cuda:{}", info.index);
     };
-    Ok(Box::new(device::CudaDevice::open(&cuda.driver, &cuda.nvrtc, card)?))
+    Ok(Box::new(device::CudaDevice::open(&cuda.driver, compiler::Compiler::new(&cuda.nvrtc, card), card)?))
 }
