@@ -587,6 +587,36 @@ typedef struct sinter_dispatch_desc {
 } sinter_dispatch_desc;
 
 /**
+ * One read whose length a kernel decides, for `sinter_graph_read_counted`.
+ */
+typedef struct sinter_counted_read_desc {
+    /**
+     * `sizeof(sinter_counted_read_desc)`.
+     */
+    uint32_t struct_size;
+    /**
+     * The bytes of one element.
+     */
+    uint32_t element_size;
+    /**
+     * Zero.
+     */
+    uint64_t flags;
+    /**
+     * A name for messages, or NULL.
+     */
+    const char *label;
+    /**
+     * All the elements that there can be. The offset is a multiple of 4.
+     */
+    struct sinter_range from;
+    /**
+     * A `uint32_t` that says how many of them to read, from the first on. A larger one reads them all.
+     */
+    struct sinter_range count;
+} sinter_counted_read_desc;
+
+/**
  * One repeat, for `sinter_graph_repeat`.
  */
 typedef struct sinter_repeat_desc {
@@ -1277,6 +1307,14 @@ sinter_status sinter_graph_fill(struct sinter_graph graph, struct sinter_range t
  * `slot` receives the number to pass to `sinter_run_result`. A graph's reads are numbered from 0.
  */
 sinter_status sinter_graph_read(struct sinter_graph graph, struct sinter_range from, uint32_t *slot);
+
+/**
+ * Records a read of as many elements as `desc->count` says at this point of the frame, such as the live particles.
+ * Only those bytes move, and the size of the result tells how many they are. `slot` is as for `sinter_graph_read`.
+ */
+sinter_status sinter_graph_read_counted(struct sinter_graph graph,
+                                        const struct sinter_counted_read_desc *desc,
+                                        uint32_t *slot);
 
 /**
  * Records that the steps of `desc->body` run up to `desc->max_count` times, for as long as the word at

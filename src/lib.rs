@@ -9,6 +9,7 @@ mod error;
 pub mod ffi;
 mod kernel;
 mod plan;
+mod reserve;
 mod runtime;
 pub mod solve;
 

@@ -91,7 +91,26 @@ pub struct sinter_repeat_desc {
     pub condition: sinter_range,
 }
 
+/// One read whose length a kernel decides, for `sinter_graph_read_counted`.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default)]
+pub struct sinter_counted_read_desc {
+    /// `sizeof(sinter_counted_read_desc)`.
+    pub struct_size: u32,
+    /// The bytes of one element.
+    pub element_size: u32,
+    /// Zero.
+    pub flags: u64,
+    /// A name for messages, or NULL.
+    pub label: *const c_char,
+    /// All the elements that there can be. The offset is a multiple of 4.
+    pub from: sinter_range,
+    /// A `uint32_t` that says how many of them to read, from the first on. A larger one reads them all.
+    pub count: sinter_range,
+}
+
 descriptors! {
+    sinter_counted_read_desc: flags 0;
     sinter_graph_desc: flags 0, reserved;
     sinter_dispatch_desc: flags SINTER_DISPATCH_NO_FUSION, reserved;
     sinter_repeat_desc: flags 0;
@@ -197,6 +216,25 @@ pub unsafe extern "C" fn sinter_graph_read(graph: sinter_graph, from: sinter_ran
     boundary("sinter_graph_read", || {
         // SAFETY: the header's rule for pointers.
         unsafe { output(slot, "slot")? }.write(GRAPHS.get(graph.id)?.read(&range(from)?)?);
+        Ok(())
+    })
+}
+
+/// Records a read of as many elements as `desc->count` says at this point of the frame, such as the live particles.
+/// Only those bytes move, and the size of the result tells how many they are. `slot` is as for `sinter_graph_read`.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn sinter_graph_read_counted(
+    graph: sinter_graph,
+    desc: *const sinter_counted_read_desc,
+    slot: *mut u32,
+) -> sinter_status {
+    boundary("sinter_graph_read_counted", || {
+        // SAFETY: the header's rule for pointers.
+        let (desc, label, slot) =
+            unsafe { descriptor(desc).and_then(|desc| Ok((desc, label(desc.label), output(slot, "slot")?)))? };
+        let from = range(desc.from).map_err(|fault| fault.at("`from`"))?;
+        let count = range(desc.count).map_err(|fault| fault.at("`count`"))?;
+        slot.write(GRAPHS.get(graph.id)?.read_counted(&label, &from, &count, desc.element_size)?);
         Ok(())
     })
 }

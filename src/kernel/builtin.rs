@@ -11,6 +11,8 @@ pub const LINES_PER_SCATTER_GROUP: usize = 8;
 
 /// Binds the source, then the destination.
 pub static COPY: LazyLock<KernelRef> = LazyLock::new(|| parse(include_str!("builtin/copy.wgsl"), &[]));
+/// Binds the source, the destination, a count of elements, then the shape of the part that it copies.
+pub static COPY_COUNTED: LazyLock<KernelRef> = LazyLock::new(|| parse(include_str!("builtin/copy_counted.wgsl"), &[]));
 /// Binds the word, then the destination.
 pub static FILL: LazyLock<KernelRef> = LazyLock::new(|| parse(include_str!("builtin/fill.wgsl"), &[]));
 /// Binds the lines, then the window that they go to.

@@ -78,9 +78,9 @@ fn step_back(recording: &Recording, step: &Step, seed: bool, needed: &mut Bytes)
             }
             seed || !parts.is_empty()
         }
-        Step::Read { from, .. } => {
+        Step::Read { .. } => {
             if seed {
-                needed.insert(from);
+                recording.visit_spans(step, &mut |span, _| needed.insert(span));
             }
             seed
         }

@@ -1,18 +1,14 @@
 //! Turns steps into operations. Each runs one kernel: copies, fills and small reads use sinter's own.
 
 use super::context::{DeviceView, window_start};
+use super::outputs::{Download, Outputs, Slot};
 use super::recording::{Dispatch, Recording, Source, Span, Step, volume};
 use super::spread::{Piece, Portion};
 use crate::kernel::{Addressing, BYTES_PER_MOVE_GROUP, COPY, FILL, FOLD_GRID, KernelRef, LATCH};
+use crate::reserve::or_unwind;
 
 /// The most bytes that one copy or fill operation covers. Every device can bind that much at any offset.
-const LARGEST_MOVE: u64 = 32 << 20;
-/// The largest read that a kernel gathers. A larger one is worth a copy command of its own.
-const LARGEST_GATHERED: u64 = 256 << 10;
-/// The most bytes gathered in one run.
-const MOST_GATHERED: u64 = 32 << 20;
-/// Under `Windows` a gather needs a copy command after it, so this many reads are quicker copied directly.
-const FEW_READS: u32 = 3;
+pub(super) const LARGEST_MOVE: u64 = 32 << 20;
 
 /// A piece of device memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -42,7 +38,7 @@ impl Extent {
             && self.offset.max(other.offset) < (self.offset + self.size).min(other.offset + other.size)
     }
 
-    fn part(self, start: u64, most: u64) -> Self {
+    pub(super) fn part(self, start: u64, most: u64) -> Self {
         Self { offset: self.offset + start, size: most.min(self.size - start), ..self }
     }
 }
@@ -107,23 +103,6 @@ pub enum Item {
     Repeat(Repeat),
 }
 
-/// Bytes to copy to the output after the last launch.
-#[derive(Clone, Copy, Debug)]
-pub struct Download {
-    pub from: Extent,
-    pub output_offset: u64,
-}
-
-/// Where a read's bytes are in the output.
-#[derive(Clone, Copy, Debug)]
-pub struct Slot {
-    pub slot: u32,
-    /// Where they are in the result, of which they may be only a part.
-    pub skip: u64,
-    pub offset: u64,
-    pub size: u64,
-}
-
 /// One device's share of a frame.
 #[derive(Debug, Default)]
 pub struct Operations {
@@ -137,8 +116,8 @@ pub struct Operations {
     pub scratch: Vec<u64>,
     /// The size of [`Region::Grids`].
     pub grids: u64,
-    /// The bytes at the start of the output that operations write.
-    pub gathered: u64,
+    /// An operation and a read that was merged into it, rising.
+    pub riders: Vec<(u32, u32)>,
     pub downloads: Vec<Download>,
     pub output_size: u64,
     /// In the order of the reads.
@@ -147,13 +126,13 @@ pub struct Operations {
 
 /// Where operations come from, and the device that they are for.
 #[derive(Clone, Copy)]
-struct Origin<'a> {
-    recording: &'a Recording,
-    device: &'a DeviceView<'a>,
+pub(super) struct Origin<'a> {
+    pub recording: &'a Recording,
+    pub device: &'a DeviceView<'a>,
 }
 
 impl Origin<'_> {
-    fn extent(self, Span { buffer, offset, size }: Span) -> Extent {
+    pub(super) fn extent(self, Span { buffer, offset, size }: Span) -> Extent {
         Extent {
             region: Region::Buffer(buffer),
             offset: if size == 0 { 0 } else { offset - self.device.held[buffer as usize].start },
@@ -174,36 +153,18 @@ impl Origin<'_> {
 impl Operations {
     pub fn new(recording: &Recording, portions: &[Portion], device: &DeviceView<'_>) -> Self {
         let (mut all, origin) = (Self::default(), Origin { recording, device });
-        let last_writers = if recording.slots > 0 { recording.last_writers() } else { Vec::new() };
-        let few_reads = device.target.addressing == Addressing::Windows && recording.slots <= FEW_READS;
-        let mut downloaded = Vec::new();
+        let mut outputs = or_unwind(Outputs::new(origin, portions));
+        all.output_size = outputs.size();
         for portion in portions {
-            let (step, what) = (portion.step, &recording.steps[portion.step as usize]);
-            let &Step::Read { from: whole, slot } = what else {
-                all.add(origin, portion, what, None);
-                continue;
-            };
-            let from = portion.part_of(whole);
-            let (words, slot) = (
-                origin.extent(from.words()),
-                Slot { slot, skip: from.offset - whole.offset, offset: from.offset % 4, size: from.size },
-            );
-            let lasts = last_writers[from.buffer as usize].is_none_or(|writer| writer < step);
-            let small = words.size <= LARGEST_GATHERED && all.gathered + words.size <= MOST_GATHERED;
-            if words.size == 0 || small && !(few_reads && lasts) {
-                all.slots.push(Slot { offset: all.gathered + slot.offset, ..slot });
-                all.copy(step, Extent { region: Region::Output, offset: all.gathered, size: words.size }, words);
-                all.gathered += words.size.next_multiple_of(16);
-            } else {
-                downloaded.push((slot, if lasts { words } else { all.snapshot(step, words) }));
+            match recording.steps[portion.step as usize] {
+                Step::Read { from, slot, count: None } => outputs.add(&mut all, origin, portion, from, slot),
+                Step::Read { from, slot, count: Some(count) } => {
+                    all.counted_read(origin, portion.step, from, count, slot)
+                }
+                ref what => all.add(origin, portion, what, None),
             }
         }
-        all.output_size = all.gathered;
-        for (slot, from) in downloaded {
-            all.slots.push(Slot { offset: all.output_size + slot.offset, ..slot });
-            all.downloads.push(Download { from, output_offset: all.output_size });
-            all.output_size += from.size.next_multiple_of(16);
-        }
+        all.riders.sort_unstable();
         all.slots.sort_unstable_by_key(|slot| (slot.slot, slot.skip));
         all
     }
@@ -348,7 +309,7 @@ impl Operations {
         });
     }
 
-    fn constant(&mut self, bytes: &[u8]) -> Extent {
+    pub(super) fn constant(&mut self, bytes: &[u8]) -> Extent {
         let offset = self.constants.len();
         self.constants.extend_from_slice(bytes);
         self.constants.resize(self.constants.len().next_multiple_of(16), 0);
@@ -356,13 +317,13 @@ impl Operations {
     }
 
     /// Keeps the bytes that `from` has at this point of the frame.
-    fn snapshot(&mut self, step: u32, from: Extent) -> Extent {
+    pub(super) fn snapshot(&mut self, step: u32, from: Extent) -> Extent {
         let kept = self.scratch(from.size);
         self.copy(step, kept, from);
         kept
     }
 
-    fn copy(&mut self, step: u32, to: Extent, from: Extent) {
+    pub(super) fn copy(&mut self, step: u32, to: Extent, from: Extent) {
         self.in_parts(step, &COPY, to, |start| from.part(start, LARGEST_MOVE));
     }
 
@@ -374,7 +335,7 @@ impl Operations {
         }
     }
 
-    fn builtin(&mut self, step: u32, kernel: &KernelRef, groups: u32, extents: &[Extent]) {
+    pub(super) fn builtin(&mut self, step: u32, kernel: &KernelRef, groups: u32, extents: &[Extent]) {
         let (kernel, arguments) = (kernel.clone(), self.arguments.len());
         self.arguments.extend_from_slice(extents);
         self.push(Operation {

@@ -90,6 +90,13 @@ pub struct Dispatch {
     pub source: Arc<str>,
 }
 
+/// Cuts a read down to as many elements of `stride` bytes as a word says.
+#[derive(Clone, Copy, Debug)]
+pub struct Count {
+    pub word: Span,
+    pub stride: u32,
+}
+
 #[derive(Clone, Debug)]
 pub enum Step {
     Dispatch(Dispatch),
@@ -104,6 +111,7 @@ pub enum Step {
     Read {
         from: Span,
         slot: u32,
+        count: Option<Count>,
     },
     /// Runs `body`, which has no reads, up to `most` times while the word at `condition` is not zero.
     Repeat {
@@ -167,7 +175,10 @@ impl Recording {
                 visit(to, true);
             }
             Step::Fill { to, .. } => visit(to, true),
-            Step::Read { from, .. } => visit(from, false),
+            Step::Read { from, count, .. } => {
+                visit(from, false);
+                count.into_iter().for_each(|count| visit(count.word, false));
+            }
             Step::Repeat { ref body, condition, .. } => {
                 visit(condition, false);
                 body.iter().for_each(|step| self.visit_spans(step, visit));
@@ -197,7 +208,8 @@ impl Recording {
                     dispatch.indirect.iter_mut().for_each(renumber);
                 }
                 Step::Copy { to, from } => [to, from].into_iter().for_each(renumber),
-                Step::Fill { to: span, .. } | Step::Read { from: span, .. } => renumber(span),
+                Step::Fill { to, .. } => renumber(to),
+                Step::Read { .. } => unreachable!("a repeated body has no reads"),
                 Step::Repeat { body, condition, .. } => {
                     renumber(condition);
                     left.extend(body);

@@ -85,7 +85,10 @@ impl Schedule {
     /// The recorded steps that some of its launches run, rising.
     pub fn steps_of<'l>(&self, launches: impl IntoIterator<Item = &'l Launch>) -> Vec<u32> {
         let operations = launches.into_iter().flat_map(|launch| &launch.tasks).flat_map(|task| &task.operations);
-        let mut steps: Vec<u32> = operations.map(|&operation| self.operations.list[operation as usize].step).collect();
+        let served = |&operation: &u32| {
+            self.operations.riders_of(operation).chain([self.operations.list[operation as usize].step])
+        };
+        let mut steps: Vec<u32> = operations.flat_map(served).collect();
         steps.sort_unstable();
         steps.dedup();
         steps

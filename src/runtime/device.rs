@@ -1,6 +1,6 @@
 //! One of a pool's devices, with its arenas and its compiled programs.
 
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, OnceLock, Weak};
 
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
@@ -18,6 +18,7 @@ static RETIRED: Mutex<Vec<Arc<dyn Device>>> = Mutex::new(Vec::new());
 pub struct OpenDevice {
     pub driver: Arc<dyn Device>,
     arenas: Arenas,
+    pub scratch: Mutex<Weak<Block>>,
     programs: Mutex<FxHashMap<Recipe, Arc<OnceLock<Result<Opaque>>>>>,
 }
 
@@ -27,6 +28,7 @@ impl OpenDevice {
         let device = Self {
             driver: backend::open(info, settings)?.into(),
             arenas: Arenas::default(),
+            scratch: Mutex::default(),
             programs: Mutex::default(),
         };
 

@@ -14,7 +14,7 @@ use super::prepare::Frame;
 use super::storage::Storage;
 use crate::error::{Error, Result, bail, error};
 use crate::kernel::{KernelRef, MAX_GROUPS};
-use crate::plan::{self, BufferFacts, PlanOptions, Recording, Source, Span, Step, volume};
+use crate::plan::{self, BufferFacts, Count, PlanOptions, Recording, Source, Span, Step, volume};
 
 /// The most steps in a graph.
 const MAX_STEPS: usize = 1 << 24;
@@ -237,12 +237,33 @@ impl Graph {
 
     /// Records a read of the bytes as they are at this point of the frame, and gives the slot of its result.
     pub fn read(&self, from: &Range) -> Result<u32> {
-        let mut slot = 0;
-        self.record("read", "", |recorder| {
-            let from = recorder.span(Checked::new(&self.0.pool, from)?);
+        self.record_read("", from, None)
+    }
+
+    /// Records a read of only as many elements of `stride` bytes as the `u32` at `count` says at this point of the
+    /// frame, and at most as many as `from` holds. No more than that moves.
+    pub fn read_counted(&self, label: &str, from: &Range, count: &Range, stride: u32) -> Result<u32> {
+        self.record_read(label, from, Some((count, stride)))
+    }
+
+    fn record_read(&self, label: &str, from: &Range, count: Option<(&Range, u32)>) -> Result<u32> {
+        let (pool, mut slot) = (&self.0.pool, 0);
+        self.record("read", label, |recorder| {
+            let mut from = Checked::new(pool, from)?;
+            let count = count.map(|(word, stride)| {
+                if stride == 0 {
+                    bail!(Argument, "the element size is 0; give the bytes of one element");
+                } else if !from.offset.is_multiple_of(4) {
+                    bail!(Range, "{from} do not start at a whole word; make the offset a multiple of 4");
+                }
+                from.size = (from.size / u64::from(stride)).min(u32::MAX.into()) * u64::from(stride);
+                let word = leading_words(pool, word, 1).map_err(|fault| fault.at("count"))?;
+                Ok(Count { word: recorder.span(word), stride })
+            });
+            let (count, from) = (count.transpose()?, recorder.span(from));
             slot = recorder.recording.slots;
             recorder.recording.slots += 1;
-            Ok(Step::Read { from, slot })
+            Ok(Step::Read { from, slot, count })
         })?;
         Ok(slot)
     }

@@ -6,7 +6,7 @@ use std::sync::Once;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::thread;
 
-use crate::error::{Result, error};
+use crate::error::{Error, Result, error};
 
 /// Enough for the deepest source that parsing lets through. Only the pages that get used cost memory.
 const COMPILER_STACK: usize = 256 << 20;
@@ -33,6 +33,10 @@ pub fn catching<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
     let outcome = catch_unwind(AssertUnwindSafe(work));
     CATCHING.set(outer);
     outcome.unwrap_or_else(|panic| {
+        let panic = match panic.downcast::<Error>() {
+            Ok(fault) => return Err(*fault),
+            Err(panic) => panic,
+        };
         let text = panic.downcast_ref::<String>().map(String::as_str).or_else(|| panic.downcast_ref::<&str>().copied());
         Err(error!(Internal, "internal error: {}; please report this", text.unwrap_or("a panic")))
     })

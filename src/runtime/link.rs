@@ -92,7 +92,7 @@ impl<'a> Blueprint<'a> {
         all
     }
 
-    fn allocate(self, counters: u64) -> Result<Memory> {
+    fn allocate(self, pool: &Pool, number: usize, counters: u64) -> Result<Memory> {
         let (device, operations, target) = (self.device, &self.schedule.operations, self.device.target());
         let (mut constants, mut launches) = (operations.constants.len() as u64 + 16, 0u64);
         self.visit(&self.schedule.nodes, None, &mut |launch, recipe, times| {
@@ -117,10 +117,10 @@ impl<'a> Blueprint<'a> {
             );
         }
         Ok(Memory {
-            constants: device.allocate(constants)?,
-            scratch: operations.scratch.iter().map(|&size| device.allocate(size)).collect::<Result<_>>()?,
-            grids: (operations.grids > 0).then(|| Block::alone(&*device.driver, operations.grids)).transpose()?,
-            counters: self.measured.then(|| device.allocate(counters)).transpose()?,
+            constants: pool.allocate(number, constants)?,
+            scratch: operations.scratch.iter().map(|&size| pool.allocate(number, size)).collect::<Result<_>>()?,
+            grids: (operations.grids > 0).then(|| pool.allocate_alone(number, operations.grids)).transpose()?,
+            counters: self.measured.then(|| pool.allocate(number, counters)).transpose()?,
         })
     }
 
@@ -135,7 +135,7 @@ impl<'a> Blueprint<'a> {
         };
         let encoders = recipes.into_iter().map(encoder).collect::<Result<_>>()?;
         let counters = if self.measured { 8 * self.schedule.launches().len().max(1) as u64 } else { 0 };
-        let memory = self.allocate(counters)?;
+        let memory = self.allocate(pool, number, counters)?;
         // Four zeros follow the schedule's own constants.
         let constants = bytemuck::pod_collect_to_vec(&operations.constants).into_iter().chain([0; 4]).collect();
         let mut linker = Linker { blueprint: self, encoders: &encoders, site, memory: &memory, constants, launches: 0 };
@@ -174,7 +174,7 @@ impl<'a> Blueprint<'a> {
         pool.queue().lines.write(number, &memory.constants, 0, bytemuck::cast_slice(&linker.constants))?;
         let replay = self.device.driver.prepare(Replay {
             nodes: graph.nodes,
-            gathered: operations.gathered,
+            gathered: operations.output_size,
             timed: self.measured,
         })?;
         let timeline = if self.measured { graph.timeline } else { Vec::new() };

@@ -9,6 +9,7 @@ use parking_lot::{Mutex, MutexGuard};
 use super::calibrate::calibrate;
 use super::device::OpenDevice;
 use super::kernel::KernelCache;
+use super::memory::Block;
 use super::queue::Queue;
 use super::watch::Watchers;
 use crate::backend::{self, DeviceInfo, Settings};
@@ -85,6 +86,27 @@ impl Pool {
 
     pub(super) fn kernels(&self) -> &KernelCache {
         &self.0.kernels
+    }
+
+    /// Memory for a plan, which may hold anything.
+    pub(super) fn allocate(&self, device: usize, size: u64) -> Result<Block> {
+        self.open_devices()[device].allocate(size)
+    }
+
+    /// The same, in a heap of its own.
+    pub(super) fn allocate_alone(&self, device: usize, size: u64) -> Result<Block> {
+        Block::alone(&*self.open_devices()[device].driver, size)
+    }
+
+    /// At least `size` bytes that all of a device's plans share, and that keep nothing from one submission to the next.
+    pub(super) fn scratch(&self, device: usize, size: u64) -> Result<Arc<Block>> {
+        let shared = &self.open_devices()[device].scratch;
+        if let Some(block) = shared.lock().upgrade().filter(|block| block.size >= size) {
+            return Ok(block);
+        }
+        let block = Arc::new(self.allocate(device, size)?);
+        *shared.lock() = Arc::downgrade(&block);
+        Ok(block)
     }
 
     /// The devices that pass a test, as bits.

@@ -131,10 +131,10 @@ impl Run {
         let pieces = parts.flat_map(|ran| {
             let own = ran.slots[ran.slots.partition_point(|it| it.slot < slot)..].iter();
             let own = own.take_while(move |it| it.slot == slot).filter(|it| it.size > 0);
-            own.map(|it| (it.skip as usize, &ran.ticket.output()[it.offset as usize..][..it.size as usize]))
+            own.map(|it| (it, it.bytes(ran.ticket.output())))
         });
-        if let Some((_, bytes)) = pieces.clone().next()
-            && bytes.len() == size
+        if let Some((it, bytes)) = pieces.clone().next()
+            && it.size == size as u64
             && bytes.as_ptr().cast::<Aligned>().is_aligned()
         {
             return Ok(bytes);
@@ -142,7 +142,7 @@ impl Run {
         let assemble = || {
             let mut whole = vec![Aligned([0; 16]); size.div_ceil(16)];
             let all: &mut [u8] = bytemuck::cast_slice_mut(&mut whole);
-            pieces.for_each(|(skip, bytes)| all[skip..][..bytes.len()].copy_from_slice(bytes));
+            pieces.for_each(|(it, bytes)| all[it.skip as usize..][..bytes.len()].copy_from_slice(bytes));
             whole
         };
         let copies = progress.realigned.get_or_init(|| (0..count).map(|_| OnceLock::new()).collect());

@@ -43,7 +43,7 @@ pub fn read(lines: &mut Lines, storage: &Storage, bytes: Span) -> Result<Started
         let (downloads, slots) = by_device.entry(replica.device).or_default();
         let (first, end) = (words.offset.max(bytes.offset), words.end().min(bytes.end()));
         let offset = downloads.add(&replica, words) + first - words.offset;
-        slots.push(Slot { slot: 0, skip: first - bytes.offset, offset, size: end - first });
+        slots.push(Slot { slot: 0, stride: 0, skip: first - bytes.offset, offset, size: end - first });
     }
     // A read of nothing still ends only after the work before it.
     if by_device.is_empty() {

@@ -7,8 +7,9 @@ use std::cell::Cell;
 use bytemuck::{Pod, Zeroable};
 
 use super::check_count;
-use super::scratch::{Array, Scratch, out_of_memory, with_scratch};
+use super::scratch::{Array, Scratch, with_scratch};
 use crate::error::{Result, bail};
+use crate::reserve::out_of_memory;
 
 /// Says that item `from` is upstream of item `to`.
 #[repr(C)]

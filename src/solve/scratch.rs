@@ -3,7 +3,8 @@
 use std::cell::Cell;
 use std::thread::LocalKey;
 
-use crate::error::{Error, Result, error};
+use crate::error::Result;
+use crate::reserve::out_of_memory;
 
 /// The most bytes that a thread keeps for one planner. A million items fit in it.
 const MOST_KEPT: usize = 64 << 20;
@@ -55,9 +56,4 @@ impl<T: Copy + Default> Array<T> {
     pub fn bytes(&self) -> usize {
         self.0.capacity() * size_of::<T>()
     }
-}
-
-pub fn out_of_memory<T>(count: u128, what: &str) -> Error {
-    let bytes = count * size_of::<T>() as u128;
-    error!(Memory, "cannot reserve {bytes} bytes of host memory for {what}; free some, or pass less in one call")
 }

@@ -117,3 +117,46 @@ fn more_small_writes_than_are_held_back_all_arrive() {
     (0..40_000u32).for_each(|n| words.write(64 * u64::from(n), &n.to_le_bytes()).unwrap());
     assert!(contents(&words).chunks(16).zip(0..).all(|(line, n)| line[0] == n && line[1..] == [0; 15]));
 }
+
+#[test]
+fn a_counted_read_gives_as_many_elements_as_a_kernel_says() {
+    let set = kernel(
+        &POOL,
+        "@group(0) @binding(0) var<storage, read_write> state: array<u32>;
+         @compute @workgroup_size(1) fn main() { state[1] = state[0]; }",
+    );
+    // The last range is copied in two parts, which meet inside an element.
+    for (size, stride) in [(0, 4), (3, 4), (1000, 1), (1000, 7), (70_000, 48), (34 << 20, 12)] {
+        let mut bytes = vec![0; size + 4];
+        fastrand::Rng::with_seed(7).fill(&mut bytes);
+        let (items, state) = (POOL.buffer("items", bytes.len() as u64, Some(&bytes)).unwrap(), zeros(&POOL, 2));
+        let graph = POOL.graph("");
+        graph.run(&set, [1; 3], &[sinter::Binding::range("state", state.whole())]).unwrap();
+        let slot = graph.read_counted("live", &items.range(4, u64::MAX), &state.range(4, 4), stride).unwrap();
+        graph.fill(&state.whole(), 1).unwrap();
+        let (plan, most) = (graph.plan(DEFAULT).unwrap(), size as u32 / stride);
+        for count in [0, 1, most / 2, (32 << 20) / stride + 1, most, u32::MAX] {
+            let run =
+                finished(plan.submit(&[Write { buffer: &state, offset: 0, data: &count.to_le_bytes() }]).unwrap());
+            let length = (count.min(most) * stride) as usize;
+            assert!(run.result(slot).unwrap() == &bytes[4..][..length], "{count} of {most} elements of {stride} bytes");
+        }
+    }
+    let (graph, words) = (POOL.graph(""), zeros(&POOL, 4));
+    for (offset, count_size, stride) in [(1, 4, 4), (0, 3, 4), (0, 4, 0)] {
+        assert!(graph.read_counted("", &words.range(offset, 8), &words.range(0, count_size), stride).is_err());
+    }
+}
+
+#[test]
+fn reads_that_touch_move_together() {
+    let (words, graph) = (buffer(&POOL, &Vec::from_iter(0..4000)), POOL.graph(""));
+    (0..1000).rev().for_each(|read| _ = graph.read(&words.range(16 * read, 32.min(16_000 - 16 * read))).unwrap());
+    let plan = graph.plan(DEFAULT).unwrap();
+    let explanation: serde_json::Value = serde_json::from_str(&plan.explain(sinter::Format::Json)).unwrap();
+    let device = &explanation["devices"][0];
+    let copied = device["downloads"].as_array().unwrap().iter().map(|copy| copy["size"].as_u64().unwrap());
+    assert_eq!(device["gathered_bytes"].as_u64().unwrap() + copied.sum::<u64>(), 16_000);
+    let run = finished(plan.submit(&[]).unwrap());
+    assert!((0..1000).all(|slot| result(&run, slot)[0] == 4 * (999 - slot)));
+}

@@ -19,6 +19,8 @@ pub struct Actor {
     pub source: Option<Arc<str>>,
     /// Whether the user recorded it, and sinter did not add it for indirect counts or a repeat.
     pub recorded: bool,
+    /// The reads that were merged with it.
+    riders: Vec<u32>,
 }
 
 /// One for each operation.
@@ -48,7 +50,8 @@ impl Actors {
                 } else {
                     (Name::of(step), None, matches!(step, Step::Read { .. }))
                 };
-                all.push(Actor { step: number, name, source, recorded });
+                let riders = operations.riders_of(all.len() as u32).collect();
+                all.push(Actor { step: number, name, source, recorded, riders });
             }
         }
         Self(all)
@@ -60,6 +63,8 @@ impl Actors {
 
     pub fn steps(&self, launch: &Launch) -> Vec<Namesakes> {
         let actors = launch.tasks.iter().flat_map(|task| &task.operations).map(|&operation| self.get(operation));
-        Namesakes::group(actors.map(|actor| (actor.step, actor.name.clone())))
+        let served = actors
+            .flat_map(|actor| [&actor.step].into_iter().chain(&actor.riders).map(|&step| (step, actor.name.clone())));
+        Namesakes::group(served)
     }
 }

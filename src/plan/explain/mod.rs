@@ -152,7 +152,7 @@ impl<'a> Explanation<'a> {
             name,
             entries,
             replicated,
-            gathered: operations.gathered,
+            gathered: operations.arguments.iter().filter(|it| it.region == Region::Output).map(|it| it.size).sum(),
             downloads: operations.downloads.iter().map(|download| download.from).collect(),
             assumptions: schedule.assumptions(),
         });

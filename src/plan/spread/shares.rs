@@ -221,7 +221,7 @@ impl<'a> Builder<'a> {
             .collect();
         let wanted = step.able == 0 || step.cost >= smallest && step.able_in_pieces.count_ones() > 1;
         match self.facts.recording.steps[step.step as usize] {
-            Step::Read { from, .. } => {
+            Step::Read { from, count: None, .. } => {
                 // Each lane hands back what it wrote last. Bytes that none wrote go with the piece before them.
                 let owners = self.newest.iter().filter(|(lane, _)| allowed(&self.lanes[**lane]));
                 let mut starts: Vec<(u64, usize)> = owners
