@@ -31,6 +31,8 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     // Unloading Rust code while its thread-local destructors are registered crashes the host when a thread ends.
     if std::env::var("CARGO_CFG_TARGET_OS")? == "linux" {
         println!("cargo::rustc-cdylib-link-arg=-Wl,-z,nodelete");
+        // Cargo makes no links for versions, so this soname has none. CMake's build has libsinter.so.MAJOR.
+        println!("cargo::rustc-cdylib-link-arg=-Wl,-soname,libsinter.so");
     }
     Ok(())
 }

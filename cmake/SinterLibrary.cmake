@@ -1,36 +1,64 @@
-# Defines the imported target sinter::sinter: the shared library, which cargo builds, and its header.
+# Defines sinter::sinter and sinter::static. CMake links the shared library itself, from cargo's static one, so that
+# its soname, its links and its installation are those of any other CMake target.
 
-set(SINTER_LIBRARY "" CACHE FILEPATH "A built sinter shared library to use, in place of running cargo")
-set(SINTER_CARGO_PROFILE release CACHE STRING "The cargo profile that builds the library, such as release or dev")
-set(SINTER_CARGO_TARGET_DIR "${PROJECT_SOURCE_DIR}/target" CACHE PATH "Where cargo keeps what it builds")
+include(GNUInstallDirs)
+include(SinterCargo)
 
-add_library(sinter::sinter SHARED IMPORTED GLOBAL)
+set(header "${PROJECT_SOURCE_DIR}/include/sinter.h")
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS "${header}")
+file(READ "${header}" exports)
+string(REGEX MATCHALL "sinter_[a-z0-9_]+\\(" exports "${exports}")
+list(TRANSFORM exports REPLACE "\\(" "")
 
-if(SINTER_LIBRARY)
-    set(library "${SINTER_LIBRARY}")
-    if(NOT EXISTS "${library}")
-        message(FATAL_ERROR "SINTER_LIBRARY is \"${library}\", which does not exist. Leave it empty to run cargo.")
-    endif()
+# Each platform sets the archive, what it needs from the system, and the options that export the API from it.
+set(archive "${cargo_archive}")
+set(empty_source "${PROJECT_BINARY_DIR}/empty.c")
+file(CONFIGURE OUTPUT "${empty_source}" CONTENT "#include <sinter.h>\n")
+add_library(sinter SHARED "${empty_source}")
+if(WIN32)
+    set(system_libraries kernel32 ntdll userenv ws2_32 dbghelp)
+    list(JOIN exports "\n" lines)
+    file(CONFIGURE OUTPUT "${PROJECT_BINARY_DIR}/sinter.def" CONTENT "EXPORTS\n${lines}\n")
+    target_sources(sinter PRIVATE "${PROJECT_BINARY_DIR}/sinter.def")
+    set_target_properties(sinter PROPERTIES ARCHIVE_OUTPUT_NAME sinter.dll)
+elseif(APPLE)
+    set(system_libraries CoreFoundation CoreGraphics Foundation Metal QuartzCore)
+    list(TRANSFORM system_libraries PREPEND "-Wl,-framework,")
+    list(APPEND system_libraries objc iconv)
+    list(TRANSFORM exports PREPEND "LINKER:-exported_symbol,_" OUTPUT_VARIABLE options)
+    target_link_options(sinter PRIVATE ${options} LINKER:-dead_strip)
 else()
-    find_program(SINTER_CARGO cargo HINTS "$ENV{HOME}/.cargo/bin" REQUIRED DOC "Rust's build tool")
-    # Cargo names a profile's folder after it, but for these.
-    string(REGEX REPLACE "^(dev|test)$" debug folder "${SINTER_CARGO_PROFILE}")
-    string(REGEX REPLACE "^bench$" release folder "${folder}")
-    set(library
-        "${SINTER_CARGO_TARGET_DIR}/${folder}/${CMAKE_SHARED_LIBRARY_PREFIX}sinter${CMAKE_SHARED_LIBRARY_SUFFIX}")
+    # Unloading Rust code while its thread-local destructors are registered crashes the host when a thread ends.
+    set(system_libraries pthread dl m rt util -Wl,-z,nodelete)
+    list(TRANSFORM exports PREPEND "--undefined=" OUTPUT_VARIABLE roots)
+    target_link_options(sinter PRIVATE LINKER:--undefined=sinter_version,--gc-sections,-z,relro,-z,now)
 
-    # This runs in every build, since cargo alone knows whether the library is out of date.
-    add_custom_target(sinter-cargo ALL
-        COMMAND "${SINTER_CARGO}" build --lib --locked --profile "${SINTER_CARGO_PROFILE}"
-                --target-dir "${SINTER_CARGO_TARGET_DIR}"
-        WORKING_DIRECTORY "${PROJECT_SOURCE_DIR}"
-        BYPRODUCTS "${library}"
-        USES_TERMINAL VERBATIM)
-    add_dependencies(sinter::sinter sinter-cargo)
+    # One object whose only global symbols are the API's, so that it cannot clash with a host's other Rust code.
+    set(archive "${PROJECT_BINARY_DIR}/${archive_name}")
+    add_custom_command(OUTPUT "${archive}"
+        COMMAND "${CMAKE_LINKER}" -r --gc-sections ${roots} "${cargo_archive}" -o sinter.o
+        COMMAND "${CMAKE_OBJCOPY}" --wildcard "--keep-global-symbol=sinter_*" -R .group -R .llvmbc -R .llvmcmd
+                "$<$<STREQUAL:${SINTER_CARGO_PROFILE},release>:--strip-debug>" sinter.o
+        COMMAND "${CMAKE_COMMAND}" -E rm -f "${archive}"
+        COMMAND "${CMAKE_AR}" rcs "${archive}" sinter.o
+        COMMAND "${CMAKE_COMMAND}" -E rm sinter.o
+        DEPENDS "${cargo_archive}"
+        COMMAND_EXPAND_LISTS VERBATIM)
 endif()
+add_custom_target(sinter-archive DEPENDS "${archive}")
+add_dependencies(sinter-archive sinter-cargo)
 
-# Cargo sets no soname. Saying so makes programs record the library's name, and not its path.
-set_target_properties(sinter::sinter PROPERTIES
-    IMPORTED_LOCATION "${library}"
-    IMPORTED_NO_SONAME TRUE
-    INTERFACE_INCLUDE_DIRECTORIES "${PROJECT_SOURCE_DIR}/include")
+add_library(sinter-static INTERFACE)
+add_dependencies(sinter-static sinter-archive)
+target_link_libraries(sinter-static INTERFACE "$<BUILD_INTERFACE:${archive}>"
+    "$<INSTALL_INTERFACE:$<INSTALL_PREFIX>/${CMAKE_INSTALL_LIBDIR}/${archive_name}>" ${system_libraries})
+set_target_properties(sinter-static PROPERTIES EXPORT_NAME static)
+
+target_link_libraries(sinter PRIVATE "$<BUILD_INTERFACE:sinter-static>")
+set_target_properties(sinter PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR})
+
+foreach(target sinter sinter-static)
+    target_include_directories(${target} INTERFACE "$<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>")
+endforeach()
+add_library(sinter::sinter ALIAS sinter)
+add_library(sinter::static ALIAS sinter-static)

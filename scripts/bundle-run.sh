@@ -22,7 +22,7 @@ check() {
 
 # Each case starts the driver several times, which is slow, so they run side by side.
 frame_cases() {
-    local flags=(--include include --library bin/libsinter.so)
+    local flags=(--include include --library bin/libsinter.so.0)
     [[ $SINTER_DEVICES == *,* ]] || flags+=(--launches)
     [[ $SINTER_DEVICES == cuda:+([0-9]) ]] && flags+=(--same-bits)
     printf '%s\0' frames/*.json | xargs -0 -n 6 -P 5 python3 frames/check_frames.py "${flags[@]}" &&
@@ -36,6 +36,7 @@ test_on() {
     for program in tests/* bin/*-test; do
         check "${program##*/}" "$program"
     done
+    check sinter-info bin/sinter-info "$1"
     check example bin/engine --frames 30 --output "$scratch/$1.png"
     wait
 }

@@ -6,14 +6,13 @@ cd "$(dirname "$0")/.."
 bundle=dist/sinter-bundle
 
 scripts/setup.sh
-cmake -S . -B build --log-level=WARNING
-cmake --build build --parallel "$(getconf _NPROCESSORS_ONLN)"
+scripts/build.sh release
 
 rm -rf "$bundle"
 mkdir -p "$bundle"/{bin,tests}
 cp -r include tests/frames "$bundle"
 cp scripts/bundle-run.sh "$bundle/run.sh"
-cp target/release/libsinter.so build/bin/* "$bundle/bin"
+cp build/libsinter.so.0 build/bin/* "$bundle/bin"
 
 # Cargo puts a hash in each program's name, and reports the paths as JSON.
 cargo build --release --locked --tests --bench frames --bench pools --message-format=json-render-diagnostics | python3 -c '
@@ -25,4 +24,5 @@ for message in map(json.loads, sys.stdin):
         shutil.copy(message["executable"], sys.argv[1] + "/" + folder + target["name"])
 ' "$bundle"
 strip "$bundle"/{bin,tests}/*
+ln -s libsinter.so.0 "$bundle/bin/libsinter.so"
 echo "Built $bundle"

@@ -5,8 +5,7 @@ set -euo pipefail
 root=$(dirname "$(dirname "$(realpath "${BASH_SOURCE[0]}")")")
 
 "$root/scripts/setup.sh"
-cmake -S "$root" -B "$root/build" --log-level=WARNING
-cmake --build "$root/build" --target engine --parallel "$(getconf _NPROCESSORS_ONLN)"
+"$root/scripts/build.sh" release engine
 
 # Without this variable, as in a container, Mesa's Vulkan layer prints an error that means nothing here.
 export XDG_RUNTIME_DIR=${XDG_RUNTIME_DIR:-$root/build}

@@ -11,7 +11,7 @@ export PATH=$folder/bin:$PATH PYTHONPATH=$folder
 
 cargo fmt --check
 cargo clippy --locked --all-targets -- -D warnings
-git ls-files -z '*.c' '*.cpp' '*.h' '*.cu' '*.cuh' ':!include' | xargs -0 clang-format --dry-run --Werror
+git ls-files -z '*.c' '*.cpp' '*.h' '*.hpp' '*.cu' '*.cuh' ':!include/sinter.h' | xargs -0 clang-format --dry-run --Werror
 git ls-files -z '*.sh' .ci/run | xargs -0 shellcheck
 git ls-files -z '*.py' | xargs -0 ruff check --no-cache --line-length 120
 git ls-files -z '*.py' | xargs -0 mypy --cache-dir target/lint/mypy --disallow-untyped-defs

@@ -7,9 +7,8 @@ export PATH=$PATH:${HOME-}/.cargo/bin
 
 scripts/setup.sh --tests
 # The programs use the library that the Rust tests build anyway, with its overflow checks.
+scripts/build.sh dev
 build=target/cmake-tests
-cmake -S . -B "$build" -DSINTER_CARGO_PROFILE=dev --log-level=WARNING
-cmake --build "$build" --parallel "$(getconf _NPROCESSORS_ONLN)"
 frames=(python3 tests/frames/check_frames.py --include include --library target/debug/libsinter.so tests/frames)
 
 echo "== The best device"

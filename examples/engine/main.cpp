@@ -5,6 +5,8 @@
 #include "scene.h"
 #include "simulation.h"
 
+#include <algorithm>
+#include <chrono>
 #include <cinttypes>
 #include <cstdio>
 
@@ -15,6 +17,7 @@ struct Options {
     uint32_t frames = default_frames;
     uint32_t unfused_frames = 9;
     std::string output = "engine.png";
+    std::string cache;
     bool help = false;
 };
 
@@ -27,6 +30,7 @@ void print_usage(FILE *to) {
                  "  --frames N           fused frames to simulate before the picture (default %u)\n"
                  "  --unfused-frames N   unfused frames to time afterwards (default %u)\n"
                  "  --output FILE        where to write the PNG picture (default %s)\n"
+                 "  --cache FOLDER       keep compiled kernels there, for a faster next start (default: none)\n"
                  "  --help               show this text\n\n"
                  "SINTER_DEVICES picks the devices, as in SINTER_DEVICES=wgpu:0.\n",
                  defaults.patches, defaults.frames, defaults.unfused_frames, defaults.output.c_str());
@@ -45,6 +49,8 @@ Options parse_options(Arguments arguments) {
             options.unfused_frames = arguments.count(option, max_frames);
         } else if (option == "--output") {
             options.output = arguments.value(option);
+        } else if (option == "--cache") {
+            options.cache = arguments.value(option);
         } else if (option == "--help" || option == "-h") {
             options.help = true;
         } else {
@@ -109,11 +115,14 @@ void run(const Options &options) {
     const Scene scene = make_scene(options.patches);
     std::printf("Scene: %zu patches of cloth and a fountain; %zu kernels, %zu buffers, %zu readbacks per frame\n",
                 scene.flags.size(), scene.frame.kernels.size(), scene.frame.buffers.size(), scene.frame.reads.size());
-    Simulation simulation(scene.frame);
+    const auto start = std::chrono::steady_clock::now();
+    Simulation simulation(scene.frame, options.cache);
+    const std::chrono::duration<double> setup = std::chrono::steady_clock::now() - start;
     const std::vector<sinter_device_info> devices = simulation.devices();
     for (const sinter_device_info &device : devices) {
         std::printf("Device: %s, %s\n", device.id, device.name);
     }
+    std::printf("Opened, compiled and planned in %.2f s\n", setup.count());
 
     std::puts("Fused frames:");
     const double fused = simulate(simulation, Simulation::Fused, scene, 0, options.frames);

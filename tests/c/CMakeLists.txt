@@ -15,11 +15,29 @@ add_executable(header-cxx17 header.cpp)
 set_target_properties(header-cxx11 PROPERTIES CXX_STANDARD 11)
 foreach(program header-c99 header-cxx11 header-cxx17)
     target_link_libraries(${program} PRIVATE sinter::sinter)
-    # CMake would take an imported target's header for a system header, and hide its warnings.
-    set_target_properties(${program} PROPERTIES NO_SYSTEM_FROM_IMPORTED ON)
     add_output_test(${program} OUTPUT "^sinter [0-9]+\\.[0-9]+\\.[0-9]+\n$" COMMAND ${program})
 endforeach()
 
 add_executable(abrupt-exit abrupt_exit.c)
 target_link_libraries(abrupt-exit PRIVATE sinter::sinter)
 add_test(NAME abrupt-exit COMMAND abrupt-exit)
+
+add_executable(wrapper-test wrapper.cpp)
+add_executable(wrapper-no-exceptions wrapper.cpp)
+target_compile_options(wrapper-no-exceptions PRIVATE -fno-exceptions -fno-rtti)
+foreach(program wrapper-test wrapper-no-exceptions)
+    target_link_libraries(${program} PRIVATE sinter::sinter)
+    # Engines often turn these on. Optimising would only slow the build.
+    target_compile_options(${program} PRIVATE -Wconversion -Wshadow -Wold-style-cast -O0)
+    add_test(NAME ${program} COMMAND ${program})
+endforeach()
+
+add_output_test(info OUTPUT "^sinter [0-9.]+\n\n[a-z]+:0: .*Self-test on [a-z]+:0: passed" COMMAND sinter-info)
+add_output_test(info-list OUTPUT "workgroups  up to [0-9]+ x" COMMAND sinter-info --list)
+add_output_test(info-absent-device STATUS 1 OUTPUT "on wgpu:99: FAILED: .*no wgpu:99" COMMAND sinter-info wgpu:99)
+add_output_test(info-bad-option STATUS 2 ERRORS "\"--lust\" is not expected.*usage: " COMMAND sinter-info --lust)
+if(CMAKE_SYSTEM_NAME STREQUAL Linux)
+    add_output_test(info-no-drivers STATUS 1 OUTPUT "\ncuda is unavailable: .+\nwgpu is unavailable: .+"
+        COMMAND sinter-info)
+    set_tests_properties(info-no-drivers PROPERTIES ENVIRONMENT "CUDA_VISIBLE_DEVICES=-1;VK_ICD_FILENAMES=none.json")
+endif()

@@ -176,7 +176,7 @@ static void null_outputs_are_refused(Fixture *f) {
 static void descriptors_have_no_tail_padding(Fixture *f) {
     (void)f;
 #define ENDS_WITH(type, field) (offsetof(type, field) + sizeof((type){0}.field) == sizeof(type))
-    CHECK(ENDS_WITH(sinter_pool_desc, devices));
+    CHECK(ENDS_WITH(sinter_pool_desc, cache_folder));
     CHECK(ENDS_WITH(sinter_buffer_desc, data));
     CHECK(ENDS_WITH(sinter_kernel_desc, constant_count));
     CHECK(ENDS_WITH(sinter_graph_desc, label));

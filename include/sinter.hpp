@@ -1,0 +1,443 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+//
+// C++17 wrappers of sinter.h, which documents what each call does.
+//
+// Objects    Each owns a handle, releases it when it is destroyed, and can be moved. Any order of destruction works.
+// Errors     A call that can fail returns a Result. Test it, or take its value(). Nothing else throws.
+// Options    A call's last parameter takes a label, or its whole descriptor from sinter.h. The wrapper sets
+//            struct_size, and the fields that the other parameters stand for.
+// Views      A Span, a Binding and a Write point to your memory, so build them in the call that takes them.
+// C          Objects convert to their handles, and check() makes a Result of a status, so every C function is at hand.
+#ifndef SINTER_HPP
+#define SINTER_HPP
+
+#if __cplusplus < 201703L && (!defined(_MSVC_LANG) || _MSVC_LANG < 201703L)
+#error "sinter.hpp needs C++17 or later. sinter.h works with C++11."
+#endif
+
+#include "sinter.h"
+
+#include <chrono>
+#include <cstddef>
+#include <cstdio>
+#include <cstdlib>
+#include <cstring>
+#include <initializer_list>
+#include <iterator>
+#include <stdexcept>
+#include <string>
+#include <string_view>
+#include <type_traits>
+#include <utility>
+#include <vector>
+
+namespace sinter {
+
+/// What Result::value() throws.
+class Error : public std::runtime_error {
+  public:
+    Error(sinter_status status, const std::string &message) : std::runtime_error(message), status_(status) {}
+    sinter_status status() const noexcept { return status_; }
+
+  private:
+    sinter_status status_;
+};
+
+template <typename T = void> class Result;
+
+/// Success, or a status and its message. It keeps the message, so later calls and other threads do not change it.
+template <> class [[nodiscard]] Result<void> {
+  public:
+    Result() = default;
+    Result(sinter_status status, std::string message) : status_(status), message_(std::move(message)) {}
+
+    explicit operator bool() const noexcept { return status_ == SINTER_OK; }
+    sinter_status status() const noexcept { return status_; }
+    const std::string &message() const noexcept { return message_; }
+
+    /// After a failure, throws Error. With exceptions off, it prints the message and aborts.
+    void value() const {
+        if (status_ != SINTER_OK) {
+#if defined(__cpp_exceptions) || defined(_CPPUNWIND)
+            throw Error(status_, message_);
+#else
+            std::fprintf(stderr, "%s\n", message_.c_str());
+            std::abort();
+#endif
+        }
+    }
+
+  private:
+    sinter_status status_ = SINTER_OK;
+    std::string message_;
+};
+
+/// A value, or a failure. `*` and `->` are value(), so a failure is never taken for a value.
+template <typename T> class [[nodiscard]] Result : public Result<void> {
+  public:
+    Result(Result<void> outcome, T content) : Result<void>(std::move(outcome)), value_(std::move(content)) {}
+
+    T &value() & { return Result<void>::value(), value_; }
+    const T &value() const & { return Result<void>::value(), value_; }
+    T value() && { return std::move(value()); }
+    T &operator*() & { return value(); }
+    const T &operator*() const & { return value(); }
+    T operator*() && { return std::move(value()); }
+    T *operator->() { return &value(); }
+    const T *operator->() const { return &value(); }
+
+  private:
+    T value_;
+};
+
+/// Wraps the status of a C call that this thread has just made.
+inline Result<> check(sinter_status status) {
+    return status == SINTER_OK ? Result<>() : Result<>(status, sinter_last_error());
+}
+
+/// A view of elements in host memory: of an array, a contiguous container, a braced list or a single value.
+template <typename T> class Span {
+  public:
+    Span() = default;
+    Span(const T *data, size_t size) : data_(data), size_(size) {}
+    Span(const T &one) : Span(&one, 1) {}
+    Span(const std::initializer_list<T> &list) : Span(list.begin(), list.size()) {}
+    template <
+        typename Container,
+        typename = std::enable_if_t<std::is_same_v<decltype(*std::data(std::declval<const Container &>())), const T &>>>
+    Span(const Container &container) : Span(std::data(container), std::size(container)) {}
+
+    const T *data() const noexcept { return data_; }
+    size_t size() const noexcept { return size_; }
+    bool empty() const noexcept { return size_ == 0; }
+    const T *begin() const noexcept { return data_; }
+    const T *end() const noexcept { return data_ + size_; }
+    const T &operator[](size_t index) const noexcept { return data_[index]; }
+
+  private:
+    const T *data_ = nullptr;
+    size_t size_ = 0;
+};
+
+/// A descriptor with its struct_size set, made from nothing, a label or a descriptor.
+template <typename Desc> struct Options : Desc {
+    Options(const Desc &desc = {}) : Desc(desc) { this->struct_size = sizeof(Desc); }
+    Options(const char *name) : Options() { this->label = name; }
+};
+
+namespace detail {
+
+template <typename T> constexpr bool is_data = std::is_trivially_copyable_v<T> && !std::is_pointer_v<T>;
+
+// An overflow gives a number that no buffer reaches, and that is not SINTER_WHOLE_SIZE.
+template <typename T> constexpr uint64_t bytes_of(uint64_t count) {
+    return count > (SINTER_WHOLE_SIZE - 1) / sizeof(T) ? SINTER_WHOLE_SIZE - 1 : count * sizeof(T);
+}
+
+inline uint64_t timeout_ns(std::chrono::duration<double, std::nano> timeout) {
+    return timeout.count() >= 0x1p64 ? SINTER_FOREVER : timeout.count() > 0 ? uint64_t(timeout.count()) : 0;
+}
+
+// Calls a function whose last parameter receives a handle, and gives that to a new `Object`.
+template <typename Object, typename Function, typename... Arguments>
+Result<Object> create(Function function, const Arguments &...arguments) {
+    typename Object::Handle handle{};
+    const sinter_status status = function(arguments..., &handle);
+    Object object(handle);
+    return {check(status), std::move(object)};
+}
+
+// Calls a function whose last parameter is a struct that starts with struct_size.
+template <typename Info, typename Function, typename... Arguments>
+Result<Info> query(Function function, const Arguments &...arguments) {
+    Info info{};
+    info.struct_size = sizeof info;
+    const sinter_status status = function(arguments..., &info);
+    return {check(status), info};
+}
+
+// Calls `count`, and then `get` for each index. Both take `arguments` first.
+template <typename Info, typename Count, typename Get, typename... Arguments>
+Result<std::vector<Info>> query_all(Count count, Get get, const Arguments &...arguments) {
+    uint32_t size = 0;
+    sinter_status status = count(arguments..., &size);
+    std::vector<Info> all(size);
+    for (uint32_t index = 0; status == SINTER_OK && index < size; index++) {
+        all[index].struct_size = sizeof(Info);
+        status = get(arguments..., index, &all[index]);
+    }
+    return {check(status), std::move(all)};
+}
+
+} // namespace detail
+
+/// Owns a handle, or is null.
+template <typename H, sinter_status (*release)(H)> class Object {
+  public:
+    using Handle = H;
+
+    Object() = default;
+    /// Takes over a handle from the C API.
+    explicit Object(Handle handle) noexcept : handle_(handle) {}
+    Object(Object &&other) noexcept : handle_(other.detach()) {}
+    Object &operator=(Object &&other) noexcept {
+        release(std::exchange(handle_, other.detach()));
+        return *this;
+    }
+    ~Object() { release(handle_); }
+
+    explicit operator bool() const noexcept { return handle_.id != 0; }
+    operator Handle() const noexcept { return handle_; }
+    Handle handle() const noexcept { return handle_; }
+    /// Gives up the handle, which is then yours to release.
+    [[nodiscard]] Handle detach() noexcept { return std::exchange(handle_, Handle{}); }
+
+  private:
+    Handle handle_{};
+};
+
+/// Elements of a buffer. `offset` and `size` are in bytes, as in C. It does not keep the buffer's handle alive.
+template <typename T> struct Range : sinter_range {
+    static_assert(detail::is_data<T>, "a device holds plain data");
+    using Element = T;
+
+    /// The same bytes, as elements of another type.
+    template <typename U> Range<U> as() const { return {{buffer, offset, size}}; }
+};
+
+/// Where a run has the result of a read. The default is that of sinter::read().
+template <typename T> struct Slot { uint32_t index = 0; };
+
+class Run : public Object<sinter_run, sinter_run_release> {
+  public:
+    using Object::Object;
+
+    Result<> wait() const { return check(sinter_run_wait(*this, SINTER_FOREVER)); }
+    /// Fails with SINTER_TIMEOUT if the run is still going. A timeout of zero polls.
+    Result<> wait(std::chrono::duration<double, std::nano> timeout) const {
+        return check(sinter_run_wait(*this, detail::timeout_ns(timeout)));
+    }
+
+    /// The elements of a finished run's read. They are valid while the run lives, so a temporary run has none.
+    template <typename T> Result<Span<T>> result(Slot<T> slot) const & {
+        static_assert(alignof(T) <= 16, "results are aligned to 16 bytes");
+        const void *data = nullptr;
+        size_t size = 0;
+        const sinter_status status = sinter_run_result(*this, slot.index, &data, &size);
+        return {check(status), Span<T>(static_cast<const T *>(data), size / sizeof(T))};
+    }
+    template <typename T> void result(Slot<T>) const && = delete;
+
+    /// For a run that was submitted with SINTER_SUBMIT_MEASURE.
+    Result<std::vector<sinter_timing>> launch_timings() const {
+        return detail::query_all<sinter_timing>(sinter_run_get_launch_count, sinter_run_get_launch_timing, *this);
+    }
+    Result<sinter_timing> step_timing(uint32_t step) const {
+        return detail::query<sinter_timing>(sinter_run_get_step_timing, *this, step);
+    }
+};
+
+/// Starts to read a Range or a whole Buffer. Wait for the run, then take its result at `Slot<T>()`.
+inline Result<Run> read(sinter_range from) { return detail::create<Run>(sinter_buffer_read, from); }
+
+/// An array of `T` on a pool's devices. Where a range is wanted, it stands for all of itself.
+template <typename T> class Buffer : public Object<sinter_buffer, sinter_buffer_release> {
+  public:
+    using Element = T;
+    using Object::Object;
+
+    /// `count` elements, or by default all, from element `first` on. The call that takes it checks its bounds.
+    Range<T> range(uint64_t first = 0) const { return {{*this, detail::bytes_of<T>(first), SINTER_WHOLE_SIZE}}; }
+    Range<T> range(uint64_t first, uint64_t count) const {
+        return {{*this, detail::bytes_of<T>(first), detail::bytes_of<T>(count)}};
+    }
+    operator sinter_range() const { return range(); }
+
+    Result<> write(Span<T> values, uint64_t first = 0) const {
+        return check(sinter_buffer_write(*this, range(first).offset, values.data(), values.size() * sizeof(T)));
+    }
+};
+
+class Kernel : public Object<sinter_kernel, sinter_kernel_release> {
+  public:
+    using Object::Object;
+
+    Result<sinter_kernel_info> info() const { return detail::query<sinter_kernel_info>(sinter_kernel_get_info, *this); }
+    Result<sinter_binding_info> binding(uint32_t index) const {
+        return detail::query<sinter_binding_info>(sinter_kernel_get_binding, *this, index);
+    }
+};
+
+/// Bytes that are frozen into a plan, for a variable that the kernel only reads: `{"params", Inline(params)}`.
+struct Inline {
+    const void *data;
+    size_t size;
+
+    /// Takes a struct, a number or a plain array. Pass a container's elements as a Span.
+    template <typename T> explicit Inline(const T &value) : Inline(Span<T>(&value, 1)) {}
+    template <typename T> explicit Inline(Span<T> values) : data(values.data()), size(values.size() * sizeof(T)) {
+        static_assert(detail::is_data<T>, "a device holds plain data; pass a container as Span<Element>(container)");
+    }
+};
+
+/// What a variable refers to. The variable is given by its name, or by its group and binding.
+struct Binding : sinter_binding {
+    Binding(const char *variable, sinter_range to) : sinter_binding{variable, 0, 0, to, nullptr, 0} {}
+    Binding(const char *variable, Inline to) : sinter_binding{variable, 0, 0, {}, to.data, to.size} {}
+    Binding(uint32_t set, uint32_t number, sinter_range to) : sinter_binding{nullptr, set, number, to, nullptr, 0} {}
+    Binding(uint32_t set, uint32_t number, Inline to) : sinter_binding{nullptr, set, number, {}, to.data, to.size} {}
+};
+static_assert(sizeof(Binding) == sizeof(sinter_binding));
+
+/// Elements to copy into a buffer, from element `first` on, when a run starts.
+struct Write : sinter_write {
+    template <typename T>
+    Write(const Buffer<T> &to, Span<typename Buffer<T>::Element> values, uint64_t first = 0)
+        : sinter_write{to, to.range(first).offset, values.data(), values.size() * sizeof(T)} {}
+};
+static_assert(sizeof(Write) == sizeof(sinter_write));
+
+/// The workgroups of a dispatch: counts, or a range that holds three of them on the device.
+struct Groups {
+    uint32_t counts[3];
+    sinter_range counts_from{};
+
+    Groups(uint32_t x, uint32_t y = 1, uint32_t z = 1) : counts{x, y, z} {}
+    static Groups indirect(sinter_range from, Groups at_most = {0, 0, 0}) {
+        at_most.counts_from = from;
+        return at_most;
+    }
+};
+
+class Plan : public Object<sinter_plan, sinter_plan_release> {
+  public:
+    using Object::Object;
+
+    Result<Run> submit(Span<Write> writes = {}, Options<sinter_submit_desc> desc = {}) const {
+        desc.writes = writes.data();
+        desc.write_count = writes.size();
+        return detail::create<Run>(sinter_plan_submit, *this, &desc);
+    }
+
+    Result<sinter_plan_stats> stats() const { return detail::query<sinter_plan_stats>(sinter_plan_get_stats, *this); }
+    Result<sinter_tune_stats> tune(std::chrono::duration<double, std::nano> timeout) const {
+        return detail::query<sinter_tune_stats>(sinter_plan_tune, *this, detail::timeout_ns(timeout));
+    }
+    Result<std::string> explain(uint32_t format = SINTER_EXPLAIN_TEXT) const {
+        std::string text;
+        size_t size = 0;
+        sinter_status status;
+        do { // Another thread may tune the plan between the two calls.
+            status = sinter_plan_explain(*this, format, nullptr, 0, &size);
+            text.resize(size);
+            status = status == SINTER_OK ? sinter_plan_explain(*this, format, text.data(), size, &size) : status;
+        } while (status == SINTER_ERROR_RANGE);
+        return {check(status), text.c_str()};
+    }
+};
+
+/// Its steps take a Range, or a Buffer for all of it.
+class Graph : public Object<sinter_graph, sinter_graph_release> {
+  public:
+    using Object::Object;
+
+    Result<> dispatch(const Kernel &kernel, Groups groups, Span<Binding> bindings,
+                      Options<sinter_dispatch_desc> desc = {}) const {
+        desc.kernel = kernel;
+        for (int axis = 0; axis < 3; axis++) {
+            desc.groups[axis] = groups.counts[axis];
+        }
+        desc.indirect = groups.counts_from;
+        desc.bindings = bindings.data();
+        desc.binding_count = bindings.size();
+        return check(sinter_graph_dispatch(*this, &desc));
+    }
+
+    template <typename To, typename From> Result<> copy(const To &to, const From &from) const {
+        static_assert(std::is_same_v<typename To::Element, typename From::Element>, "convert one range with as<T>()");
+        return check(sinter_graph_copy(*this, to, from));
+    }
+
+    /// Sets every 4-byte word to the bits of `word`.
+    Result<> fill(sinter_range to, uint32_t word) const { return check(sinter_graph_fill(*this, to, word)); }
+    Result<> fill(sinter_range to, int32_t word) const { return fill(to, uint32_t(word)); }
+    Result<> fill(sinter_range to, float value) const {
+        uint32_t word;
+        std::memcpy(&word, &value, sizeof word);
+        return fill(to, word);
+    }
+
+    template <typename From> Result<Slot<typename From::Element>> read(const From &from) const {
+        uint32_t slot = 0;
+        const sinter_status status = sinter_graph_read(*this, from, &slot);
+        return {check(status), {slot}};
+    }
+
+    Result<> repeat(const Graph &body, uint32_t max_count, sinter_range condition,
+                    Options<sinter_repeat_desc> desc = {}) const {
+        desc.body = body;
+        desc.max_count = max_count;
+        desc.condition = condition;
+        return check(sinter_graph_repeat(*this, &desc));
+    }
+
+    /// `flags` are SINTER_PLAN_* bits.
+    Result<Plan> plan(uint64_t flags = 0, Options<sinter_plan_desc> desc = {}) const {
+        desc.flags |= flags;
+        return detail::create<Plan>(sinter_plan_create, *this, &desc);
+    }
+};
+
+class Pool : public Object<sinter_pool, sinter_pool_release> {
+  public:
+    using Object::Object;
+
+    /// `devices` is "all" or a list such as "cuda:0,wgpu:1". By default it is SINTER_DEVICES, or else the best device.
+    static Result<Pool> open(const char *devices = nullptr) {
+        sinter_pool_desc desc{};
+        desc.devices = devices;
+        return open(desc);
+    }
+    static Result<Pool> open(const sinter_pool_desc &desc) {
+        const Options<sinter_pool_desc> sized(desc);
+        return detail::create<Pool>(sinter_pool_create, &sized);
+    }
+
+    Result<std::vector<sinter_device_info>> devices() const {
+        return detail::query_all<sinter_device_info>(sinter_pool_get_device_count, sinter_pool_get_device_info, *this);
+    }
+
+    /// A buffer that starts with `values`. For a count of elements, see zeros().
+    template <typename T> Result<Buffer<T>> buffer(Span<T> values, Options<sinter_buffer_desc> desc = {}) const {
+        desc.data = values.data();
+        return zeros<T>(values.size(), desc);
+    }
+    // buffer<float>(1024) would hold the one value 1024. Write {1024} if that is meant.
+    template <typename T, typename Count, typename = std::enable_if_t<std::is_integral_v<Count>>>
+    void buffer(Count, Options<sinter_buffer_desc> = {}) const = delete;
+    /// A buffer of `count` elements that are zero.
+    template <typename T> Result<Buffer<T>> zeros(uint64_t count, Options<sinter_buffer_desc> desc = {}) const {
+        static_assert(detail::is_data<T>, "a device holds plain data");
+        desc.size = detail::bytes_of<T>(count);
+        return detail::create<Buffer<T>>(sinter_buffer_create, *this, &desc);
+    }
+
+    Result<Kernel> kernel(std::string_view wgsl, Options<sinter_kernel_desc> desc = {}) const {
+        desc.wgsl = wgsl.empty() ? "" : wgsl.data();
+        desc.wgsl_size = wgsl.size();
+        return detail::create<Kernel>(sinter_kernel_create, *this, &desc);
+    }
+
+    Result<Graph> graph(Options<sinter_graph_desc> desc = {}) const {
+        return detail::create<Graph>(sinter_graph_create, *this, &desc);
+    }
+};
+
+/// The machine's devices.
+inline Result<std::vector<sinter_device_info>> devices() {
+    return detail::query_all<sinter_device_info>(sinter_device_count, sinter_device_get_info);
+}
+
+} // namespace sinter
+
+#endif

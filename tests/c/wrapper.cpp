@@ -1,0 +1,171 @@
+// Tests sinter.hpp. It is built with exceptions and without.
+#include <sinter.hpp>
+
+#include <algorithm>
+#include <array>
+
+#define CHECK(...) check((__VA_ARGS__), #__VA_ARGS__, __LINE__)
+
+using namespace std::chrono_literals;
+using sinter::Inline;
+using Words = std::vector<uint32_t>;
+
+namespace {
+
+int checks, failures;
+
+void check(bool passed, const char *text, int line) {
+    checks++;
+    if (!passed) {
+        failures++;
+        std::printf("%s:%d: %s\n", __FILE__, line, text);
+    }
+}
+
+bool fails(const sinter::Result<> &result, sinter_status status, const char *part) {
+    return !result && result.status() == status && result.message().find(part) != std::string::npos;
+}
+
+template <typename T> std::vector<T> finish(const sinter::Run &run, sinter::Slot<T> slot) {
+    run.wait().value();
+    const sinter::Span<T> values = run.result(slot).value();
+    return {values.begin(), values.end()};
+}
+
+template <typename From> auto contents(const From &from) {
+    return finish(sinter::read(from).value(), sinter::Slot<typename From::Element>());
+}
+
+const char *add_wgsl = "struct Params { amount: u32 }\n"
+                       "override times = 1u;\n"
+                       "@group(0) @binding(0) var<storage, read_write> x: array<u32>;\n"
+                       "@group(1) @binding(2) var<uniform> params: Params;\n"
+                       "@compute @workgroup_size(1)\n"
+                       "fn add(@builtin(global_invocation_id) id: vec3u) { x[id.x] += params.amount * times; }";
+
+struct Params {
+    uint32_t amount;
+};
+
+template <typename Run, typename = void> constexpr bool gives_results = false;
+template <typename Run>
+constexpr bool gives_results<Run, decltype(void(std::declval<Run>().result(sinter::Slot<int>())))> = true;
+static_assert(gives_results<sinter::Run &> && !gives_results<sinter::Run>, "a temporary run's results would dangle");
+static_assert(!std::is_copy_constructible_v<sinter::Plan> && std::is_nothrow_move_constructible_v<sinter::Plan>);
+static_assert(!std::is_constructible_v<sinter::Write, sinter::Buffer<float> &, Words &>, "writes are typed");
+
+void objects_own_their_handles(const sinter::Pool &pool) {
+    auto first = pool.buffer<uint32_t>({1}).value(), second = pool.buffer<uint32_t>({2}).value();
+    const sinter::Range<uint32_t> one = first.range(), two = second.range();
+    first = std::move(second);
+    CHECK(first && !second && contents(first) == Words{2});
+    CHECK(fails(sinter::read(one), SINTER_ERROR_HANDLE, "buffer"));
+    auto &same = first;
+    first = std::move(same);
+    const sinter_buffer detached = first.detach();
+    CHECK(!first && contents(two) == Words{2});
+    { const sinter::Buffer<uint32_t> adopted(detached); }
+    CHECK(fails(sinter::read(two), SINTER_ERROR_HANDLE, "buffer"));
+}
+
+void ranges_count_elements(const sinter::Pool &pool) {
+    const uint32_t plain[] = {1, 2, 3, 4, 5};
+    const auto buffer = pool.buffer<uint32_t>(plain, "apples").value();
+    buffer.write(std::array<uint32_t, 2>{7, 8}, 1).value();
+    buffer.write(9, 4).value();
+    CHECK(contents(buffer) == Words{1, 7, 8, 4, 9});
+    CHECK(contents(buffer.range(3)) == Words{4, 9} && contents(buffer.range(1, 2)) == Words{7, 8});
+    CHECK(contents(buffer.range(1, 2).as<uint16_t>()) == std::vector<uint16_t>{7, 0, 8, 0});
+    CHECK(contents(pool.buffer<uint32_t>(Words()).value()).empty());
+    // These would wrap round to ranges that fit.
+    const uint64_t wraps = uint64_t(1) << 62;
+    CHECK(fails(sinter::read(buffer.range(wraps, 1)), SINTER_ERROR_RANGE, "apples"));
+    CHECK(fails(sinter::read(buffer.range(0, wraps + 1)), SINTER_ERROR_RANGE, "apples"));
+    CHECK(fails(buffer.write(1, wraps), SINTER_ERROR_RANGE, "apples"));
+    CHECK(!pool.zeros<uint32_t>(wraps + 1));
+}
+
+void every_step_is_recorded(const sinter::Pool &pool) {
+    const sinter_constant times = {"times", 10};
+    sinter_kernel_desc options{};
+    options.constants = &times;
+    options.constant_count = 1;
+    const auto add = pool.kernel(add_wgsl).value(), add_tenfold = pool.kernel(add_wgsl, options).value();
+    const auto x = pool.zeros<uint32_t>(4).value(), turns = pool.buffer<uint32_t>({3}).value();
+    const auto counts = pool.buffer<uint32_t>({3, 1, 1}).value();
+    const auto params = pool.zeros<Params>(1).value();
+    const auto floats = pool.zeros<float>(2).value();
+
+    const auto graph = pool.graph().value(), body = pool.graph().value();
+    graph.fill(x, 1).value();
+    graph.dispatch(add, 4, {{"x", x}, {"params", params}}).value();
+    graph.dispatch(add_tenfold, sinter::Groups::indirect(counts), {{0, 0, x}, {1, 2, Inline(Params{1})}}).value();
+    graph.dispatch(add, sinter::Groups::indirect(counts, 2), {{"x", x}, {"params", Inline(100u)}}).value();
+    body.dispatch(add, 1, {{"x", x}, {"params", Inline(sinter::Span<uint32_t>(Words{1000}))}}).value();
+    body.dispatch(add, 1, {{"x", turns}, {"params", Inline(-1)}}).value();
+    graph.repeat(body, 8, turns).value();
+    graph.copy(counts.range(1), x.range(2)).value();
+    graph.fill(floats.range(1), 1.5f).value();
+    const auto slot = graph.read(x).value();
+    const auto run = graph.plan()->submit({{params, Params{2}}}).value();
+    CHECK(finish(run, slot) == Words{3113, 113, 13, 3});
+    CHECK(contents(counts) == Words{3, 13, 3} && contents(floats) == std::vector<float>{0, 1.5});
+    CHECK(run.wait(0s) && run.wait(-1s) && run.wait(std::chrono::hours::max()));
+}
+
+void queries_fill_their_structs(const sinter::Pool &pool) {
+    const auto add = pool.kernel(add_wgsl).value();
+    CHECK(add.info()->binding_count == 2 && add.binding(1)->group == 1);
+    const auto x = pool.zeros<uint32_t>(4).value();
+    const auto graph = pool.graph().value();
+    for (const char *label : {"sow", "reap"}) {
+        graph.dispatch(add, 4, {{"x", x}, {"params", Inline(1)}}, label).value();
+    }
+    const auto plan = graph.plan(SINTER_PLAN_NO_FUSION).value();
+    CHECK(plan.stats()->dispatches == 2 && plan.stats()->launches >= 2);
+    const std::string json = plan.explain(SINTER_EXPLAIN_JSON).value();
+    CHECK(json[0] == '{' && json.find("reap") != std::string::npos && json.find('\0') == std::string::npos);
+    CHECK(fails(plan.explain(99), SINTER_ERROR_ARGUMENT, "99"));
+
+    sinter_submit_desc measured{};
+    measured.flags = SINTER_SUBMIT_MEASURE;
+    const auto run = plan.submit({}, measured).value();
+    run.wait(60s).value();
+    CHECK(run.launch_timings()->size() >= 2 && run.step_timing(1));
+    CHECK(plan.tune(60s)->before_ns > 0);
+
+    const std::string id = pool.devices()->at(0).id;
+    const auto all = sinter::devices().value();
+    CHECK(std::any_of(all.begin(), all.end(), [&](const sinter_device_info &device) { return device.id == id; }));
+}
+
+void failures_keep_their_messages(const sinter::Pool &pool) {
+    const auto broken = pool.kernel(std::string_view("\nfn !, and this is left out", 5), "broken.wgsl");
+    CHECK(fails(sinter::Pool::open("abacus:0"), SINTER_ERROR_ARGUMENT, "abacus"));
+    CHECK(fails(broken, SINTER_ERROR_KERNEL, "broken.wgsl:2:4") && !fails(broken, SINTER_ERROR_KERNEL, "left out"));
+    CHECK(fails(pool.kernel({}, "empty.wgsl"), SINTER_ERROR_KERNEL, "empty.wgsl"));
+    CHECK(fails(sinter::Run().wait(), SINTER_ERROR_HANDLE, "run"));
+    CHECK(fails(sinter::check(sinter_pool_get_device_count(pool, nullptr)), SINTER_ERROR_ARGUMENT, "NULL"));
+#ifdef __cpp_exceptions
+    bool thrown = false;
+    try {
+        (void)broken->info();
+    } catch (const sinter::Error &error) {
+        thrown = error.status() == SINTER_ERROR_KERNEL && error.what() == broken.message();
+    }
+    CHECK(thrown);
+#endif
+}
+
+} // namespace
+
+int main() {
+    const auto pool = sinter::Pool::open().value();
+    objects_own_their_handles(pool);
+    ranges_count_elements(pool);
+    every_step_is_recorded(pool);
+    queries_fill_their_structs(pool);
+    failures_keep_their_messages(pool);
+    std::printf("%d passed, %d failed\n", checks - failures, failures);
+    return failures != 0;
+}
