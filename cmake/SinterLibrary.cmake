@@ -55,7 +55,7 @@ target_link_libraries(sinter-static INTERFACE "$<BUILD_INTERFACE:${archive}>"
 set_target_properties(sinter-static PROPERTIES EXPORT_NAME static)
 
 target_link_libraries(sinter PRIVATE "$<BUILD_INTERFACE:sinter-static>")
-set_target_properties(sinter PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR})
+set_target_properties(sinter PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR} BUILD_RPATH "")
 
 foreach(target sinter sinter-static)
     target_include_directories(${target} INTERFACE "$<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>")

@@ -373,6 +373,18 @@ class Graph : public Object<sinter_graph, sinter_graph_release> {
         return {check(status), {slot}};
     }
 
+    /// Reads as many elements of `from` as the uint32_t at `count` says at this point of the frame.
+    template <typename From>
+    Result<Slot<typename From::Element>> read_counted(const From &from, sinter_range count,
+                                                      Options<sinter_counted_read_desc> desc = {}) const {
+        desc.element_size = sizeof(typename From::Element);
+        desc.from = from;
+        desc.count = count;
+        uint32_t slot = 0;
+        const sinter_status status = sinter_graph_read_counted(*this, &desc, &slot);
+        return {check(status), {slot}};
+    }
+
     Result<> repeat(const Graph &body, uint32_t max_count, sinter_range condition,
                     Options<sinter_repeat_desc> desc = {}) const {
         desc.body = body;

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
-# Checks the format of all code, and runs each language's linter. The tools that are not Rust's come from PyPI, at
-# fixed versions, into target/lint.
+# Checks the format of all code, and runs each language's linter. Those for C, Python and the shell come from
+# PyPI, at fixed versions, into target/lint. `go vet` needs the library, so scripts/test-packaging.sh runs it.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
@@ -12,6 +12,8 @@ export PATH=$folder/bin:$PATH PYTHONPATH=$folder
 cargo fmt --check
 cargo clippy --locked --all-targets -- -D warnings
 git ls-files -z '*.c' '*.cpp' '*.h' '*.hpp' '*.cu' '*.cuh' ':!include/sinter.h' | xargs -0 clang-format --dry-run --Werror
+[[ -z $(scripts/toolchain.sh go gofmt -d go examples/go | tee /dev/stderr) ]]
+scripts/toolchain.sh zig zig fmt --check examples/zig/*.zig
 git ls-files -z '*.sh' .ci/run | xargs -0 shellcheck
 git ls-files -z '*.py' | xargs -0 ruff check --no-cache --line-length 120
 git ls-files -z '*.py' | xargs -0 mypy --cache-dir target/lint/mypy --disallow-untyped-defs

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Installs what sinter's examples need besides Rust, and only what is missing. With --tests, also Graphviz and MPI.
+# Installs what sinter's examples need besides Rust, and only what is missing. With --tests, also what the tests need.
 # It installs on Debian and Ubuntu. Elsewhere it says what to install.
 set -euo pipefail
 
@@ -72,6 +72,8 @@ if [[ $OSTYPE == linux* ]]; then
     need mesa-vulkan-drivers "a Vulkan driver: your GPU's, or Mesa's lavapipe" has_vulkan_driver
 fi
 if [[ $* == --tests ]]; then
+    need git "Git" command -v git
+    need pkg-config "pkg-config" command -v pkg-config
     need graphviz "Graphviz" command -v dot
     need openmpi-bin "Open MPI" command -v mpirun
     need libopenmpi-dev "Open MPI's headers" has_mpi_headers

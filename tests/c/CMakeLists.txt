@@ -41,3 +41,5 @@ if(CMAKE_SYSTEM_NAME STREQUAL Linux)
         COMMAND sinter-info)
     set_tests_properties(info-no-drivers PROPERTIES ENVIRONMENT "CUDA_VISIBLE_DEVICES=-1;VK_ICD_FILENAMES=none.json")
 endif()
+
+add_test(NAME abi COMMAND python3 -B "${CMAKE_CURRENT_SOURCE_DIR}/abi.py")

@@ -1,8 +1,6 @@
 // Null pointers, and the rules by which descriptors grow: struct_size, unknown fields and unknown flags.
 #include "harness.h"
 
-#include <stddef.h>
-
 // Any descriptor, with room for the fields of a later version behind it.
 typedef union {
     sinter_pool_desc pool;
@@ -172,19 +170,6 @@ static void null_outputs_are_refused(Fixture *f) {
     CHECK(step_count(f->graph) == 0);
 }
 
-// Padding at the end would be mistaken for a field that a later version appends.
-static void descriptors_have_no_tail_padding(Fixture *f) {
-    (void)f;
-#define ENDS_WITH(type, field) (offsetof(type, field) + sizeof((type){0}.field) == sizeof(type))
-    CHECK(ENDS_WITH(sinter_pool_desc, cache_folder));
-    CHECK(ENDS_WITH(sinter_buffer_desc, data));
-    CHECK(ENDS_WITH(sinter_kernel_desc, constant_count));
-    CHECK(ENDS_WITH(sinter_graph_desc, label));
-    CHECK(ENDS_WITH(sinter_dispatch_desc, reserved));
-    CHECK(ENDS_WITH(sinter_plan_desc, label));
-    CHECK(ENDS_WITH(sinter_submit_desc, write_count));
-}
-
 const Test descriptor_tests[] = {
     TEST(zeros_mean_the_defaults),
     TEST(a_short_struct_size_is_refused),
@@ -193,6 +178,5 @@ const Test descriptor_tests[] = {
     TEST(unknown_flags_and_reserved_fields_are_refused),
     TEST(null_descriptors_and_arrays_are_refused),
     TEST(null_outputs_are_refused),
-    TEST(descriptors_have_no_tail_padding),
     {NULL, NULL},
 };

@@ -106,9 +106,9 @@ void every_step_is_recorded(const sinter::Pool &pool) {
     graph.repeat(body, 8, turns).value();
     graph.copy(counts.range(1), x.range(2)).value();
     graph.fill(floats.range(1), 1.5f).value();
-    const auto slot = graph.read(x).value();
+    const auto slot = graph.read(x).value(), counted = graph.read_counted(x, counts.range(0, 1)).value();
     const auto run = graph.plan()->submit({{params, Params{2}}}).value();
-    CHECK(finish(run, slot) == Words{3113, 113, 13, 3});
+    CHECK(finish(run, slot) == Words{3113, 113, 13, 3} && finish(run, counted) == Words{3113, 113, 13});
     CHECK(contents(counts) == Words{3, 13, 3} && contents(floats) == std::vector<float>{0, 1.5});
     CHECK(run.wait(0s) && run.wait(-1s) && run.wait(std::chrono::hours::max()));
 }

@@ -1,0 +1,7 @@
+module example
+
+go 1.22
+
+require sinter v0.0.0
+
+replace sinter => ../../go

@@ -1,0 +1,79 @@
+package sinter
+
+// #include <sinter.h>
+import "C"
+
+// Buffer is bytes that stay on a pool's devices from frame to frame.
+type Buffer struct{ handle C.sinter_buffer }
+
+// BufferOptions are the options of [Pool.NewBuffer].
+type BufferOptions struct {
+	Label string
+	// Size is in bytes. With Data it may be left out.
+	Size uint64
+	// Data is what the buffer starts with. The default is zeros.
+	Data []byte
+	// Scratch makes a buffer that reads as zero at the start of each run, and keeps nothing afterwards.
+	Scratch bool
+}
+
+// NewBuffer makes a buffer.
+func (p Pool) NewBuffer(options BufferOptions) (buffer Buffer, err error) {
+	var a arguments
+	desc := C.sinter_buffer_desc{
+		struct_size: C.sizeof_sinter_buffer_desc,
+		label:       a.text(options.Label),
+		size:        C.uint64_t(options.Size),
+	}
+	if data, size := a.bytes(options.Data); data != nil {
+		if options.Size != 0 && options.Size != uint64(size) {
+			a.refuse("buffer %q has a Size of %d, but %d bytes of Data; leave Size out", options.Label, options.Size, size)
+		}
+		desc.data, desc.size = data, C.uint64_t(size)
+	}
+	if options.Scratch {
+		desc.flags = C.SINTER_BUFFER_SCRATCH
+	}
+	err = a.call(func() C.sinter_status { return C.sinter_buffer_create(p.handle, &desc, &buffer.handle) })
+	return buffer, err
+}
+
+// Write copies data into the buffer at a byte offset, without waiting. Earlier runs see the old contents.
+func (b Buffer) Write(offset uint64, data []byte) error {
+	var a arguments
+	first, size := a.bytes(data)
+	return a.call(func() C.sinter_status { return C.sinter_buffer_write(b.handle, C.uint64_t(offset), first, size) })
+}
+
+// Close releases the buffer. Its memory is freed once no graph or plan uses it.
+func (b Buffer) Close() error {
+	return call(func() C.sinter_status { return C.sinter_buffer_release(b.handle) })
+}
+
+// Range is some bytes of a buffer.
+type Range struct {
+	Buffer       Buffer
+	Offset, Size uint64
+}
+
+// WholeSize, as the size of a range, reaches the end of its buffer.
+const WholeSize = ^uint64(0)
+
+// Whole is the range of all the buffer's bytes.
+func (b Buffer) Whole() Range { return Range{b, 0, WholeSize} }
+
+// Range is size bytes from a byte offset.
+func (b Buffer) Range(offset, size uint64) Range { return Range{b, offset, size} }
+
+func (r Range) c() C.sinter_range {
+	return C.sinter_range{buffer: r.Buffer.handle, offset: C.uint64_t(r.Offset), size: C.uint64_t(r.Size)}
+}
+
+// Read starts to read the range as it is after all earlier calls. Wait for the run, then take its slot 0.
+func (r Range) Read() (*Run, error) {
+	var handle C.sinter_run
+	if err := call(func() C.sinter_status { return C.sinter_buffer_read(r.c(), &handle) }); err != nil {
+		return nil, err
+	}
+	return &Run{handle: handle}, nil
+}

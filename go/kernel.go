@@ -1,0 +1,42 @@
+package sinter
+
+// #include <sinter.h>
+import "C"
+
+// Kernel is one compute entry point, with its overrides set.
+type Kernel struct{ handle C.sinter_kernel }
+
+// KernelOptions are the options of [Pool.NewKernel].
+type KernelOptions struct {
+	// Label names the source in errors, as label:line:column.
+	Label string
+	WGSL  string
+	// EntryPoint may be left out if the source has only one.
+	EntryPoint string
+	// Constants are the values of overrides, by name.
+	Constants map[string]float64
+}
+
+// NewKernel parses and compiles a kernel. That takes a while, so do it at load time.
+func (p Pool) NewKernel(options KernelOptions) (kernel Kernel, err error) {
+	var a arguments
+	desc := C.sinter_kernel_desc{
+		struct_size: C.sizeof_sinter_kernel_desc,
+		label:       a.text(options.Label),
+		wgsl:        a.terminated(options.WGSL),
+		wgsl_size:   C.size_t(len(options.WGSL)),
+		entry_point: a.text(options.EntryPoint),
+	}
+	var constants []C.sinter_constant
+	for name, value := range options.Constants {
+		constants = append(constants, C.sinter_constant{name: a.text(name), value: C.double(value)})
+	}
+	desc.constants, desc.constant_count = lend(&a, constants)
+	err = a.call(func() C.sinter_status { return C.sinter_kernel_create(p.handle, &desc, &kernel.handle) })
+	return kernel, err
+}
+
+// Close releases the kernel. Its compiled code stays in the pool's cache.
+func (k Kernel) Close() error {
+	return call(func() C.sinter_status { return C.sinter_kernel_release(k.handle) })
+}
