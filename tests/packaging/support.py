@@ -25,7 +25,8 @@ atexit.register(shutil.rmtree, SCRATCH)
 def run(*command: str | Path, cwd: Path = SCRATCH, stdin: str = "", **variables: str | Path) -> str:
     """Returns the standard output of a command that must succeed. `variables` are added to its environment."""
     environment = os.environ | {name: str(value) for name, value in variables.items()}
-    done = subprocess.run(command, cwd=cwd, env=environment, input=stdin, capture_output=True, text=True, check=False)
+    # pkg-config escapes each byte of a name that is not ASCII, and that is no longer UTF-8.
+    done = subprocess.run(command, cwd=cwd, env=environment, input=stdin, capture_output=True, errors="surrogateescape")
     if done.returncode:
         raise AssertionError(f"{shlex.join(map(str, command))} gave {done.returncode}:\n{done.stdout}{done.stderr}")
     return done.stdout

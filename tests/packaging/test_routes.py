@@ -2,7 +2,6 @@
 
 import os
 import re
-import shutil
 import unittest
 from pathlib import Path
 
@@ -30,11 +29,13 @@ def build_from_source(project: Path) -> str:
 
 
 def follow(part: str, project: Path, prefix: Path) -> str:
-    """Runs the page's commands that hold `part`, with `prefix` as $HOME/sinter and with no Rust to be found."""
+    """Runs the page's commands that hold `part`, with `prefix` as $HOME/sinter and with no Rust that works."""
     assert prefix.name == "sinter"
-    path = [folder for folder in os.get_exec_path() if not shutil.which("cargo", path=folder)]
-    path_without_rust = os.pathsep.join(path or os.get_exec_path())
-    return run("bash", "-ec", sample(PAGE, part), cwd=project, HOME=prefix.parent, PATH=path_without_rust)
+    no_rust = new_folder("no rust")
+    for tool in ["cargo", "rustc"]:
+        (no_rust / tool).symlink_to("/bin/false")
+    path = os.pathsep.join([str(no_rust), *os.get_exec_path()])
+    return run("bash", "-ec", sample(PAGE, part), cwd=project, HOME=prefix.parent, PATH=path)
 
 
 def needed(binary: Path) -> list[str]:
