@@ -34,10 +34,12 @@ else()
     target_link_options(sinter PRIVATE LINKER:--undefined=sinter_version,--gc-sections,-z,relro,-z,now)
 
     # One object whose only global symbols are the API's, so that it cannot clash with a host's other Rust code.
+    # The linker leaves the imports of what it dropped, and no longer as weak, so they go. Rust's own names stay.
     set(archive "${PROJECT_BINARY_DIR}/${archive_name}")
     add_custom_command(OUTPUT "${archive}"
         COMMAND "${CMAKE_LINKER}" -r --gc-sections ${roots} "${cargo_archive}" -o sinter.o
         COMMAND "${CMAKE_OBJCOPY}" --wildcard "--keep-global-symbol=sinter_*" -R .group -R .llvmbc -R .llvmcmd
+                "--strip-unneeded-symbol=*" "--keep-symbol=_R*" "--keep-symbol=_ZN*"
                 "$<$<STREQUAL:${SINTER_CARGO_PROFILE},release>:--strip-debug>" sinter.o
         COMMAND "${CMAKE_COMMAND}" -E rm -f "${archive}"
         COMMAND "${CMAKE_AR}" rcs "${archive}" sinter.o
