@@ -39,7 +39,7 @@ else()
     add_custom_command(OUTPUT "${archive}"
         COMMAND "${CMAKE_LINKER}" -r --gc-sections ${roots} "${cargo_archive}" -o sinter.o
         COMMAND "${CMAKE_OBJCOPY}" --wildcard "--keep-global-symbol=sinter_*" -R .group -R .llvmbc -R .llvmcmd
-                "--strip-unneeded-symbol=*" "--keep-symbol=_R*" "--keep-symbol=_ZN*"
+                "--strip-unneeded-symbol=*" "--keep-symbol=sinter_*" "--keep-symbol=_R*" "--keep-symbol=_ZN*"
                 "$<$<STREQUAL:${SINTER_CARGO_PROFILE},release>:--strip-debug>" sinter.o
         COMMAND "${CMAKE_COMMAND}" -E rm -f "${archive}"
         COMMAND "${CMAKE_AR}" rcs "${archive}" sinter.o
