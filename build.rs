@@ -17,6 +17,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         "graph",
         "plan",
         "run",
+        "memory",
         "telemetry",
         "lineage",
         "partition",

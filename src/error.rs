@@ -23,6 +23,8 @@ pub enum ErrorKind {
     NoDevice,
     /// Device or host memory ran out.
     Memory,
+    /// The staging budget is used up, until earlier work ends or its results are released.
+    StagingFull,
     /// The device or its driver failed.
     Device,
     /// A fault in sinter or in a library that it uses.

@@ -8,8 +8,10 @@ mod backend;
 mod error;
 pub mod ffi;
 mod kernel;
+mod parallel;
 mod plan;
 mod reserve;
+mod reuse;
 mod runtime;
 pub mod solve;
 
@@ -18,6 +20,6 @@ pub use error::{Error, ErrorKind, Result};
 pub use kernel::{Addressing, BindingInfo, KernelDesc, Target};
 pub use plan::{Format, PlanOptions};
 pub use runtime::{
-    Binding, Buffer, BufferDesc, Dispatch, Graph, Kernel, LaunchInfo, LaunchTiming, Plan, PlanStats, Pool, PoolOptions,
-    Range, Repeat, Resource, Run, Submit, Telemetry, Timing, TuneStats, Variable, Write,
+    Binding, Buffer, BufferDesc, Dispatch, Graph, Kernel, LaunchInfo, LaunchTiming, MemoryStats, Plan, PlanStats, Pool,
+    PoolOptions, Range, Repeat, Resource, Run, Submit, Telemetry, Timing, TuneStats, Variable, Write,
 };

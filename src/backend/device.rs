@@ -1,13 +1,18 @@
 //! The trait that each back end implements, and the plain data that crosses it.
 //!
-//! A device is one in-order queue: writes, clears, pulls and submissions take effect in the order of the calls, none
-//! of which waits for earlier work. The runtime makes those four calls under its pool's lock. Everything else,
+//! A device is one in-order queue: writes, clears, copies, pulls and submissions take effect in the order of the calls,
+//! none of which waits for earlier work. The runtime makes those calls under its pool's lock. Everything else,
 //! dropping included, may happen on any thread at any time, and must neither wait for queued work nor disturb it.
 
 use std::{any::Any, path::PathBuf, sync::Arc, time::Duration};
 
+use smallbox::{SmallBox, smallbox, space};
+use smallvec::SmallVec;
+
+use super::staging::{Ledger, Need};
 use crate::error::{Result, bail};
 use crate::kernel::{Program, Target};
+use crate::reuse::{Counted, SpareCells};
 
 /// The driver interface behind a device.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -55,6 +60,8 @@ pub struct DeviceInfo {
 pub struct Settings {
     /// Where compiled kernels are kept between processes.
     pub cache_folder: Option<PathBuf>,
+    /// The most bytes of staging.
+    pub staging_budget: Option<u64>,
 }
 
 /// An object that only the back end that made it can look into.
@@ -84,6 +91,8 @@ pub struct Heap {
     pub size: u64,
     /// Where it starts, under [`Addressing::Flat`](crate::kernel::Addressing::Flat). A multiple of 256.
     pub address: u64,
+    /// Whether it is in the host's memory. Only kernels and [`Device::copy`] can then reach it.
+    pub on_host: bool,
 }
 
 /// What a view shows, under [`Addressing::Windows`](crate::kernel::Addressing::Windows).
@@ -91,8 +100,8 @@ pub struct Heap {
 pub enum Window {
     /// As much of a heap, from a multiple of 256 on, as one binding can hold.
     Heap { heap: Heap, start: u64 },
-    /// The first [`Replay::gathered`] bytes of the submission's output.
-    Output,
+    /// The same of the submission's output.
+    Output { start: u64 },
 }
 
 /// How many workgroups a launch has.
@@ -113,14 +122,15 @@ pub struct Launch {
     pub pipeline: Opaque,
     pub grid: Grid,
     /// [`Program::param_words`] words.
-    pub params: Vec<u32>,
+    pub params: SmallVec<[u32; 24]>,
     /// `Windows` only: what [`Program::view_windows`] refers to.
-    pub windows: Vec<Window>,
-    /// `Flat` only: the back end puts the address of each submission's output in `params[0..2]`, low word first.
+    pub windows: SmallVec<[Window; 3]>,
+    /// Under `Flat` the back end then puts the address of each submission's output in `params[0..2]`, low word first.
     pub writes_output: bool,
 }
 
 /// A launch graph that runs again and again, on a device with [`Target::has_loops`].
+#[derive(Clone)]
 pub struct Loop {
     /// Its `after` indices are its own. It may hold loops, never writes the output, and has at least one launch.
     pub body: Vec<Node>,
@@ -133,6 +143,7 @@ pub struct Loop {
 }
 
 /// What a node does.
+#[derive(Clone)]
 pub enum Work {
     /// Nothing: it only joins dependencies.
     Join,
@@ -147,6 +158,7 @@ impl Work {
 }
 
 /// A place in a launch graph.
+#[derive(Clone)]
 pub struct Node {
     pub work: Work,
     /// The earlier nodes that must finish first, without repeats.
@@ -157,10 +169,8 @@ pub struct Node {
 pub struct Replay {
     /// In an order in which they can run one after another.
     pub nodes: Vec<Node>,
-    /// How many bytes, at the start of a submission's output, the launches write. A multiple of 16.
-    pub gathered: u64,
     /// Whether to run the launches one after another, in the listed order, and measure each for
-    /// [`Ticket::timings`]. A timed replay has no loops.
+    /// [`Pending::timings`]. A timed replay has no loops.
     pub timed: bool,
 }
 
@@ -173,9 +183,9 @@ pub struct Download {
     pub output_offset: u64,
 }
 
-/// A copy from another device's heap, for [`Device::pull`]. All three numbers are multiples of four.
+/// A copy between heaps. All three numbers are multiples of four.
 #[derive(Clone)]
-pub struct PeerCopy {
+pub struct HeapCopy {
     pub from: Heap,
     pub from_offset: u64,
     pub to: Heap,
@@ -186,17 +196,18 @@ pub struct PeerCopy {
 /// Work for [`Device::submit`], in the order in which it runs. Any part may be empty.
 #[derive(Default)]
 pub struct Submission<'a> {
-    /// Launches that run once, one after another, on a direct grid and without writing the output.
+    /// Launches that run once, one after another, on a direct grid. So do those of the epilogue.
     pub prologue: &'a [Launch],
     /// From [`Device::prepare`].
     pub replay: Option<&'a Opaque>,
+    pub epilogue: &'a [Launch],
     pub downloads: &'a [Download],
     /// The size of the output in bytes, a multiple of four.
     pub output_size: u64,
 }
 
 /// A submission in flight, and then its output. It may be dropped at any time.
-pub trait Ticket: Send + Sync {
+pub trait Pending: Send + Sync {
     /// Whether the submission finished within `timeout`. Zero polls. Fails if the device failed.
     fn wait(&self, timeout: Duration) -> Result<bool>;
 
@@ -208,6 +219,14 @@ pub trait Ticket: Send + Sync {
     fn timings(&self) -> Vec<f64>;
 }
 
+/// A shared [`Pending`], which takes no allocation once warm.
+pub type Ticket = Counted<SmallBox<dyn Pending, space::S32>>;
+
+pub fn ticket(pending: impl Pending + 'static) -> Ticket {
+    static SPARE: SpareCells<SmallBox<dyn Pending, space::S32>> = SpareCells::new();
+    Counted::new(smallbox!(pending), &SPARE)
+}
+
 /// An open device.
 pub trait Device: Any + Send + Sync {
     fn info(&self) -> &DeviceInfo;
@@ -215,12 +234,23 @@ pub trait Device: Any + Send + Sync {
     /// Allocates a heap that reads as zero. `size` is a non-zero multiple of 256.
     fn allocate(&self, size: u64) -> Result<Heap>;
 
+    /// Allocates a heap in the host's memory, which may hold anything.
+    fn allocate_on_host(&self, size: u64) -> Result<Heap>;
+
     /// Compiles a program. The caller provides a large stack.
     fn compile(&self, program: &Program) -> Result<Opaque>;
 
-    /// Does all the work for `replay` that can be done ahead of a submission. A timed replay is `Unsupported` on a
-    /// device without timestamps.
+    /// Makes `replay` ready to be submitted. A timed replay is `Unsupported` on a device without timestamps.
     fn prepare(&self, replay: Replay) -> Result<Opaque>;
+
+    /// Does the work for a prepared replay that pays only if it is submitted often. If that fails, it runs as before.
+    fn optimise(&self, _replay: &Opaque) {}
+
+    fn staging(&self) -> &Ledger;
+
+    /// Refuses a call whose transfers the staging budget has no room for. Otherwise makes the room, so that the call
+    /// cannot run out of it halfway. Writes and submissions themselves never look at the budget.
+    fn reserve(&self, need: Need) -> Result<()>;
 
     /// Queues a copy of `data` to a heap. The offset and the length are multiples of four.
     fn write(&self, heap: &Heap, offset: u64, data: &[u8]) -> Result<()>;
@@ -228,7 +258,10 @@ pub trait Device: Any + Send + Sync {
     /// Queues the zeroing of a few megabytes at most. The offset and the size are multiples of four.
     fn clear(&self, heap: &Heap, offset: u64, size: u64) -> Result<()>;
 
-    fn submit(&self, submission: &Submission<'_>) -> Result<Box<dyn Ticket>>;
+    /// Queues a copy between a heap on the device and one on the host, either way.
+    fn copy(&self, copy: &HeapCopy) -> Result<()>;
+
+    fn submit(&self, submission: &Submission<'_>) -> Result<Ticket>;
 
     /// Whether [`Self::pull`] from that device really delivers. The runtime asks once for each ordered pair while a
     /// pool opens, so this may wait.
@@ -238,7 +271,7 @@ pub trait Device: Any + Send + Sync {
 
     /// Queues copies from heaps of a device that [`Self::probe_peer`] accepted to heaps of this one. They come after
     /// everything queued so far on both devices, and before everything queued later on either.
-    fn pull(&self, from: &dyn Device, _copies: &[PeerCopy]) -> Result<()> {
+    fn pull(&self, from: &dyn Device, _copies: &[HeapCopy]) -> Result<()> {
         bail!(Internal, "{} was asked for a direct copy from {}, which it cannot reach", self.info(), from.info())
     }
 

@@ -4,6 +4,7 @@ mod cuda;
 mod device;
 mod exit;
 mod select;
+mod staging;
 #[cfg(test)]
 mod tests;
 mod wait;
@@ -12,3 +13,4 @@ mod wgpu;
 pub use device::*;
 pub use exit::{enter_drivers, watch_for_exit};
 pub use select::{all_devices, devices_of, open, select};
+pub use staging::{Ledger, Need};

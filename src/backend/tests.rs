@@ -5,6 +5,7 @@ use std::process::Command;
 use std::time::Duration;
 
 use naga::valid::{Capabilities, ValidationFlags, Validator};
+use smallvec::smallvec;
 
 use super::*;
 use crate::kernel::{Addressing, Program};
@@ -131,8 +132,8 @@ impl Rig {
                 Work::Launch(Launch {
                     pipeline: self.pipeline.clone(),
                     grid: Grid::Direct([1; 3]),
-                    params: vec![0, 0, low, high, to, from, factor, term, rounds, SCALE, 0, 0],
-                    windows: vec![Window::Heap { heap: self.heap.clone(), start: 0 }],
+                    params: smallvec![0, 0, low, high, to, from, factor, term, rounds, SCALE, 0, 0],
+                    windows: smallvec![Window::Heap { heap: self.heap.clone(), start: 0 }],
                     writes_output: false,
                 })
             }
@@ -146,23 +147,27 @@ impl Rig {
     }
 
     fn prepare(&self, items: &Items, timed: bool) -> Opaque {
-        self.device.prepare(Replay { nodes: self.nodes(items, &mut (SCRATCH as u32)), gathered: 0, timed }).unwrap()
+        self.device.prepare(Replay { nodes: self.nodes(items, &mut (SCRATCH as u32)), timed }).unwrap()
     }
 
-    fn submit(&self, replay: &Opaque, words: &Words) -> Box<dyn Ticket> {
+    fn submit(&self, replay: &Opaque, words: &Words) -> Ticket {
         let size = size_of::<Words>() as u64;
         self.device.write(&self.heap, 0, bytemuck::cast_slice(words)).unwrap();
         let downloads = &[Download { heap: self.heap.clone(), offset: 0, size, output_offset: 0 }];
-        self.device.submit(&Submission { prologue: &[], replay: Some(replay), downloads, output_size: size }).unwrap()
+        self.device
+            .submit(&Submission { replay: Some(replay), downloads, output_size: size, ..Default::default() })
+            .unwrap()
     }
 
     /// Submits one replay once for each starting state, all before the first wait, and returns the timings.
     fn check(&self, items: &Items, timed: bool, starts: &[Words]) -> Vec<Vec<f64>> {
         let replay = self.prepare(items, timed);
         drop(self.submit(&replay, &starts[0]));
-        let tickets: Vec<_> = starts.iter().map(|words| self.submit(&replay, words)).collect();
+        // The first runs as it was prepared, and the others as it has been optimised.
+        let submit = |words| (self.submit(&replay, words), self.device.optimise(&replay)).0;
+        let tickets: Vec<_> = starts.iter().map(submit).collect();
         drop(replay);
-        let finish = |(ticket, mut words): (Box<dyn Ticket>, Words)| {
+        let finish = |(ticket, mut words): (Ticket, Words)| {
             assert!(ticket.wait(Duration::from_secs(120)).unwrap());
             model(items, &mut words);
             assert_eq!(bytemuck::pod_collect_to_vec::<u8, u32>(ticket.output()), words, "on {}", self.device.info());
@@ -285,7 +290,7 @@ fn check_pulls(devices: &[Box<dyn Device>; 2]) {
             let words = expected[from];
             expected[to][target..target + count].copy_from_slice(&words[source..source + count]);
             let (from, to) = (heaps[from].clone(), heaps[to].clone());
-            PeerCopy { from, from_offset: bytes(source), to, to_offset: bytes(target), size: bytes(count) }
+            HeapCopy { from, from_offset: bytes(source), to, to_offset: bytes(target), size: bytes(count) }
         });
         devices[to].pull(&*devices[from], &copies).unwrap();
     }
@@ -295,7 +300,7 @@ fn check_pulls(devices: &[Box<dyn Device>; 2]) {
 
     // A source may be dropped as soon as the pull is queued.
     let [to, from] = heaps;
-    let whole = PeerCopy { size: to.size, from, from_offset: 0, to: to.clone(), to_offset: 0 };
+    let whole = HeapCopy { size: to.size, from, from_offset: 0, to: to.clone(), to_offset: 0 };
     devices[0].pull(&*devices[1], &[whole]).unwrap();
     devices[1].is_idle();
     assert_eq!(download(&*devices[0], &to), expected[1]);

@@ -31,6 +31,7 @@ pub(super) fn boundary(name: &str, call: impl FnOnce() -> Result<()>) -> sinter_
         ErrorKind::Unsupported => SINTER_ERROR_UNSUPPORTED,
         ErrorKind::NoDevice => SINTER_ERROR_NO_DEVICE,
         ErrorKind::Memory => SINTER_ERROR_MEMORY,
+        ErrorKind::StagingFull => SINTER_ERROR_STAGING_FULL,
         ErrorKind::Device => SINTER_ERROR_DEVICE,
         ErrorKind::Internal => SINTER_ERROR_INTERNAL,
     }

@@ -2,9 +2,10 @@
 
 use std::ffi::{c_char, c_void};
 
-use super::arguments::{bytes, descriptor, descriptors, label, output};
+use super::arguments::{bytes, descriptor, descriptors, label, output, slice};
 use super::boundary::boundary;
 use super::handles::{BUFFERS, POOLS, RUNS, range};
+use super::resolved::Resolved;
 use super::types::*;
 use crate::runtime::BufferDesc;
 
@@ -82,6 +83,27 @@ pub unsafe extern "C" fn sinter_buffer_read(from: sinter_range, out: *mut sinter
     boundary("sinter_buffer_read", || {
         // SAFETY: the header's rule for pointers.
         unsafe { output(out, "out")? }.write(sinter_run { id: RUNS.insert(range(from)?.read()?) });
+        Ok(())
+    })
+}
+
+/// Starts to read `count` ranges of buffers of `pool` as they are after all earlier calls, without waiting. Range n
+/// becomes slot n of the run.
+///
+/// They move together, as a graph's reads do, but need no plan. So use this for addresses that change from frame to frame.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn sinter_pool_read(
+    pool: sinter_pool,
+    ranges: *const sinter_range,
+    count: usize,
+    out: *mut sinter_run,
+) -> sinter_status {
+    boundary("sinter_pool_read", || {
+        // SAFETY: the header's rule for pointers.
+        let (ranges, out) = unsafe { (slice(ranges, count, "ranges")?, output(out, "out")?) };
+        let (pool, buffers) = (POOLS.get(pool.id)?, Resolved::new("range", ranges.iter().map(|range| range.buffer))?);
+        let run = pool.read_each(ranges.iter().map(|range| (buffers.get(range.buffer), range.offset, range.size)))?;
+        out.write(sinter_run { id: RUNS.insert(run) });
         Ok(())
     })
 }

@@ -114,7 +114,7 @@ pub unsafe extern "C" fn sinter_plan_explain(
             SINTER_EXPLAIN_DOT => Format::Dot,
             _ => bail!(Argument, "`format` is {format}; pass a SINTER_EXPLAIN_* constant"),
         };
-        let found = c_string(&PLANS.get(plan.id)?.explain(format));
+        let found = c_string(&PLANS.get(plan.id)?.explain(format)?);
         let bytes = found.as_bytes_with_nul().iter().copied();
         // SAFETY: the header's rule for pointers.
         unsafe { write_list(bytes, ("the explanation", "bytes"), (text.cast(), "text"), capacity, (size, "size")) }

@@ -2,15 +2,13 @@
 
 use std::ffi::{c_char, c_void};
 
-use smallvec::SmallVec;
-
 use super::arguments::{bytes, descriptors, label, optional_descriptor, output, slice, write_sized};
 use super::boundary::boundary;
-use super::handles::{BUFFERS, GRAPHS, PLANS, RUNS};
+use super::handles::{GRAPHS, PLANS, RUNS};
+use super::resolved::Resolved;
 use super::types::*;
-use crate::error::{Error, Result};
 use crate::plan::PlanOptions;
-use crate::runtime::{PlanStats, Submit, Write};
+use crate::runtime::{PlanStats, Write};
 
 /// Plan flag: give every dispatch a launch of its own.
 pub const SINTER_PLAN_NO_FUSION: u64 = 1;
@@ -148,22 +146,19 @@ pub unsafe extern "C" fn sinter_plan_submit(
         // SAFETY: the header's rule for pointers.
         let (flags, label, given, out) = unsafe {
             let desc = optional_descriptor(desc)?;
-            let resolve = |(index, write): (usize, &sinter_write)| {
-                let place = |fault: Error| fault.at(format_args!("write {index}"));
-                Ok((
-                    BUFFERS.get(write.buffer.id).map_err(place)?,
-                    write.offset,
-                    bytes(write.data, write.size, "data").map_err(place)?,
-                ))
-            };
-            let given = slice(desc.writes, desc.write_count, "writes")?.iter().enumerate().map(resolve);
-            let out = (!out.is_null()).then(|| output(out, "out")).transpose()?;
-            (desc.flags, label(desc.label), given.collect::<Result<SmallVec<[_; 8]>>>()?, out)
+            let given = slice(desc.writes, desc.write_count, "writes")?;
+            for (index, write) in given.iter().enumerate() {
+                bytes(write.data, write.size, "data").map_err(|fault| fault.at(format_args!("write {index}")))?;
+            }
+            (desc.flags, label(desc.label), given, (!out.is_null()).then(|| output(out, "out")).transpose()?)
         };
-        let writes: SmallVec<[Write; 8]> =
-            given.iter().map(|(buffer, offset, data)| Write { buffer, offset: *offset, data }).collect();
-        let run =
-            plan.submit_with(&Submit { label: &label, writes: &writes, measure: flags & SINTER_SUBMIT_MEASURE != 0 })?;
+        let buffers = Resolved::new("write", given.iter().map(|write| write.buffer))?;
+        let writes = given.iter().map(|write| {
+            // SAFETY: the header's rule for pointers.
+            let data = unsafe { bytes(write.data, write.size, "data") }.expect("it has been checked");
+            Write { buffer: buffers.get(write.buffer), offset: write.offset, data }
+        });
+        let run = plan.submit_each(&label, writes, flags & SINTER_SUBMIT_MEASURE != 0)?;
         if let Some(out) = out {
             out.write(sinter_run { id: RUNS.insert(run) });
         }

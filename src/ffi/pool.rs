@@ -27,6 +27,11 @@ pub struct sinter_pool_desc {
     pub devices: *const c_char,
     /// A folder in which compiled kernels are kept for later processes, in UTF-8. NULL keeps none.
     pub cache_folder: *const c_char,
+    /// The most bytes to allocate on each device, as for `sinter_pool_set_memory_budget`. 0 sets no limit.
+    pub memory_budget: u64,
+    /// The most bytes of host memory for each device's transfers, at least 65,536. A call that would need more returns
+    /// `SINTER_ERROR_STAGING_FULL`. With 0, a call of any size is let through until 4 GiB are held.
+    pub staging_budget: u64,
 }
 
 descriptors! {
@@ -45,6 +50,8 @@ pub unsafe extern "C" fn sinter_pool_create(desc: *const sinter_pool_desc, out: 
             let options = PoolOptions {
                 devices: text(desc.devices, "devices")?,
                 cache_folder: text(desc.cache_folder, "cache_folder")?.map(Path::new),
+                memory_budget: Some(desc.memory_budget).filter(|&bytes| bytes > 0),
+                staging_budget: Some(desc.staging_budget).filter(|&bytes| bytes > 0),
             };
             (output(out, "out")?, label(desc.label), options)
         };

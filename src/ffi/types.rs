@@ -26,6 +26,8 @@ pub const SINTER_ERROR_MEMORY: sinter_status = 9;
 pub const SINTER_ERROR_DEVICE: sinter_status = 10;
 /// A fault in sinter or in a library that it uses. Please report it.
 pub const SINTER_ERROR_INTERNAL: sinter_status = 11;
+/// The staging budget is used up. Nothing was done: wait for earlier runs, release them, and call again.
+pub const SINTER_ERROR_STAGING_FULL: sinter_status = 12;
 
 /// The major version of this header. `sinter_version` gives the library's.
 pub const SINTER_VERSION_MAJOR: u32 = 0;

@@ -58,7 +58,7 @@ mod tests {
             graph.read(&buffer.whole()).unwrap();
         }
         let plan = graph.plan(PlanOptions { no_fusion: true, ..PlanOptions::default() }).unwrap();
-        let origin = Origin { label: "frame".into(), frame: Arc::downgrade(&plan.prepared().frame) };
+        let origin = Origin { label: "frame".into(), frame: Arc::downgrade(plan.frame()) };
         let message = || origin.blame(Some((0, 0)), error!(Device, "lost")).message;
         assert_eq!(message(), "plan \"frame\": steps 0-1998 by 2 (fill), steps 1-1999 by 2 (read): lost");
         drop(plan);

@@ -3,11 +3,13 @@
 use std::sync::Arc;
 
 use super::pool::{Named, Pool};
-use super::queue::Work;
 use super::replicas::span_of;
 use super::run::Run;
 use super::storage::{Storage, even_share};
 use crate::error::{Result, bail};
+
+/// The most ranges in one read.
+const MAX_READS: usize = 1 << 24;
 
 /// Bytes that stay on a pool's devices from frame to frame.
 #[derive(Clone)]
@@ -57,34 +59,45 @@ impl Pool {
         let allowed = self.pinned_to(device).map_err(|fault| fault.at(name))?;
         let storage = Arc::new(Storage::new(label, size, allowed, scratch));
         data.map(|_| storage.require_kept("given data")).transpose()?;
-        let most = |device: usize| devices[device].target().max_buffer_size;
+        let budget = |device: usize| devices[device].arenas.usage().budget;
+        let most = |device: usize| devices[device].target().max_buffer_size.min(budget(device).unwrap_or(u64::MAX));
         let allowed = (0..devices.len()).filter(|device| storage.devices >> device & 1 == 1);
         let has_room = |device: usize, size: u64| size <= most(device).min(devices[device].free());
         let share_fits = |device: usize| {
             let share = even_share(size, device, devices.len());
-            has_room(device, share.end.saturating_sub(share.start))
+            let share = share.end.saturating_sub(share.start);
+            has_room(device, share) || budget(device).is_some() && share <= most(device)
         };
         let can_be_divided = device.is_none() && devices.len() > 1 && (0..devices.len()).all(share_fits);
 
-        let lines = &mut self.queue().lines;
-        match allowed.clone().filter(|&device| size <= most(device)).min_by_key(|&device| !has_room(device, size)) {
+        let home = match allowed
+            .clone()
+            .filter(|&device| size <= most(device))
+            .min_by_key(|&device| !has_room(device, size))
+        {
             // Plans find the memory for it.
-            Some(_) if scratch => {}
-            Some(home) if has_room(home, size) || !can_be_divided => {
-                _ = storage.provide(lines, home, storage.words())?
-            }
+            Some(_) if scratch => None,
+            Some(home) if has_room(home, size) || !can_be_divided => Some(home),
             // It gets its memory when it is written or planned.
-            _ if can_be_divided => {}
+            _ if can_be_divided => None,
             _ => {
                 let most = allowed.map(most).max().unwrap_or(0);
                 bail!(
                     Memory,
-                    "{name} would have {size} bytes, and the pool's devices allow {most}; use several buffers"
+                    "{name} would have {size} bytes, and the pool's devices and budgets allow {most}; use several buffers"
                 );
             }
+        };
+        self.queue().lines.residents.add_buffer(&storage)?;
+        let provide =
+            |home| self.within_budget(&[], || storage.provide(&mut self.queue().lines, home, storage.words()));
+        let _held = home.map(provide).transpose()?;
+        if let Some(data) = data {
+            // No queued call knows of this buffer, so its first bytes need not wait their turn.
+            let mut queue = self.queue();
+            let admitted = queue.admit([(&storage, 0, data)].into_iter(), None);
+            admitted.and_then(|_| storage.write(&mut queue.lines, 0, data)).map_err(|fault| fault.at(name))?;
         }
-        // No queued call knows of this buffer, so its first bytes need not wait their turn.
-        storage.write(lines, 0, data.unwrap_or_default()).map_err(|fault| fault.at(name))?;
         Ok(Buffer { storage, pool: self.clone() })
     }
 }
@@ -108,7 +121,10 @@ impl Buffer {
     /// Copies `data` into the buffer, without waiting. Runs submitted earlier see the old bytes.
     pub fn write(&self, offset: u64, data: &[u8]) -> Result<()> {
         self.check_write(offset, data)?;
-        self.pool.queue().write(&self.storage, offset, data)
+        self.pool
+            .queue()
+            .submit([(&self.storage, offset, data)].into_iter(), None)
+            .map_err(|fault| fault.at(&self.storage))
     }
 
     pub(super) fn check_write(&self, offset: u64, data: &[u8]) -> Result<()> {
@@ -134,11 +150,35 @@ impl Buffer {
 impl Range {
     /// Starts to read the bytes as they are after all earlier calls. They become slot 0 of the run.
     pub fn read(&self) -> Result<Run> {
-        self.buffer.storage.require_kept("read outside a graph")?;
-        let size = self.buffer.check(self.offset, self.size)?;
-        let work = Work::Read { storage: self.buffer.storage.clone(), bytes: span_of(self.offset..self.offset + size) };
-        let run = Run::new(&self.buffer.pool, &work);
-        self.buffer.pool.queue().submit(work, &run)?;
+        self.buffer.pool.read(std::slice::from_ref(self))
+    }
+}
+
+impl Pool {
+    /// Starts to read ranges as they are after all earlier calls, together. Each becomes a slot of the run.
+    pub fn read(&self, ranges: &[Range]) -> Result<Run> {
+        self.read_each(ranges.iter().map(|range| (&range.buffer, range.offset, range.size)))
+    }
+
+    pub(crate) fn read_each<'a>(
+        &self,
+        ranges: impl ExactSizeIterator<Item = (&'a Buffer, u64, u64)> + Clone,
+    ) -> Result<Run> {
+        if ranges.len() > MAX_READS {
+            bail!(Unsupported, "there are {} ranges, and the limit is {MAX_READS}; use several calls", ranges.len());
+        }
+        for (index, (buffer, offset, size)) in ranges.clone().enumerate() {
+            let is_own = self.require_own(&buffer.pool, &buffer.storage);
+            let checked = is_own
+                .and_then(|()| buffer.storage.require_kept("read outside a graph"))
+                .and_then(|()| buffer.check(offset, size));
+            checked.map_err(|fault| if ranges.len() > 1 { fault.at(format_args!("range {index}")) } else { fault })?;
+        }
+        let spans = ranges.map(|(buffer, offset, size)| {
+            (&buffer.storage, span_of(offset..offset + size.min(buffer.size() - offset)))
+        });
+        let run = Run::of_reads(self, spans.clone().map(|(_, span)| span.size))?;
+        self.queue().read(spans, &run)?;
         Ok(run)
     }
 }

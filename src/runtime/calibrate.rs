@@ -4,8 +4,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use super::bind::Binding;
-use super::buffer::Buffer;
-use super::buffer::BufferDesc;
+use super::buffer::{Buffer, BufferDesc};
 use super::kernel::Kernel;
 use super::plan::Plan;
 use super::pool::Pool;
@@ -40,7 +39,7 @@ fn busy_plan(pool: &Pool, kernel: &Kernel, sink: &Buffer, groups: u32) -> Result
     let graph = pool.graph("calibration");
     graph.run(kernel, [groups, 1, 1], &[Binding::range("sink", sink.whole())])?;
     let plan = graph.plan(PlanOptions { no_fusion: true, ..PlanOptions::default() })?;
-    let cost = plan.prepared().layout(0).spread.shares.iter().map(|share| share.cost).sum();
+    let cost = plan.prepared()?.layout(0).spread.shares.iter().map(|share| share.cost).sum();
     Ok((plan, cost))
 }
 
@@ -49,11 +48,10 @@ pub fn calibrate(pool: &Pool) -> Result<Vec<Rates>> {
     let run = |plan: &Plan| plan.submit(&[])?.wait(TIMEOUT);
     let mut all = Vec::new();
     for device in 0..pool.open_devices().len() as u32 {
-        let desc =
-            BufferDesc { label: "calibration", size: COPIED_BYTES, device: Some(device), ..BufferDesc::default() };
+        let copied = COPIED_BYTES.min(pool.memory_stats(device)?.staging_budget / 8 * 4);
+        let desc = BufferDesc { label: "calibration", size: copied, device: Some(device), ..BufferDesc::default() };
         let buffer = pool.buffer_with(&desc)?;
-        let [latency, copying] =
-            [4, COPIED_BYTES].map(|size| best_time(|| buffer.range(0, size).read()?.wait(TIMEOUT)));
+        let [latency, copying] = [4, copied].map(|size| best_time(|| buffer.range(0, size).read()?.wait(TIMEOUT)));
         let (latency, mut groups) = (latency?, 16);
         let (plan, cost, time) = loop {
             let (plan, cost) = busy_plan(pool, &kernel, &buffer, groups)?;
@@ -64,7 +62,7 @@ pub fn calibrate(pool: &Pool) -> Result<Vec<Rates>> {
             groups = (f64::from(groups) * (1.2 * LENGTH / time).max(2.0)).min(MOST_GROUPS.into()) as u32;
         };
         let beyond_latency = |time: f64| (time - latency).max(time / 2.0);
-        let (alone, bytes_per_ns) = (cost / beyond_latency(time), COPIED_BYTES as f64 / beyond_latency(copying?));
+        let (alone, bytes_per_ns) = (cost / beyond_latency(time), copied as f64 / beyond_latency(copying?));
         all.push((plan, time, Rates { alone, together: alone, latency, bytes_per_ns }));
     }
 

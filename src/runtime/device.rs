@@ -5,11 +5,12 @@ use std::sync::{Arc, OnceLock, Weak};
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 
-use super::guard::{for_each_in_parallel, on_large_stack};
+use super::guard::on_large_stack;
 use super::memory::{Arenas, Block};
 use crate::backend::{self, Device, DeviceInfo, DeviceKind, Opaque, Settings};
 use crate::error::{ErrorKind, Result};
 use crate::kernel::{Addressing, COPY, FILL, FOLD_GRID, Form, Home, Recipe, SCATTER, Target, lower};
+use crate::parallel::in_parallel;
 use crate::plan::Model;
 
 /// Devices whose pool has gone while they still had work. Dropping one would wait for that work.
@@ -17,32 +18,37 @@ static RETIRED: Mutex<Vec<Arc<dyn Device>>> = Mutex::new(Vec::new());
 
 pub struct OpenDevice {
     pub driver: Arc<dyn Device>,
-    arenas: Arenas,
+    pub arenas: Arenas,
+    /// Where its cold buffers go.
+    pub host_arenas: Arenas,
     pub scratch: Mutex<Weak<Block>>,
+    /// The recipes of the kernels that move small writes and reads.
+    pub scatter: Recipe,
+    pub gather: Recipe,
     programs: Mutex<FxHashMap<Recipe, Arc<OnceLock<Result<Opaque>>>>>,
 }
 
 impl OpenDevice {
     pub fn open(info: &DeviceInfo, settings: &Settings) -> Result<Self> {
         RETIRED.lock().retain(|device| !device.is_idle());
+        let (scatter, mut gather) = (Recipe::plain(&SCATTER, Form::Direct), Recipe::plain(&COPY, Form::Batch));
+        if info.target.addressing == Addressing::Flat {
+            Arc::make_mut(&mut gather.body).ports[1].home = Home::Output;
+        }
         let device = Self {
             driver: backend::open(info, settings)?.into(),
-            arenas: Arenas::default(),
+            arenas: Arenas::new(false),
+            host_arenas: Arenas::new(true),
             scratch: Mutex::default(),
+            scatter,
+            gather,
             programs: Mutex::default(),
         };
 
         // sinter's own kernels are compiled now, so that no write, read or plan ever waits for them.
-        let mut own = vec![Recipe::plain(&SCATTER, Form::Direct)];
+        let mut own = vec![device.scatter.clone(), device.gather.clone()];
         own.extend([&*COPY, &*FILL].map(|kernel| Recipe::plain(kernel, Form::Batch)));
-        own.push(match info.target.addressing {
-            Addressing::Windows => Recipe::plain(&FOLD_GRID, Form::Batch),
-            Addressing::Flat => {
-                let mut gather = Recipe::plain(&COPY, Form::Batch);
-                Arc::make_mut(&mut gather.body).ports[1].home = Home::Output;
-                gather
-            }
-        });
+        own.extend((info.target.addressing == Addressing::Windows).then(|| Recipe::plain(&FOLD_GRID, Form::Batch)));
         device.compile_all(own.iter());
         own.iter().try_for_each(|recipe| device.program(recipe).map(drop))?;
         Ok(device)
@@ -82,16 +88,18 @@ impl OpenDevice {
         }
     }
 
-    /// The bytes of its memory. Very many if the driver does not tell.
+    /// The bytes of its memory that the pool may use. Very many if neither the driver nor a budget tells.
     pub fn memory(&self) -> u64 {
-        if self.info().memory == 0 { u64::MAX } else { self.info().memory }
+        let own = if self.info().memory == 0 { u64::MAX } else { self.info().memory };
+        self.arenas.usage().budget.map_or(own, |budget| budget.min(own))
     }
 
     /// Those that this pool has not taken.
     pub fn free(&self) -> u64 {
-        self.memory().saturating_sub(self.arenas.taken())
+        self.memory().saturating_sub(self.arenas.usage().taken)
     }
 
+    /// Fails if the budget is used up, even by cold buffers.
     pub fn allocate(&self, size: u64) -> Result<Block> {
         self.arenas.allocate(&*self.driver, size).map_err(|fault| fault.at(self.info()))
     }
@@ -117,7 +125,7 @@ impl OpenDevice {
     /// Compiles those of the recipes that are new, side by side. [`Self::program`] then tells how each went.
     pub fn compile_all<'r>(&self, recipes: impl Iterator<Item = &'r Recipe>) {
         let new: Vec<&Recipe> = recipes.filter(|recipe| self.compiled(recipe).is_none()).collect();
-        for_each_in_parallel(&new, |recipe| _ = self.program(recipe));
+        in_parallel(new.len(), usize::MAX, |index| _ = self.program(new[index]));
     }
 }
 

@@ -1,5 +1,7 @@
 //! Writes down the numbers that a launch gives its program: rows, parameters and windows.
 
+use smallvec::{SmallVec, smallvec};
+
 use super::device::OpenDevice;
 use super::memory::Block;
 use crate::backend::{Grid, Heap, Launch, Opaque, Window};
@@ -31,7 +33,8 @@ impl<'a> Place<'a> {
     }
 
     fn window(self, target: &Target) -> Window {
-        self.heap.map_or(Window::Output, |heap| Window::Heap { heap: heap.clone(), start: self.window_start(target) })
+        let start = self.window_start(target);
+        self.heap.map_or(Window::Output { start }, |heap| Window::Heap { heap: heap.clone(), start })
     }
 
     fn write_address(self, target: &Target, words: &mut [u32]) {
@@ -71,14 +74,16 @@ impl<'a> Encoder<'a> {
 
     /// A launch whose row, if it has one, and whose extras are still to be given.
     pub fn launch(&self, grid: Grid, ports: &[Place<'_>]) -> Launch {
-        let (body, mut windows) = (&self.recipe.body, Vec::new());
+        let (body, mut windows) = (&self.recipe.body, SmallVec::new());
         for (port, place) in body.ports.iter().zip(ports).filter(|_| self.target.addressing == Addressing::Windows) {
             if port.home != Home::Row && port.window as usize == windows.len() {
                 windows.push(place.window(self.target));
             }
         }
-        let (params, writes_output) =
-            (vec![0; self.layout.param_words(&self.recipe)], body.ports.iter().any(|port| port.home == Home::Output));
+        let (params, writes_output) = (
+            smallvec![0; self.layout.param_words(&self.recipe)],
+            body.ports.iter().any(|port| port.home == Home::Output),
+        );
         Launch { pipeline: self.pipeline.clone(), grid, params, windows, writes_output }
     }
 

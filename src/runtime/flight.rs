@@ -5,15 +5,18 @@
 //! nearly out of work, so that an idle device can steal them.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use super::layout::Layout;
 use super::lines::Lines;
 use super::prepare::Prepared;
 use super::run::Started;
+use super::site::Site;
 use super::transfer::{Fetch, Want};
 use crate::backend::DeviceKind;
 use crate::error::Result;
 use crate::plan::{Bytes, LaneLoad, Span, worth_stealing};
+use crate::reuse::{Reused, Spares};
 
 /// How many movable shares a device is given at a time: one to run, and one so that it never waits for the host.
 const DEPTH: usize = 2;
@@ -23,9 +26,15 @@ pub struct Flight {
     measure: bool,
     /// The first share of the next phase, and the shares of this one that are still to be submitted.
     next: usize,
-    waiting: Vec<usize>,
+    waiting: Reused<usize>,
     fetches: Vec<Fetch>,
     pub started: Started,
+}
+
+/// Whether no byte has become current or stale anywhere since a share last ran on a device. It then lacks nothing, and
+/// what it writes is on record.
+fn is_settled(lines: &Lines, layout: &Layout, share: usize, device: usize) -> bool {
+    layout.settled[share].load(Ordering::Relaxed) == 64 * lines.version + device as u64
 }
 
 impl Flight {
@@ -38,8 +47,9 @@ impl Flight {
         } else if layout.has_movable_lanes {
             balance.settle();
         }
-        let started = Started { layout: number, ..Started::default() };
-        Ok(Self { plan: plan.clone(), measure, next: 0, waiting: Vec::new(), fetches: Vec::new(), started })
+        static SPARE: Spares<Vec<usize>> = Spares::new();
+        let (waiting, started) = (Reused::new(&SPARE), Started::new(number));
+        Ok(Self { plan: plan.clone(), measure, next: 0, waiting, fetches: Vec::new(), started })
     }
 
     /// Does what can be done now, and tells whether all has been submitted. If not, a watched submission is in the way.
@@ -56,17 +66,19 @@ impl Flight {
                 self.waiting.extend(self.next..self.next + phase.len());
                 self.next += phase.len();
                 // Every other device goes backwards, so that the shares left for last lie next to another's.
-                self.waiting.sort_by_key(|&share| if layout.owner(share).is_multiple_of(2) { share } else { !share });
-                self.fetches = Fetch::start(lines, self.wants(layout, &self.waiting))?;
+                self.waiting
+                    .sort_unstable_by_key(|&share| if layout.owner(share).is_multiple_of(2) { share } else { !share });
+                self.fetches = self.fetch(lines, layout, &self.waiting)?;
             }
-            for share in std::mem::take(&mut self.waiting) {
-                if !self.try_to_submit(lines, layout, share)? {
-                    self.waiting.push(share);
-                }
+            let mut kept = 0;
+            for index in 0..self.waiting.len() {
+                self.waiting[kept] = self.waiting[index];
+                kept += usize::from(!self.try_to_submit(lines, layout, self.waiting[kept])?);
             }
+            self.waiting.truncate(kept);
             if let Some(stolen) = self.steal(lines, layout) {
-                let wants = self.wants(layout, &[stolen]);
-                self.fetches.extend(Fetch::start(lines, wants)?);
+                let fetches = self.fetch(lines, layout, &[stolen])?;
+                self.fetches.extend(fetches);
             } else if !self.waiting.is_empty() || !self.fetches.is_empty() {
                 return Ok(false);
             }
@@ -82,7 +94,16 @@ impl Flight {
         })
     }
 
-    fn wants(&self, layout: &Layout, shares: &[usize]) -> Vec<Want> {
+    /// Whether all that a share needs is on a device.
+    fn has_needs(&self, lines: &Lines, layout: &Layout, share: usize, device: usize) -> bool {
+        is_settled(lines, layout, share, device) || self.missing(layout, share, device).next().is_none()
+    }
+
+    /// Sets the words that some shares lack on their way.
+    fn fetch(&self, lines: &mut Lines, layout: &Layout, shares: &[usize]) -> Result<Vec<Fetch>> {
+        if shares.iter().all(|&share| self.has_needs(lines, layout, share, layout.owner(share))) {
+            return Ok(Vec::new());
+        }
         let mut by_device: Vec<Bytes> = layout.sites.iter().map(|_| Bytes::default()).collect();
         for (share, device) in shares.iter().map(|&share| (share, layout.owner(share))) {
             self.missing(layout, share, device).for_each(|words| by_device[device].insert(words));
@@ -93,8 +114,12 @@ impl Flight {
             .zip(by_device)
             .flat_map(|(site, bytes)| bytes.spans().into_iter().map(move |words| (site, words)));
         let storage = |words: Span| self.plan.frame.buffers[words.buffer as usize].clone();
-        all.map(|(site, words)| Want { storage: storage(words), to: site.replica(words.buffer).clone(), words })
-            .collect()
+        let want = |(site, words): (&Site, Span)| Want {
+            storage: storage(words),
+            to: site.replica(words.buffer).clone(),
+            words,
+        };
+        Fetch::start(lines, all.map(want).collect())
     }
 
     fn try_to_submit(&mut self, lines: &mut Lines, layout: &Layout, number: usize) -> Result<bool> {
@@ -102,16 +127,17 @@ impl Flight {
         let LaneLoad { device, able, .. } = layout.balance.lock().lanes[share.lane];
         // lavapipe blocks a submission until the one before it has ended, and that would hold up the other devices.
         let one_by_one = frame.options.eager || lines.devices[device].info().kind == DeviceKind::Software;
-        let is_full = lines.running(device).0 >= if one_by_one { 1 } else { DEPTH };
-        if able.count_ones() > 1 && is_full || self.missing(layout, number, device).next().is_some() {
+        let is_full = || lines.running(device).0 >= if one_by_one { 1 } else { DEPTH };
+        if able.count_ones() > 1 && is_full() || !self.has_needs(lines, layout, number, device) {
             return Ok(false);
         }
         let ran = layout.submit(frame, lines, number, device, self.measure)?;
-        for &words in &share.writes {
-            frame.buffers[words.buffer as usize]
-                .replicas
-                .lock()
-                .written_in(layout.sites[device].replica(words.buffer), words);
+        if !is_settled(lines, layout, number, device) {
+            for &words in &share.writes {
+                let mut replicas = frame.buffers[words.buffer as usize].replicas.lock();
+                lines.version += u64::from(replicas.written_in(layout.sites[device].replica(words.buffer), words));
+            }
+            layout.settled[number].store(64 * lines.version + device as u64, Ordering::Relaxed);
         }
         lines.occupy(device, share.cost * layout.balance.lock().pace(device).ns_per_cost);
         if layout.has_movable_lanes {

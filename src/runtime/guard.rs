@@ -3,7 +3,6 @@
 use std::cell::Cell;
 use std::panic::{AssertUnwindSafe, catch_unwind, set_hook, take_hook};
 use std::sync::Once;
-use std::sync::atomic::{AtomicUsize, Ordering};
 use std::thread;
 
 use crate::error::{Error, Result, error};
@@ -51,26 +50,6 @@ pub fn on_large_stack<T: Send>(work: impl FnOnce() -> Result<T> + Send) -> Resul
             worker.map_err(|fault| error!(Memory, "starting a thread with a {COMPILER_STACK}-byte stack: {fault}"))?;
         worker.join().unwrap_or_else(|_| Err(error!(Internal, "internal error: a compiler thread died")))
     })
-}
-
-/// Calls `work` for each item, on as many threads as there are items or cores.
-pub fn for_each_in_parallel<T: Sync>(items: &[T], work: impl Fn(&T) + Sync) {
-    let next = AtomicUsize::new(0);
-    let drain = || {
-        while let Some(item) = items.get(next.fetch_add(1, Ordering::Relaxed)) {
-            work(item);
-        }
-    };
-    if items.len() < 2 {
-        return drain();
-    }
-    thread::scope(|scope| {
-        // A thread that cannot be started leaves its share to the others.
-        for _ in 1..thread::available_parallelism().map_or(1, usize::from).min(items.len()) {
-            _ = thread::Builder::new().spawn_scoped(scope, drain);
-        }
-        drain();
-    });
 }
 
 #[cfg(test)]

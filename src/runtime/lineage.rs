@@ -22,7 +22,7 @@ pub struct LaunchInfo {
 impl Plan {
     /// One of the launches, those for transfers included. They are numbered device by device, in running order.
     pub fn launch(&self, launch: u32) -> Result<LaunchInfo> {
-        let (prepared, mut count) = (self.prepared(), 0);
+        let (prepared, mut count) = (self.prepared()?, 0);
         for (_, part) in prepared.layout(0).planned() {
             let launches = part.usual.schedule.launches();
             if let Some(found) = launches.get(launch as usize - count) {
@@ -35,13 +35,13 @@ impl Plan {
 
     /// A launch's own steps, and those whose data can reach one of them within a run, in rising order.
     pub fn launch_lineage(&self, launch: u32) -> Result<Vec<u32>> {
-        let (own, frame) = (self.launch(launch)?, &self.prepared().frame);
+        let (own, frame) = (self.launch(launch)?, self.frame());
         Ok(lineage(&frame.recording, &frame.running, &own.steps, None))
     }
 
     /// The read that has a slot, and the steps whose data can reach it within a run, in rising order.
     pub fn slot_lineage(&self, slot: u32) -> Result<Vec<u32>> {
-        let frame = &self.prepared().frame;
+        let frame = self.frame();
         let is_wanted = |step: &Step| matches!(*step, Step::Read { slot: own, .. } if own == slot);
         let Some(read) = frame.recording.steps.iter().position(is_wanted) else {
             let (name, count) = (self.name(), frame.recording.slots);
@@ -53,15 +53,15 @@ impl Plan {
     /// The steps whose data can be in a range at the end of a run, in rising order.
     pub fn range_lineage(&self, &Range { ref buffer, offset, size }: &Range) -> Result<Vec<u32>> {
         let checked = self.pool().require_own(&buffer.pool, &buffer.storage).and_then(|()| buffer.check(offset, size));
-        let (size, frame) = (checked.map_err(|fault| fault.at(self.name()))?, &self.prepared().frame);
+        let (size, frame) = (checked.map_err(|fault| fault.at(self.name()))?, self.frame());
         let number = frame.buffers.iter().position(|storage| Arc::ptr_eq(storage, &buffer.storage));
         let span = number.map(|number| Span { buffer: number as u32, offset, size });
         Ok(lineage(&frame.recording, &frame.running, &[], span))
     }
 
     /// Describes the launches, the transfers, the dropped steps, and why dependent steps are left unfused.
-    pub fn explain(&self, format: Format) -> String {
-        let (pool, prepared) = (self.pool(), self.prepared());
+    pub fn explain(&self, format: Format) -> Result<String> {
+        let (pool, prepared) = (self.pool(), self.prepared()?);
         let (frame, layout, mut users) = (&prepared.frame, prepared.layout(0), FxHashMap::<u32, u64>::default());
         let parts = layout.planned();
         for (share, part) in &parts {
@@ -88,6 +88,6 @@ impl Plan {
                 explanation.add(Explained { number, name, view, schedule, replicated });
             });
         }
-        explanation.write(format)
+        Ok(explanation.write(format))
     }
 }

@@ -7,15 +7,16 @@ use std::time::{Duration, Instant};
 use parking_lot::{Condvar, Mutex};
 
 use super::device::OpenDevice;
+use super::evict::Residents;
 use super::memory::Block;
 use super::pace::Balance;
-use super::uploads::Uploads;
-use crate::backend::{PeerCopy, Submission, Ticket};
-use crate::error::Result;
+use super::uploads::{Demand, Uploads};
+use crate::backend::{HeapCopy, Need, Submission, Ticket};
+use crate::error::{ErrorKind, Result};
 
 /// A submission whose end lets other work start.
 struct Watched {
-    ticket: Arc<dyn Ticket>,
+    ticket: Ticket,
     submitted: Instant,
     /// For a part of a plan: who wants to know how long it took, and its cost.
     part: Option<(Arc<Mutex<Balance>>, f64)>,
@@ -30,6 +31,7 @@ struct Line {
     busy_until: Instant,
     /// The devices that it can copy from directly, as bits.
     peers: u64,
+    evictions: u64,
 }
 
 pub struct Lines {
@@ -37,6 +39,9 @@ pub struct Lines {
     pub devices: Arc<[OpenDevice]>,
     /// Goes with the pool's lock. Signalled when a submission is to be watched, and when a run has started.
     pub changed: Arc<Condvar>,
+    pub residents: Residents,
+    /// Rises whenever there is a change in which bytes are current where.
+    pub version: u64,
 }
 
 impl Lines {
@@ -45,35 +50,78 @@ impl Lines {
             let reached =
                 (0..devices.len()).filter(|&from| from != to && own.driver.probe_peer(&*devices[from].driver));
             let (peers, now) = (reached.fold(0, |bits, from| bits | 1 << from), Instant::now());
-            Line { uploads: Uploads::default(), watched: VecDeque::new(), last_end: now, busy_until: now, peers }
+            Line {
+                uploads: Uploads::default(),
+                watched: VecDeque::new(),
+                last_end: now,
+                busy_until: now,
+                peers,
+                evictions: 0,
+            }
         };
-        Self { lines: devices.iter().enumerate().map(line).collect(), devices, changed: Arc::default() }
+        Self {
+            lines: devices.iter().enumerate().map(line).collect(),
+            devices,
+            changed: Arc::default(),
+            residents: Residents::default(),
+            version: 1,
+        }
     }
 
     /// Allocates a block that reads as zero.
     pub fn zeros(&mut self, device: usize, size: u64) -> Result<Block> {
-        let block = self.devices[device].allocate(size)?;
+        let block = self.with_room(device, |open| open.allocate(size))?;
         self.lines[device].uploads.clear(&self.devices[device], &block)?;
         Ok(block)
+    }
+
+    /// Makes room for some writes and for `other` transfers, or refuses them.
+    pub fn reserve(&mut self, device: usize, writes: Demand, other: Need) -> Result<()> {
+        let (open, uploads) = (&self.devices[device], &mut self.lines[device].uploads);
+        let attempt = |uploads: &mut Uploads| {
+            let need = Need { uploads: other.uploads + uploads.reserve(open, writes)?, ..other };
+            if need.uploads | need.output | need.later == 0 { Ok(()) } else { open.driver.reserve(need) }
+        };
+        let outcome = match attempt(uploads) {
+            // Lines that are held back would never give up their share.
+            Err(fault) if fault.kind != ErrorKind::Device && uploads.flush(open)? => attempt(uploads),
+            outcome => outcome,
+        };
+        outcome.map_err(|fault| fault.at(open.info()))
+    }
+
+    pub fn expect_writes(&mut self, count: usize) {
+        self.lines.iter_mut().for_each(|line| line.uploads.expect(count));
+    }
+
+    /// Queues the writes that have been held back.
+    pub fn flush(&mut self, device: usize) -> Result<()> {
+        self.lines[device].uploads.flush(&self.devices[device]).map(drop)
+    }
+
+    pub fn count_eviction(&mut self, device: usize) {
+        self.lines[device].evictions += 1;
+    }
+
+    pub fn evictions(&self, device: usize) -> u64 {
+        self.lines[device].evictions
     }
 
     pub fn write(&mut self, device: usize, block: &Block, offset: u64, data: &[u8]) -> Result<()> {
         self.lines[device].uploads.write(&self.devices[device], block, offset, data)
     }
 
-    pub fn submit(&mut self, device: usize, submission: Submission<'_>) -> Result<Arc<dyn Ticket>> {
+    pub fn submit(&mut self, device: usize, submission: Submission<'_>) -> Result<Ticket> {
         let open = &self.devices[device];
-        self.lines[device].uploads.submit(open, submission).map(Arc::from).map_err(|fault| fault.at(open.info()))
+        self.lines[device].uploads.submit(open, submission).map_err(|fault| fault.at(open.info()))
     }
 
     pub fn can_pull(&self, to: usize, from: usize) -> bool {
         self.lines[to].peers >> from & 1 == 1
     }
 
-    pub fn pull(&mut self, to: usize, from: usize, copies: &[PeerCopy]) -> Result<()> {
-        for device in [to, from] {
-            self.lines[device].uploads.flush(&self.devices[device])?;
-        }
+    pub fn pull(&mut self, to: usize, from: usize, copies: &[HeapCopy]) -> Result<()> {
+        [to, from].into_iter().try_for_each(|device| self.flush(device))?;
         self.devices[to]
             .driver
             .pull(&*self.devices[from].driver, copies)
@@ -81,12 +129,12 @@ impl Lines {
     }
 
     /// Has the device's watcher wait for a submission.
-    pub fn watch(&mut self, device: usize, ticket: Arc<dyn Ticket>, part: Option<(Arc<Mutex<Balance>>, f64)>) {
+    pub fn watch(&mut self, device: usize, ticket: Ticket, part: Option<(Arc<Mutex<Balance>>, f64)>) {
         self.lines[device].watched.push_back(Watched { ticket, submitted: Instant::now(), part });
         self.changed.notify_all();
     }
 
-    pub fn oldest_watched(&self, device: usize) -> Option<Arc<dyn Ticket>> {
+    pub fn oldest_watched(&self, device: usize) -> Option<Ticket> {
         self.lines[device].watched.front().map(|watched| watched.ticket.clone())
     }
 

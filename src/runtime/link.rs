@@ -7,9 +7,9 @@ use smallvec::SmallVec;
 
 use super::device::OpenDevice;
 use super::encode::{Encoder, Place};
-use super::layout::Site;
 use super::memory::Block;
 use super::pool::{Named, Pool};
+use super::site::Site;
 use crate::backend::{Download, Grid, Launch, Loop, Node, Opaque, Replay, Work};
 use crate::error::{Result, bail};
 use crate::kernel::{
@@ -172,11 +172,7 @@ impl<'a> Blueprint<'a> {
         linker.nodes(&self.schedule.nodes, None, &mut graph);
 
         pool.queue().lines.write(number, &memory.constants, 0, bytemuck::cast_slice(&linker.constants))?;
-        let replay = self.device.driver.prepare(Replay {
-            nodes: graph.nodes,
-            gathered: operations.output_size,
-            timed: self.measured,
-        })?;
+        let replay = self.device.driver.prepare(Replay { nodes: graph.nodes, timed: self.measured })?;
         let timeline = if self.measured { graph.timeline } else { Vec::new() };
         Ok(Linked { replay, downloads, output_size: operations.output_size + counters, timeline, _memory: memory })
     }

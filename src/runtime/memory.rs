@@ -5,12 +5,11 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
 
 use parking_lot::Mutex;
 
 use crate::backend::{Device, Heap};
-use crate::error::{ErrorKind, Result};
+use crate::error::{ErrorKind, Result, bail};
 
 const ALIGNMENT: u64 = 256;
 /// The largest block that goes in an arena.
@@ -18,6 +17,9 @@ const LARGEST_SHARED: u64 = 8 << 20;
 /// On wgpu only dispatches whose buffers share arenas can share a launch, so arenas are few and large.
 const FIRST_ARENA: u64 = 64 << 20;
 const LATER_ARENA: u64 = 256 << 20;
+const HOST_ARENA: u64 = 16 << 20;
+/// An arena takes at most this part of a budget, since what is left over in it is lost to large blocks.
+const ARENAS_IN_A_BUDGET: u64 = 16;
 
 /// The unused parts of an arena.
 #[derive(Default)]
@@ -75,18 +77,29 @@ impl Arena {
     }
 }
 
-/// One device's arenas.
-#[derive(Clone, Default)]
-pub struct Arenas(Arc<Shared>);
-
-#[derive(Default)]
-struct Shared {
-    arenas: Mutex<Vec<Arena>>,
+/// How much memory there may be, and is.
+#[derive(Clone, Copy, Default)]
+pub struct Usage {
+    pub budget: Option<u64>,
+    /// The bytes in heaps, and the most that ever were.
+    pub reserved: u64,
+    pub peak: u64,
     /// The bytes in the blocks that have been handed out.
-    taken: AtomicU64,
+    pub taken: u64,
 }
 
-/// Device memory, which is freed when this is dropped.
+/// One device's memory, or its part of the host's.
+#[derive(Clone)]
+pub struct Arenas(Arc<Mutex<State>>);
+
+#[derive(Default)]
+struct State {
+    arenas: Vec<Arena>,
+    usage: Usage,
+    on_host: bool,
+}
+
+/// Memory, which is freed when this is dropped.
 pub struct Block {
     pub heap: Heap,
     pub offset: u64,
@@ -98,62 +111,131 @@ pub struct Block {
 }
 
 impl Block {
-    /// A block that has a heap to itself.
-    pub fn alone(device: &dyn Device, size: u64) -> Result<Self> {
-        let size = size.max(1).next_multiple_of(ALIGNMENT);
-        Ok(Self { heap: device.allocate(size)?, offset: 0, size, recycled: false, home: None })
+    /// A whole heap that is not counted against any budget.
+    pub fn of(heap: Heap) -> Self {
+        Self { size: heap.size, heap, offset: 0, recycled: false, home: None }
     }
 }
 
-impl Arenas {
-    pub fn taken(&self) -> u64 {
-        self.0.taken.load(Ordering::Relaxed)
+/// The size of the block for so many bytes.
+pub fn block_size(size: u64) -> u64 {
+    size.max(1).next_multiple_of(ALIGNMENT)
+}
+
+impl State {
+    fn free_empty_arenas(&mut self, mut kept: usize) {
+        self.arenas.retain(|arena| {
+            let stays = !arena.is_empty() || kept.checked_sub(1).map(|fewer| kept = fewer).is_some();
+            self.usage.reserved -= if stays { 0 } else { arena.heap.size };
+            stays
+        });
     }
 
-    pub fn allocate(&self, device: &dyn Device, size: u64) -> Result<Block> {
-        let mut block = self.find_room(device, size)?;
-        self.0.taken.fetch_add(block.size, Ordering::Relaxed);
-        block.home = Some(self.clone());
-        Ok(block)
-    }
-
-    fn find_room(&self, device: &dyn Device, size: u64) -> Result<Block> {
-        if size > LARGEST_SHARED {
-            return Block::alone(device, size);
+    /// The bytes that the budget has left for new heaps, after freeing what is unused if they are fewer than `wanted`.
+    fn left(&mut self, wanted: u64) -> u64 {
+        let left = |usage: Usage| usage.budget.map_or(u64::MAX, |budget| budget.saturating_sub(usage.reserved));
+        if left(self.usage) < wanted {
+            self.free_empty_arenas(0);
         }
-        let size = size.max(1).next_multiple_of(ALIGNMENT);
-        let mut arenas = self.0.arenas.lock();
-        loop {
-            if let Some((offset, arena)) = arenas.iter_mut().find_map(|arena| Some((arena.free.take(size)?, arena))) {
+        left(self.usage) / ALIGNMENT * ALIGNMENT
+    }
+
+    fn heap(&mut self, size: u64, make: impl FnOnce(u64) -> Result<Heap>) -> Result<Heap> {
+        if self.left(size) < size {
+            let Usage { budget, reserved, .. } = self.usage;
+            bail!(
+                Memory,
+                "there is no room for {size} more bytes: {reserved} of the budget of {} are held by what is in use; use \
+                 smaller frames, or raise the budget",
+                budget.unwrap_or(0)
+            );
+        }
+        let heap = make(size)?;
+        self.usage.reserved += size;
+        self.usage.peak = self.usage.peak.max(self.usage.reserved);
+        Ok(heap)
+    }
+
+    fn find_room(&mut self, device: &dyn Device, size: u64) -> Result<Block> {
+        let on_host = self.on_host;
+        let make = |size| if on_host { device.allocate_on_host(size) } else { device.allocate(size) };
+        let most = self.usage.budget.map_or(u64::MAX, |budget| block_size(budget / ARENAS_IN_A_BUDGET));
+        let most =
+            most.min(if on_host { HOST_ARENA } else { device.info().target.max_binding_size / ALIGNMENT * ALIGNMENT });
+        while size <= LARGEST_SHARED.min(most / 4) {
+            if let Some((offset, arena)) = self.arenas.iter_mut().find_map(|it| Some((it.free.take(size)?, it))) {
                 let recycled = offset < arena.untouched;
                 arena.untouched = arena.untouched.max(offset + size);
                 return Ok(Block { heap: arena.heap.clone(), offset, size, recycled, home: None });
             }
-            let wanted = if arenas.is_empty() { FIRST_ARENA } else { LATER_ARENA };
-            let heap = match device.allocate(wanted.min(device.info().target.max_binding_size / ALIGNMENT * ALIGNMENT))
-            {
-                Err(fault) if fault.kind == ErrorKind::Memory => return Block::alone(device, size),
+            let wanted = most.min(if self.arenas.is_empty() { FIRST_ARENA } else { LATER_ARENA });
+            let wanted = wanted.min(self.left(wanted)).max(size);
+            let heap = match self.heap(wanted, make) {
+                Err(fault) if fault.kind == ErrorKind::Memory => break,
                 heap => heap?,
             };
             let mut free = FreeList::default();
             free.give(0, heap.size);
-            arenas.push(Arena { heap, free, untouched: 0 });
+            self.arenas.push(Arena { heap, free, untouched: 0 });
         }
+        self.heap(size, make).map(Block::of)
+    }
+}
+
+impl Arenas {
+    pub fn new(on_host: bool) -> Self {
+        Self(Arc::new(Mutex::new(State { on_host, ..State::default() })))
+    }
+
+    pub fn usage(&self) -> Usage {
+        self.0.lock().usage
+    }
+
+    pub fn set_budget(&self, budget: Option<u64>) {
+        self.0.lock().usage.budget = budget;
+    }
+
+    pub fn forget_peak(&self) {
+        let usage = &mut self.0.lock().usage;
+        usage.peak = usage.reserved;
+    }
+
+    /// Frees the arenas that nothing uses, and tells whether the rest is within the budget.
+    pub fn trim(&self) -> bool {
+        let mut state = self.0.lock();
+        state.free_empty_arenas(0);
+        state.usage.budget.is_none_or(|budget| state.usage.reserved <= budget)
+    }
+
+    pub fn allocate(&self, device: &dyn Device, size: u64) -> Result<Block> {
+        self.hand_out(|state| state.find_room(device, block_size(size)))
+    }
+
+    /// A block that has a heap to itself, which `make` allocates.
+    pub fn allocate_alone(&self, size: u64, make: impl FnOnce(u64) -> Result<Heap>) -> Result<Block> {
+        self.hand_out(|state| state.heap(block_size(size), make).map(Block::of))
+    }
+
+    fn hand_out(&self, find: impl FnOnce(&mut State) -> Result<Block>) -> Result<Block> {
+        let mut state = self.0.lock();
+        let mut block = find(&mut state)?;
+        state.usage.taken += block.size;
+        block.home = Some(self.clone());
+        Ok(block)
     }
 }
 
 impl Drop for Block {
     fn drop(&mut self) {
         let Some(home) = &self.home else { return };
-        home.0.taken.fetch_sub(self.size, Ordering::Relaxed);
-        let mut arenas = home.0.arenas.lock();
-        let Some(index) = arenas.iter().position(|arena| arena.heap.raw.id() == self.heap.raw.id()) else { return };
-        arenas[index].free.give(self.offset, self.size);
-        // One empty arena stays, so that a buffer made and released every frame does not allocate every frame.
-        if arenas.iter().filter(|arena| arena.is_empty()).count() > 1 {
-            let last_empty = arenas.iter().rposition(Arena::is_empty);
-            arenas.remove(last_empty.unwrap_or(index));
+        let state = &mut *home.0.lock();
+        state.usage.taken -= self.size;
+        match state.arenas.iter_mut().find(|arena| arena.heap.raw.id() == self.heap.raw.id()) {
+            Some(arena) => arena.free.give(self.offset, self.size),
+            None => state.usage.reserved -= self.size,
         }
+        // One empty arena stays, so that a buffer made and released every frame does not allocate every frame.
+        state.free_empty_arenas(1);
     }
 }
 

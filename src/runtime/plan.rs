@@ -1,14 +1,13 @@
 //! The plan handle, and its submission.
 
 use std::sync::Arc;
-
-use parking_lot::RwLock;
+use std::sync::atomic::Ordering;
 
 use super::blame::Origin;
 use super::buffer::Buffer;
+use super::linkage::Linkage;
 use super::pool::{Named, Pool};
-use super::prepare::{Frame, Hints, Prepared};
-use super::queue::Work;
+use super::prepare::{Frame, Prepared};
 use super::run::Run;
 use crate::error::Result;
 
@@ -25,6 +24,26 @@ pub struct PlanStats {
     pub transfer_launches: u64,
     /// The number of devices that the plan has work for.
     pub devices_used: u32,
+}
+
+impl PlanStats {
+    pub(super) fn of(prepared: &Prepared) -> Self {
+        let steps = &prepared.frame.recording.steps;
+        let parts = prepared.layout(0).planned();
+        let devices_used = parts.chunk_by(|a, b| a.1.device == b.1.device).count() as u32;
+        let mut stats = PlanStats { steps: steps.len() as u64, devices_used, ..PlanStats::default() };
+        steps.iter().for_each(|step| step.visit_dispatches(1.0, &mut |_, _| stats.dispatches += 1));
+        for schedule in parts.iter().map(|(_, part)| &part.usual.schedule) {
+            for launch in schedule.launches() {
+                *if launch.tasks[0].is_builtin(&schedule.operations) {
+                    &mut stats.transfer_launches
+                } else {
+                    &mut stats.launches
+                } += 1;
+            }
+        }
+        stats
+    }
 }
 
 /// Bytes to copy into a buffer when a run starts.
@@ -55,16 +74,15 @@ pub struct Plan(Arc<Shared>);
 
 struct Shared {
     label: Arc<str>,
-    /// Only tuning replaces it.
-    prepared: RwLock<Arc<Prepared>>,
+    linkage: Arc<Linkage>,
     pool: Pool,
 }
 
 impl Plan {
     pub(super) fn new(pool: &Pool, label: &str, frame: impl FnOnce() -> Result<Frame>) -> Result<Self> {
-        let prepared = frame().and_then(|frame| Prepared::new(pool, &Arc::new(frame), Hints::NONE));
-        let prepared = RwLock::new(Arc::new(prepared.map_err(|fault| fault.at(Named("plan", label)))?));
-        Ok(Self(Arc::new(Shared { label: label.into(), prepared, pool: pool.clone() })))
+        let linkage =
+            frame().and_then(|frame| Linkage::new(pool, frame)).map_err(|fault| fault.at(Named("plan", label)))?;
+        Ok(Self(Arc::new(Shared { label: label.into(), linkage, pool: pool.clone() })))
     }
 
     pub(super) fn pool(&self) -> &Pool {
@@ -75,33 +93,21 @@ impl Plan {
         Named("plan", &self.0.label)
     }
 
-    pub(super) fn prepared(&self) -> Arc<Prepared> {
-        self.0.prepared.read().clone()
+    pub(super) fn linkage(&self) -> &Linkage {
+        &self.0.linkage
     }
 
-    pub(super) fn replace(&self, prepared: Arc<Prepared>) {
-        let old = std::mem::replace(&mut *self.0.prepared.write(), prepared);
-        drop(old);
+    pub(super) fn frame(&self) -> &Arc<Frame> {
+        &self.0.linkage.frame
+    }
+
+    pub(super) fn prepared(&self) -> Result<Arc<Prepared>> {
+        self.0.linkage.prepared(self.pool()).map_err(|fault| fault.at(self.name()))
     }
 
     /// What planning made of the graph.
     pub fn stats(&self) -> PlanStats {
-        let prepared = self.prepared();
-        let steps = &prepared.frame.recording.steps;
-        let parts = prepared.layout(0).planned();
-        let devices_used = parts.chunk_by(|a, b| a.1.device == b.1.device).count() as u32;
-        let mut stats = PlanStats { steps: steps.len() as u64, devices_used, ..PlanStats::default() };
-        steps.iter().for_each(|step| step.visit_dispatches(1.0, &mut |_, _| stats.dispatches += 1));
-        for schedule in parts.iter().map(|(_, part)| &part.usual.schedule) {
-            for launch in schedule.launches() {
-                *if launch.tasks[0].is_builtin(&schedule.operations) {
-                    &mut stats.transfer_launches
-                } else {
-                    &mut stats.launches
-                } += 1;
-            }
-        }
-        stats
+        self.0.linkage.stats()
     }
 
     /// Applies `writes` in order and starts a run, without waiting. If a write is refused, nothing happens.
@@ -111,22 +117,31 @@ impl Plan {
 
     /// Submits, with options.
     pub fn submit_with(&self, &Submit { label, writes, measure }: &Submit<'_>) -> Result<Run> {
+        self.submit_each(label, writes.iter().copied(), measure)
+    }
+
+    pub(crate) fn submit_each<'a>(
+        &self,
+        label: &str,
+        writes: impl Iterator<Item = Write<'a>> + Clone,
+        measure: bool,
+    ) -> Result<Run> {
         let (name, pool) = (if label.is_empty() { self.name() } else { Named("run", label) }, self.pool());
-        for (index, Write { buffer, offset, data }) in writes.iter().enumerate() {
+        for (index, Write { buffer, offset, data }) in writes.clone().enumerate() {
             let checked =
-                pool.require_own(&buffer.pool, &buffer.storage).and_then(|()| buffer.check_write(*offset, data));
+                pool.require_own(&buffer.pool, &buffer.storage).and_then(|()| buffer.check_write(offset, data));
             checked.map_err(|fault| fault.at(format_args!("{name}, write {index}")))?;
         }
-        let plan = self.prepared();
+        let plan = self.prepared()?;
         if measure {
             plan.prepare_measuring(pool).map_err(|fault| fault.at(name))?;
         }
+        plan.layouts().for_each(|layout| layout.count_run(pool));
         let origin = Origin { label: self.0.label.clone(), frame: Arc::downgrade(&plan.frame) };
-        let work = Work::Plan { plan, measure };
-        let run = Run::with_origin(pool, &work, Some(origin));
-        let mut queue = pool.queue();
-        let written = writes.iter().try_for_each(|write| queue.write(&write.buffer.storage, write.offset, write.data));
-        written.and_then(|()| queue.submit(work, &run)).map_err(|fault| fault.at(name))?;
+        let (run, mut queue) = (Run::of_plan(pool, &plan, measure, Some(origin)), pool.queue());
+        self.0.linkage.used.store(queue.lines.residents.now(), Ordering::Relaxed);
+        let writes = writes.map(|Write { buffer, offset, data }| (&buffer.storage, offset, data));
+        queue.submit(writes, Some(((&plan, measure), &run))).map_err(|fault| fault.at(name))?;
         Ok(run)
     }
 }

@@ -4,15 +4,14 @@ use std::fmt;
 use std::path::Path;
 use std::sync::{Arc, OnceLock};
 
-use parking_lot::{Mutex, MutexGuard};
+use parking_lot::{Mutex, MutexGuard, RwLock};
 
 use super::calibrate::calibrate;
 use super::device::OpenDevice;
 use super::kernel::KernelCache;
-use super::memory::Block;
 use super::queue::Queue;
 use super::watch::Watchers;
-use crate::backend::{self, DeviceInfo, Settings};
+use crate::backend::{self, DeviceInfo, Ledger, Settings};
 use crate::error::{Result, bail};
 use crate::plan::Rates;
 
@@ -23,6 +22,10 @@ pub struct PoolOptions<'a> {
     pub devices: Option<&'a str>,
     /// A folder in which compiled kernels are kept for later processes.
     pub cache_folder: Option<&'a Path>,
+    /// The most bytes to allocate on each device. Beyond it, cold buffers move to the host.
+    pub memory_budget: Option<u64>,
+    /// The most bytes of host memory for each device's transfers.
+    pub staging_budget: Option<u64>,
 }
 
 /// A set of devices, with the memory and the compiled code on them.
@@ -35,6 +38,7 @@ struct Shared {
     /// Measured if there are several devices.
     rates: OnceLock<Vec<Rates>>,
     kernels: KernelCache,
+    layout_gate: RwLock<()>,
     devices: Arc<[OpenDevice]>,
 }
 
@@ -46,7 +50,11 @@ impl Pool {
 
     /// Opens a pool, with options.
     pub fn with_options(options: &PoolOptions<'_>) -> Result<Self> {
-        let settings = Settings { cache_folder: options.cache_folder.map(Path::to_owned) };
+        let staging_budget = options.staging_budget;
+        if let Some(budget) = staging_budget.filter(|&budget| budget < Ledger::LEAST) {
+            bail!(Argument, "the staging budget is {budget} bytes, and the least is {}; raise it", Ledger::LEAST);
+        }
+        let settings = Settings { cache_folder: options.cache_folder.map(Path::to_owned), staging_budget };
         let open = |info| OpenDevice::open(info, &settings);
         let devices: Arc<[OpenDevice]> =
             backend::select(options.devices)?.into_iter().map(open).collect::<Result<_>>()?;
@@ -57,11 +65,16 @@ impl Pool {
             queue,
             rates: OnceLock::new(),
             kernels: KernelCache::default(),
+            layout_gate: RwLock::default(),
             devices,
         }));
         if several {
             _ = pool.0.rates.set(calibrate(&pool).map_err(|fault| fault.at("measuring the devices"))?);
         }
+        for device in (0..pool.open_devices().len() as u32).filter(|_| options.memory_budget.is_some()) {
+            pool.set_memory_budget(device, options.memory_budget)?;
+        }
+        pool.open_devices().iter().for_each(|device| device.arenas.forget_peak());
         backend::watch_for_exit(pool.open_devices().iter().map(|device| &device.driver));
         Ok(pool)
     }
@@ -88,25 +101,20 @@ impl Pool {
         &self.0.kernels
     }
 
-    /// Memory for a plan, which may hold anything.
-    pub(super) fn allocate(&self, device: usize, size: u64) -> Result<Block> {
-        self.open_devices()[device].allocate(size)
+    /// Held for reading while memory is found for a plan or a buffer, and for writing to have the budget to oneself.
+    pub(super) fn layout_gate(&self) -> &RwLock<()> {
+        &self.0.layout_gate
     }
 
-    /// The same, in a heap of its own.
-    pub(super) fn allocate_alone(&self, device: usize, size: u64) -> Result<Block> {
-        Block::alone(&*self.open_devices()[device].driver, size)
-    }
-
-    /// At least `size` bytes that all of a device's plans share, and that keep nothing from one submission to the next.
-    pub(super) fn scratch(&self, device: usize, size: u64) -> Result<Arc<Block>> {
-        let shared = &self.open_devices()[device].scratch;
-        if let Some(block) = shared.lock().upgrade().filter(|block| block.size >= size) {
-            return Ok(block);
+    pub(super) fn device_numbered(&self, device: u32) -> Result<(usize, &OpenDevice)> {
+        match self.0.devices.get(device as usize) {
+            Some(open) => Ok((device as usize, open)),
+            None => bail!(
+                Argument,
+                "there is no device {device}: the pool's {} are numbered from 0; use one of them",
+                self.0.devices.len()
+            ),
         }
-        let block = Arc::new(self.allocate(device, size)?);
-        *shared.lock() = Arc::downgrade(&block);
-        Ok(block)
     }
 
     /// The devices that pass a test, as bits.

@@ -118,6 +118,10 @@ impl Prepared {
         self.layouts[number].as_ref().map(|_| number).map_err(failed)
     }
 
+    pub fn layouts(&self) -> impl Iterator<Item = &Layout> {
+        self.layouts.iter().flatten()
+    }
+
     /// The usual layout, or one that has been chosen.
     pub fn layout(&self, number: usize) -> &Layout {
         self.layouts[number].as_ref().expect("a layout that failed is never chosen")

@@ -9,114 +9,206 @@ use std::sync::Arc;
 
 use super::device::OpenDevice;
 use super::flight::Flight;
+use super::gather::{self, Gather};
 use super::guard::catching;
 use super::lines::Lines;
 use super::prepare::Prepared;
 use super::run::{Progress, Run, Started};
 use super::storage::Storage;
-use super::transfer;
+use super::uploads::Demand;
+use crate::backend::Need;
 use crate::error::{Error, Result};
 use crate::plan::Span;
+use crate::reserve::Reserve;
+use crate::reuse::Counted;
+use crate::solve::bits;
 
-/// What a run does.
-pub enum Work {
-    Plan { plan: Arc<Prepared>, measure: bool },
-    Read { storage: Arc<Storage>, bytes: Span },
+/// New bytes for a buffer, from an offset on.
+pub type Change<'a> = (&'a Arc<Storage>, u64, &'a [u8]);
+
+/// A plan to run, and whether to measure it.
+pub type Turn<'a> = (&'a Arc<Prepared>, bool);
+
+enum Work {
+    /// Each buffer, offset and length, and all their bytes.
+    Writes(Vec<(Arc<Storage>, u64, usize)>, Vec<u8>),
+    Plan(Arc<Prepared>, bool, Counted<Progress>),
+    Read(Vec<(Arc<Storage>, Span)>, Counted<Progress>),
 }
 
-impl Work {
-    /// The size of each slot's result.
-    pub fn result_sizes(&self) -> Arc<[u64]> {
-        match self {
-            Self::Plan { plan, .. } => plan.frame.result_sizes.clone(),
-            Self::Read { bytes, .. } => [bytes.size].into(),
-        }
-    }
-}
-
-enum Call {
-    Write { storage: Arc<Storage>, offset: u64, data: Vec<u8> },
-    Run { work: Work, progress: Arc<Progress> },
+struct Call {
+    work: Work,
+    /// The bytes of staging that it has been promised.
+    promised: u64,
 }
 
 pub struct Queue {
     backlog: VecDeque<Call>,
+    promised: u64,
     /// How far the first call of the backlog has got.
     flight: Option<Flight>,
     /// The failure of a write whose call had returned already. Every later run reports it.
     lost_write: Option<Error>,
+    gathers: Vec<Gather>,
     pub lines: Lines,
 }
 
 impl Queue {
     pub fn new(devices: Arc<[OpenDevice]>) -> Self {
-        Self { backlog: VecDeque::new(), flight: None, lost_write: None, lines: Lines::new(devices) }
+        let (gathers, lines) = (devices.iter().map(|_| Gather::default()).collect(), Lines::new(devices));
+        Self { backlog: VecDeque::new(), promised: 0, flight: None, lost_write: None, gathers, lines }
     }
 
-    pub fn write(&mut self, storage: &Arc<Storage>, offset: u64, data: &[u8]) -> Result<()> {
-        if self.advance() {
-            return storage.write(&mut self.lines, offset, data);
+    /// Refuses writes and a run that the staging has no room for, and else gives the bytes of the writes.
+    pub fn admit<'a>(&mut self, writes: impl Iterator<Item = Change<'a>>, turn: Option<Turn<'_>>) -> Result<usize> {
+        let (mut demand, mut written, mut count, mut bytes) = (Demand::default(), 0, 0, 0);
+        let is_alone = self.lines.devices.len() == 1;
+        let may_be_cold =
+            std::cell::LazyCell::new(|| self.lines.devices.iter().any(|it| it.host_arenas.usage().taken > 0));
+        for (storage, _, data) in writes {
+            demand.add(data.len(), data.len() >= Demand::LARGE && *may_be_cold);
+            written |= if is_alone { 1 } else { storage.homes() };
+            (count, bytes) = (count + 1, bytes + data.len());
         }
-        self.backlog.push_back(Call::Write { storage: storage.clone(), offset, data: data.to_vec() });
-        Ok(())
+        self.lines.expect_writes(count);
+        let outputs = turn.map_or(&[][..], |(plan, _)| &plan.layout(0).outputs);
+        let concerned = outputs.iter().fold(written, |all, (device, _)| all | 1 << device);
+        for device in bits(concerned).take_while(|&device| device < self.gathers.len()) {
+            let need = outputs.iter().find(|(other, _)| *other == device).map_or(Need::default(), |(_, need)| *need);
+            let demand = if written >> device & 1 == 1 { demand } else { Demand::default() };
+            self.lines.reserve(device, demand, Need { later: need.later + self.promised, ..need })?;
+        }
+        Ok(bytes)
     }
 
-    pub fn submit(&mut self, work: Work, run: &Run) -> Result<()> {
-        if self.advance()
-            && let Some(started) = self.try_to_start(&work)?
+    /// Applies writes and then starts a run, or does neither.
+    pub fn submit<'a>(
+        &mut self,
+        writes: impl Iterator<Item = Change<'a>> + Clone,
+        run: Option<(Turn<'_>, &Run)>,
+    ) -> Result<()> {
+        let is_clear = self.advance();
+        run.and(self.lost_write.clone()).map_or(Ok(()), Err)?;
+        let bytes = self.admit(writes.clone(), run.map(|(turn, _)| turn))?;
+        if is_clear {
+            writes.into_iter().try_for_each(|(storage, offset, data)| storage.write(&mut self.lines, offset, data))?;
+        } else if bytes > 0 {
+            let (mut list, mut all) = (Vec::new(), Vec::new());
+            self.backlog.room_for(2, "the calls that wait their turn")?;
+            list.room_for(writes.clone().count(), "the writes that wait their turn")?;
+            all.room_for(bytes, "the writes that wait their turn")?;
+            for (storage, offset, data) in writes {
+                list.push((storage.clone(), offset, data.len()));
+                all.extend_from_slice(data);
+            }
+            self.defer(Work::Writes(list, all), bytes as u64)?;
+        }
+        run.map_or(Ok(()), |(turn, run)| self.start(turn, run))
+    }
+
+    /// Starts a run that has been admitted, or need not be.
+    pub fn start(&mut self, turn @ (plan, measure): Turn<'_>, run: &Run) -> Result<()> {
+        if self.lines.devices.len() > 1 {
+            // A plan that has begun to go to its devices must be able to wait.
+            self.backlog.room_for(1, "the calls that wait their turn")?;
+        }
+        if self.backlog.is_empty()
+            && let Some(started) = self.try_to_start(turn)?
         {
             _ = run.progress.started.set(Ok(started));
-        } else {
-            self.backlog.push_back(Call::Run { work, progress: run.progress.clone() });
+            return Ok(());
         }
+        let outputs = plan.layout(0).outputs.iter().map(|(_, need)| need.output + need.later);
+        self.defer(Work::Plan(plan.clone(), measure, run.progress.clone()), outputs.max().unwrap_or(0))
+    }
+
+    pub fn read<'a>(
+        &mut self,
+        ranges: impl Iterator<Item = (&'a Arc<Storage>, Span)> + Clone,
+        run: &Run,
+    ) -> Result<()> {
+        if self.advance() {
+            let started = self.start_reading(ranges, true)?;
+            _ = run.progress.started.set(Ok(started));
+            return Ok(());
+        }
+        let (mut list, bytes) = (Vec::new(), ranges.clone().fold(0u64, |sum, (_, span)| sum.saturating_add(span.size)));
+        self.lines.reserve(
+            0,
+            Demand::default(),
+            Need { later: bytes.saturating_add(self.promised), ..Need::default() },
+        )?;
+        list.room_for(ranges.clone().count(), "the reads that wait their turn")?;
+        list.extend(ranges.map(|(storage, span)| (storage.clone(), span)));
+        self.defer(Work::Read(list, run.progress.clone()), bytes)
+    }
+
+    fn defer(&mut self, work: Work, promised: u64) -> Result<()> {
+        self.backlog.room_for(1, "the calls that wait their turn")?;
+        self.backlog.push_back(Call { work, promised });
+        self.promised += promised;
         Ok(())
     }
 
     /// Works through the backlog without waiting, and tells whether it is empty.
     pub fn advance(&mut self) -> bool {
         while let Some(call) = self.backlog.pop_front() {
-            match &call {
-                Call::Write { storage, offset, data } => {
-                    if let Err(fault) = catching(|| storage.write(&mut self.lines, *offset, data)) {
-                        self.lost_write.get_or_insert(fault.at(format_args!("an earlier write to {storage} was lost")));
-                    }
+            let (progress, outcome) = match &call.work {
+                Work::Writes(writes, bytes) => {
+                    self.write_late(writes, bytes);
+                    self.promised -= call.promised;
+                    continue;
                 }
-                Call::Run { work, progress } => {
-                    let Some(outcome) = catching(|| self.try_to_start(work)).transpose() else {
-                        self.backlog.push_front(call);
-                        return false;
-                    };
-                    _ = progress.started.set(outcome);
-                    self.lines.changed.notify_all();
+                Work::Plan(plan, measure, progress) => (progress, catching(|| self.try_to_start((plan, *measure)))),
+                Work::Read(ranges, progress) => {
+                    let ranges = ranges.iter().map(|(storage, span)| (storage, *span));
+                    (progress, catching(|| self.start_reading(ranges, false).map(Some)))
                 }
-            }
+            };
+            let Some(outcome) = outcome.transpose() else {
+                self.backlog.push_front(call);
+                return false;
+            };
+            _ = progress.started.set(outcome);
+            self.promised -= call.promised;
+            self.lines.changed.notify_all();
         }
         true
     }
 
-    /// Hands work to its devices, or as much of it as can go now.
-    fn try_to_start(&mut self, work: &Work) -> Result<Option<Started>> {
-        if let Some(fault) = &self.lost_write {
-            return Err(fault.clone());
-        }
-        match *work {
-            Work::Read { ref storage, bytes } => transfer::read(&mut self.lines, storage, bytes).map(Some),
-            Work::Plan { ref plan, measure } if self.lines.devices.len() == 1 => {
-                let layout = plan.layout(0);
-                let submit = |share| layout.submit(&plan.frame, &mut self.lines, share, 0, measure);
-                Ok(Some(Started {
-                    layout: 0,
-                    parts: (0..layout.spread.shares.len()).map(submit).collect::<Result<_>>()?,
-                }))
-            }
-            Work::Plan { ref plan, measure } => {
-                let mut flight = self.flight.take().map_or_else(|| Flight::new(plan, measure), Ok)?;
-                if flight.advance(&mut self.lines)? {
-                    return Ok(Some(flight.started));
-                }
-                self.flight = Some(flight);
-                Ok(None)
+    fn write_late(&mut self, writes: &[(Arc<Storage>, u64, usize)], mut bytes: &[u8]) {
+        for (storage, offset, length) in writes {
+            let data = bytes.split_off(..*length).expect("the bytes of all the writes are there");
+            if let Err(fault) = catching(|| storage.write(&mut self.lines, *offset, data)) {
+                self.lost_write.get_or_insert(fault.at(format_args!("an earlier write to {storage} was lost")));
             }
         }
+    }
+
+    fn start_reading<'a>(
+        &mut self,
+        ranges: impl Iterator<Item = (&'a Arc<Storage>, Span)>,
+        admit: bool,
+    ) -> Result<Started> {
+        self.lost_write.clone().map_or(Ok(()), Err)?;
+        gather::read(&mut self.lines, &mut self.gathers, ranges.map(|(storage, span)| (&**storage, span)), admit)
+    }
+
+    /// Hands a plan to its devices, or as much of it as can go now.
+    fn try_to_start(&mut self, (plan, measure): Turn<'_>) -> Result<Option<Started>> {
+        self.lost_write.clone().map_or(Ok(()), Err)?;
+        if self.lines.devices.len() == 1 {
+            let (layout, mut started) = (plan.layout(0), Started::new(0));
+            for share in 0..layout.spread.shares.len() {
+                started.parts.push(layout.submit(&plan.frame, &mut self.lines, share, 0, measure)?);
+            }
+            return Ok(Some(started));
+        }
+        let mut flight = self.flight.take().map_or_else(|| Flight::new(plan, measure), Ok)?;
+        if flight.advance(&mut self.lines)? {
+            return Ok(Some(flight.started));
+        }
+        self.flight = Some(flight);
+        Ok(None)
     }
 }

@@ -5,6 +5,8 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use smallvec::SmallVec;
+
 use super::memory::Block;
 use crate::plan::{Bytes, Span};
 
@@ -20,6 +22,11 @@ impl Replica {
     /// Where a byte of the buffer is in the block's heap.
     pub fn locate(&self, offset: u64) -> u64 {
         self.block.offset + offset - self.bytes.start
+    }
+
+    /// Whether it has been moved to the host.
+    pub fn is_cold(&self) -> bool {
+        self.block.heap.on_host
     }
 
     fn clip(&self, span: Span) -> Span {
@@ -64,6 +71,22 @@ impl Replicas {
         self.entries.push(Entry { replica, stale, is_whole });
     }
 
+    /// Puts a copy of a replica in its place.
+    pub fn replace(&mut self, old: &Arc<Replica>, new: &Arc<Replica>) {
+        self.entries.iter_mut().filter(|it| Arc::ptr_eq(&it.replica, old)).for_each(|it| it.replica = new.clone());
+    }
+
+    /// Whether there is a replica of the whole buffer, in which the bytes that were never written are current.
+    pub fn has_whole(&self) -> bool {
+        self.entries.iter().any(|entry| entry.is_whole)
+    }
+
+    /// A replica in which all of `span` is current.
+    pub fn holder_of(&self, span: Span) -> Option<&Arc<Replica>> {
+        let span = Span { buffer: 0, ..span };
+        self.entries.iter().find(|it| it.replica.clip(span) == span && !it.stale.overlaps(span)).map(|it| &it.replica)
+    }
+
     /// The devices that have all of the buffer, as bits.
     pub fn holders(&self) -> u64 {
         let complete = |entry: &&Entry| entry.is_whole && !entry.stale.overlaps(span_of(entry.replica.bytes.clone()));
@@ -71,7 +94,7 @@ impl Replicas {
     }
 
     /// The parts of `span` that are out of date in a replica.
-    pub fn stale(&self, replica: &Arc<Replica>, span: Span) -> Vec<Span> {
+    pub fn stale(&self, replica: &Arc<Replica>, span: Span) -> SmallVec<[Span; 4]> {
         let own = self.entries.iter().filter(|entry| Arc::ptr_eq(&entry.replica, replica));
         own.flat_map(|entry| entry.stale.within(Span { buffer: 0, ..span })).collect()
     }
@@ -99,11 +122,21 @@ impl Replicas {
         self.written = hull.offset..hull.end();
     }
 
-    /// Records that `span` has been written in one replica alone.
-    pub fn written_in(&mut self, replica: &Arc<Replica>, span: Span) {
+    /// Records that `span` has been written in one replica alone, and tells whether that is news.
+    pub fn written_in(&mut self, replica: &Arc<Replica>, span: Span) -> bool {
         self.written_everywhere(span);
-        self.entries.iter_mut().for_each(|entry| entry.stale.insert(entry.replica.clip(span)));
-        self.received(replica, span);
+        let mut is_news = false;
+        for Entry { replica: other, stale, .. } in &mut self.entries {
+            let part = other.clip(span);
+            if Arc::ptr_eq(other, replica) {
+                is_news |= !stale.remove(part).is_empty();
+            } else if part.size > 0 && stale.within(part).next() != Some(part) {
+                stale.insert(part);
+                is_news = true;
+            }
+        }
+        self.prune();
+        is_news
     }
 
     /// Records that a replica has caught up on `span`.

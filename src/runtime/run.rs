@@ -4,16 +4,15 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
-use smallvec::SmallVec;
-
 use super::blame::Origin;
 use super::pool::Pool;
 use super::prepare::Prepared;
-use super::queue::Work;
 use super::telemetry::Telemetry;
 use crate::backend::Ticket;
 use crate::error::{Result, bail, error};
 use crate::plan::Slot;
+use crate::reserve::{Reserve, refill};
+use crate::reuse::{Counted, Reused, SpareCells, Spares};
 
 /// After how long without news a wait looks at the devices itself.
 const UNATTENDED: Duration = Duration::from_millis(50);
@@ -23,22 +22,45 @@ const UNATTENDED: Duration = Duration::from_millis(50);
 #[derive(Clone, Copy, bytemuck::Pod, bytemuck::Zeroable)]
 struct Aligned([u8; 16]);
 
+/// A list that a plan shares with all its runs, or one that was made for this run.
+pub(super) enum List<T: 'static> {
+    Planned(Arc<[T]>),
+    Own(Reused<T>),
+}
+
+impl<T> std::ops::Deref for List<T> {
+    type Target = [T];
+
+    fn deref(&self) -> &[T] {
+        match self {
+            Self::Planned(list) => list,
+            Self::Own(list) => list,
+        }
+    }
+}
+
 /// One of a run's submissions.
 pub(super) struct Ran {
-    pub ticket: Arc<dyn Ticket>,
+    pub ticket: Ticket,
     /// The pieces of results in its output, by slot.
-    pub slots: Arc<[Slot]>,
+    pub slots: List<Slot>,
     pub share: usize,
     pub device: usize,
     /// Whether it runs the cautious schedule.
     pub cautious: bool,
 }
 
-#[derive(Default)]
 pub(super) struct Started {
     /// The number of the plan's layout that runs.
     pub layout: usize,
-    pub parts: SmallVec<[Ran; 1]>,
+    pub parts: Reused<Ran>,
+}
+
+impl Started {
+    pub fn new(layout: usize) -> Self {
+        static SPARE: Spares<Vec<Ran>> = Spares::new();
+        Self { layout, parts: Reused::new(&SPARE) }
+    }
 }
 
 pub(super) struct Progress {
@@ -48,30 +70,38 @@ pub(super) struct Progress {
     measured: Option<(Arc<Prepared>, OnceLock<Box<Telemetry>>)>,
     origin: Option<Origin>,
     finished: AtomicBool,
-    result_sizes: Arc<[u64]>,
+    result_sizes: List<u64>,
     /// Copies of the results that did not arrive aligned and in one piece, by slot.
-    realigned: OnceLock<Box<[OnceLock<Vec<Aligned>>]>>,
+    realigned: OnceLock<Vec<OnceLock<Vec<Aligned>>>>,
 }
 
 /// One submission of a plan or one read of a buffer, and then its results. Dropping it neither cancels nor waits.
 #[derive(Clone)]
 pub struct Run {
-    pub(super) progress: Arc<Progress>,
+    pub(super) progress: Counted<Progress>,
     pool: Pool,
 }
 
 impl Run {
-    pub(super) fn new(pool: &Pool, work: &Work) -> Self {
-        Self::with_origin(pool, work, None)
+    fn new(pool: &Pool, result_sizes: List<u64>, measured: Option<&Arc<Prepared>>, origin: Option<Origin>) -> Self {
+        static SPARE: SpareCells<Progress> = SpareCells::new();
+        let ((started, realigned, finished), measured) =
+            (Default::default(), measured.map(|plan| (plan.clone(), OnceLock::new())));
+        let progress = Progress { started, measured, origin, finished, result_sizes, realigned };
+        Self { progress: Counted::new(progress, &SPARE), pool: pool.clone() }
     }
 
-    /// A run whose failures name its plan.
-    pub(super) fn with_origin(pool: &Pool, work: &Work, origin: Option<Origin>) -> Self {
-        let measured =
-            if let Work::Plan { plan, measure: true } = work { Some((plan.clone(), OnceLock::new())) } else { None };
-        let (started, realigned, finished) = Default::default();
-        let progress = Progress { started, measured, origin, finished, result_sizes: work.result_sizes(), realigned };
-        Self { progress: Arc::new(progress), pool: pool.clone() }
+    /// With an `origin`, its failures name the plan.
+    pub(super) fn of_plan(pool: &Pool, plan: &Arc<Prepared>, measure: bool, origin: Option<Origin>) -> Self {
+        Self::new(pool, List::Planned(plan.frame.result_sizes.clone()), measure.then_some(plan), origin)
+    }
+
+    pub(super) fn of_reads(pool: &Pool, sizes: impl ExactSizeIterator<Item = u64>) -> Result<Self> {
+        static SPARE: Spares<Vec<u64>> = Spares::new();
+        let mut all = Reused::new(&SPARE);
+        all.room_for(sizes.len(), "the reads' sizes")?;
+        all.extend(sizes);
+        Ok(Self::new(pool, List::Own(all), None, None))
     }
 
     /// Waits until the run has finished. If `timeout` passes first, the error's kind says so, and the run goes on.
@@ -99,7 +129,7 @@ impl Run {
                 }
             }
         };
-        for ran in &started.parts {
+        for ran in started.parts.iter() {
             if !ran.ticket.wait(left()).map_err(|fault| blame(Some((started.layout, ran.share)), fault))? {
                 return Err(late());
             }
@@ -127,25 +157,30 @@ impl Run {
             );
         };
         self.wait(Duration::ZERO)?;
-        let parts = progress.started.get().into_iter().flatten().flat_map(|started| &started.parts);
+        let parts = progress.started.get().into_iter().flatten().flat_map(|started| started.parts.iter());
         let pieces = parts.flat_map(|ran| {
             let own = ran.slots[ran.slots.partition_point(|it| it.slot < slot)..].iter();
             let own = own.take_while(move |it| it.slot == slot).filter(|it| it.size > 0);
             own.map(|it| (it, it.bytes(ran.ticket.output())))
         });
-        if let Some((it, bytes)) = pieces.clone().next()
-            && it.size == size as u64
-            && bytes.as_ptr().cast::<Aligned>().is_aligned()
-        {
+        let only = pieces.clone().next().filter(|(it, _)| it.size == size as u64).map(|(_, bytes)| bytes);
+        if let Some(bytes) = only.filter(|bytes| bytes.as_ptr().cast::<Aligned>().is_aligned()) {
             return Ok(bytes);
         }
-        let assemble = || {
-            let mut whole = vec![Aligned([0; 16]); size.div_ceil(16)];
+        let size = only.map_or(size, <[u8]>::len);
+        if progress.realigned.get().is_none() {
+            let mut copies = Vec::new();
+            refill(&mut copies, count, OnceLock::new(), "the list of results")?;
+            _ = progress.realigned.set(copies);
+        }
+        let copy = &progress.realigned.wait()[slot as usize];
+        if copy.get().is_none() {
+            let mut whole = Vec::new();
+            refill(&mut whole, size.div_ceil(16), Aligned([0; 16]), "an aligned copy of the result")?;
             let all: &mut [u8] = bytemuck::cast_slice_mut(&mut whole);
             pieces.for_each(|(it, bytes)| all[it.skip as usize..][..bytes.len()].copy_from_slice(bytes));
-            whole
-        };
-        let copies = progress.realigned.get_or_init(|| (0..count).map(|_| OnceLock::new()).collect());
-        Ok(&bytemuck::cast_slice(copies[slot as usize].get_or_init(assemble))[..size])
+            _ = copy.set(whole);
+        }
+        Ok(&bytemuck::cast_slice(copy.wait())[..size])
     }
 }

@@ -5,10 +5,10 @@ use std::sync::{Arc, OnceLock};
 use rustc_hash::FxHashSet;
 
 use super::device::OpenDevice;
-use super::layout::Site;
 use super::link::{Blueprint, Linked};
 use super::pool::Pool;
 use super::prepare::{Frame, Hints, SeatKey};
+use super::site::Site;
 use crate::error::{Result, error};
 use crate::kernel::Recipe;
 use crate::plan::{Assumption, DeviceView, Region, Schedule, Share, Slot, schedule, window_start};

@@ -3,8 +3,10 @@
 use std::fmt;
 use std::ops::Range;
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
 
 use parking_lot::Mutex;
+use smallvec::SmallVec;
 
 use super::lines::Lines;
 use super::pool::Named;
@@ -23,6 +25,8 @@ pub struct Storage {
     pub scratch: bool,
     /// Changed under the pool's lock. In a pool of one device there is one, which is always current.
     pub replicas: Mutex<Replicas>,
+    /// When it was last used, by the clock of its pool's residents.
+    pub used: AtomicU64,
     /// What the host has written, if the buffer is small and no plan writes it. Bytes past the end are zero.
     mirror: Mutex<Option<Vec<u8>>>,
 }
@@ -38,7 +42,15 @@ impl Storage {
     /// Zeros, which are on no device yet.
     pub fn new(label: &str, size: u64, devices: u64, scratch: bool) -> Self {
         let mirror = Mutex::new((size <= LARGEST_MIRRORED).then(Vec::new));
-        Self { label: label.to_owned(), size, devices, scratch, replicas: Mutex::default(), mirror }
+        Self {
+            label: label.to_owned(),
+            size,
+            devices,
+            scratch,
+            replicas: Mutex::default(),
+            used: AtomicU64::new(0),
+            mirror,
+        }
     }
 
     /// Refuses a scratch buffer, which cannot be `used` in some way.
@@ -52,23 +64,34 @@ impl Storage {
         Ok(())
     }
 
+    /// The devices that a write may reach, as bits.
+    pub fn homes(&self) -> u64 {
+        let replicas = self.replicas.lock();
+        if replicas.has_whole() { replicas.all().fold(0, |bits, it| bits | 1 << it.device) } else { self.devices }
+    }
+
     /// All its words.
     pub fn words(&self) -> Range<u64> {
         0..self.size.next_multiple_of(4)
     }
 
-    /// A replica on a device with room for `bytes`, made now if there is none.
+    /// A replica on a device with room for `bytes`, made or brought back from the host now if there is none.
     pub fn provide(&self, lines: &mut Lines, device: usize, bytes: Range<u64>) -> Result<Arc<Replica>> {
-        let mut replicas = self.replicas.lock();
-        if let Some(replica) = replicas.find(device, &bytes) {
-            return Ok(replica.clone());
+        let (found, place) =
+            (self.replicas.lock().find(device, &bytes).cloned(), format_args!("{self} of {} bytes", self.size));
+        lines.residents.touch(self);
+        match found {
+            Some(replica) if replica.is_cold() => lines.relocate(self, &replica).map_err(|fault| fault.at(place)),
+            Some(replica) => Ok(replica),
+            None => {
+                let bytes = bytes.start / 256 * 256..bytes.end;
+                let block = lines.zeros(device, bytes.end - bytes.start).map_err(|fault| fault.at(place))?;
+                let (is_whole, replica) = (bytes == self.words(), Arc::new(Replica { device, bytes, block }));
+                self.replicas.lock().add(replica.clone(), is_whole);
+                lines.version += 1;
+                Ok(replica)
+            }
         }
-        let bytes = bytes.start / 256 * 256..bytes.end;
-        let place = format_args!("{self} of {} bytes", self.size);
-        let block = lines.zeros(device, bytes.end - bytes.start).map_err(|fault| fault.at(place))?;
-        let (is_whole, replica) = (bytes == self.words(), Arc::new(Replica { device, bytes, block }));
-        replicas.add(replica.clone(), is_whole);
-        Ok(replica)
     }
 
     /// Writes bytes wherever they are current.
@@ -79,6 +102,7 @@ impl Storage {
             let bytes = &data[(first - offset) as usize..(last - offset) as usize];
             lines.write(replica.device, &replica.block, first - replica.bytes.start, bytes)
         };
+        lines.residents.touch(self);
         if data.is_empty() {
             return Ok(());
         } else if devices == 1 {
@@ -86,7 +110,10 @@ impl Storage {
         } else {
             let words = span_of(offset..end).words();
             // Bytes that are on no device get room in its even share, which is held on to until it has them.
-            let (homeless, mut homes) = (self.replicas.lock().sources(words).1, Vec::new());
+            let replicas = self.replicas.lock();
+            let (homeless, mut homes) =
+                (if replicas.has_whole() { Vec::new() } else { replicas.sources(words).1 }, Vec::new());
+            drop(replicas);
             for (gap, device) in homeless.into_iter().flat_map(|gap| (0..devices).map(move |device| (gap, device))) {
                 let share = even_share(self.size, device, devices);
                 let part = gap.offset.max(share.start)..gap.end().min(share.end);
@@ -94,15 +121,18 @@ impl Storage {
                     let replica = self.provide(lines, device, share)?;
                     self.replicas.lock().received(&replica, span_of(part));
                     homes.push(replica);
+                    lines.version += 1;
                 }
             }
             let mut replicas = self.replicas.lock();
-            let places: Vec<_> = replicas.current(words).map(|(replica, part)| (replica.clone(), part)).collect();
+            let places: SmallVec<[_; 4]> =
+                replicas.current(words).map(|(replica, part)| (replica.clone(), part)).collect();
             replicas.written_everywhere(words);
             for (index, (replica, part)) in places.iter().enumerate() {
                 if let Err(fault) = write(lines, replica, part.offset..part.end()) {
                     // Only the replicas that took the new bytes are current now, so that all agree.
-                    places[..index].iter().for_each(|(replica, part)| replicas.written_in(replica, *part));
+                    places[..index].iter().for_each(|(replica, part)| _ = replicas.written_in(replica, *part));
+                    lines.version += 1;
                     if !places[..index].iter().any(|(_, part)| *part == words) {
                         return Err(fault);
                     }
@@ -110,9 +140,14 @@ impl Storage {
                 }
             }
         }
-        if let Some(bytes) = &mut *self.mirror.lock() {
-            bytes.resize(bytes.len().max(end as usize), 0);
-            bytes[offset as usize..end as usize].copy_from_slice(data);
+        if self.size <= LARGEST_MIRRORED {
+            let mirror = &mut *self.mirror.lock();
+            // Without the host's bytes, plans just take less for granted.
+            mirror.take_if(|bytes| bytes.try_reserve((end as usize).saturating_sub(bytes.len())).is_err());
+            if let Some(bytes) = mirror {
+                bytes.resize(bytes.len().max(end as usize), 0);
+                bytes[offset as usize..end as usize].copy_from_slice(data);
+            }
         }
         Ok(())
     }

@@ -1,4 +1,4 @@
-//! Takes bytes off the devices: for the caller, or on their way to another device.
+//! Moves bytes from one device to another.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -6,11 +6,10 @@ use std::time::Duration;
 
 use super::lines::Lines;
 use super::replicas::{Replica, span_of};
-use super::run::{Ran, Started};
 use super::storage::Storage;
-use crate::backend::{Download, PeerCopy, Submission, Ticket};
+use crate::backend::{Download, HeapCopy, Submission, Ticket};
 use crate::error::Result;
-use crate::plan::{Slot, Span};
+use crate::plan::Span;
 
 /// The most bytes in one piece of a fetch, and roughly in one submission.
 const LARGEST: u64 = 64 << 20;
@@ -31,28 +30,9 @@ impl Downloads {
         output_offset
     }
 
-    fn submit(&self, lines: &mut Lines, device: usize) -> Result<Arc<dyn Ticket>> {
+    fn submit(&self, lines: &mut Lines, device: usize) -> Result<Ticket> {
         lines.submit(device, Submission { downloads: &self.0, output_size: self.size(), ..Submission::default() })
     }
-}
-
-/// Starts to read bytes from wherever they are current, as slot 0.
-pub fn read(lines: &mut Lines, storage: &Storage, bytes: Span) -> Result<Started> {
-    let mut by_device = BTreeMap::<usize, (Downloads, Vec<Slot>)>::new();
-    for (replica, words) in storage.replicas.lock().sources(bytes.words()).0 {
-        let (downloads, slots) = by_device.entry(replica.device).or_default();
-        let (first, end) = (words.offset.max(bytes.offset), words.end().min(bytes.end()));
-        let offset = downloads.add(&replica, words) + first - words.offset;
-        slots.push(Slot { slot: 0, stride: 0, skip: first - bytes.offset, offset, size: end - first });
-    }
-    // A read of nothing still ends only after the work before it.
-    if by_device.is_empty() {
-        by_device.extend((0..lines.devices.len()).map(|device| (device, Default::default())));
-    }
-    let submit = |(device, (downloads, slots)): (usize, (Downloads, Vec<Slot>))| {
-        Ok(Ran { ticket: downloads.submit(lines, device)?, slots: slots.into(), share: 0, device, cautious: false })
-    };
-    Ok(Started { layout: 0, parts: by_device.into_iter().map(submit).collect::<Result<_>>()? })
 }
 
 /// Words of a buffer that a replica lacks.
@@ -65,7 +45,7 @@ pub struct Want {
 
 /// Words that are leaving one device through the host's memory.
 pub struct Fetch {
-    ticket: Arc<dyn Ticket>,
+    ticket: Ticket,
     /// In the order of the output.
     wants: Vec<Want>,
 }
@@ -73,18 +53,29 @@ pub struct Fetch {
 impl Fetch {
     /// Sets words on their way. Those that can be copied directly count as having arrived at once.
     pub fn start(lines: &mut Lines, wants: Vec<Want>) -> Result<Vec<Self>> {
-        let mut direct = BTreeMap::<(usize, usize), (Vec<PeerCopy>, Vec<Want>)>::new();
+        lines.version += 1;
+        let mut direct = BTreeMap::<(usize, usize), (Vec<HeapCopy>, Vec<Want>)>::new();
         let mut staged = Vec::<(usize, Downloads, Vec<Want>)>::new();
         // The sources must not be freed before their copies are queued.
         let mut sources = Vec::new();
         for want in wants {
+            // No copy command reaches a cold buffer, so it comes back first.
+            let (found, _) = want.storage.replicas.lock().sources(want.words);
+            let cold: Vec<_> = found
+                .into_iter()
+                .filter(|(from, _)| from.is_cold())
+                .map(|(from, _)| (from.device, from.bytes.clone()))
+                .collect();
+            for (device, bytes) in cold {
+                sources.push(want.storage.provide(lines, device, bytes)?);
+            }
             let mut replicas = want.storage.replicas.lock();
             let (found, zeros) = replicas.sources(want.words);
             zeros.into_iter().for_each(|words| replicas.received(&want.to, words));
             for (from, words) in found {
                 if lines.can_pull(want.to.device, from.device) {
                     let (copies, wants) = direct.entry((want.to.device, from.device)).or_default();
-                    copies.push(PeerCopy {
+                    copies.push(HeapCopy {
                         from: from.block.heap.clone(),
                         from_offset: from.locate(words.offset),
                         to: want.to.block.heap.clone(),
@@ -124,6 +115,7 @@ impl Fetch {
             return Ok(false);
         }
         let mut output = self.ticket.output();
+        lines.version += 1;
         for Want { storage, to, words } in &self.wants {
             let (bytes, rest) = output.split_at(words.size as usize);
             lines.write(to.device, &to.block, words.offset - to.bytes.start, bytes)?;

@@ -10,7 +10,7 @@ use super::buffer::BufferDesc;
 use super::plan::Plan;
 use super::pool::Pool;
 use super::prepare::{Frame, Hints, Measured, Prepared};
-use super::queue::{Queue, Work};
+use super::queue::Queue;
 use super::run::Run;
 use crate::error::Result;
 use crate::kernel::Recipe;
@@ -51,10 +51,10 @@ impl Plan {
     }
 
     fn try_schedules(&self, timeout: Duration) -> Result<TuneStats> {
-        let (pool, current) = (self.pool(), self.prepared());
+        let (pool, current) = (self.pool(), self.prepared()?);
         let bench = Bench::new(pool, &current, timeout)?;
-        let unfused =
-            Arc::new(Prepared::new(pool, &current.frame, Hints { allows: |body| !body.is_fused(), ..Hints::NONE })?);
+        let plain = Hints { allows: |body| !body.is_fused(), ..Hints::NONE };
+        let unfused = Arc::new(Prepared::new(pool, &current.frame, plain)?);
         unfused.prepare_measuring(pool)?;
         let runs = bench.run(Some(&unfused), 2, true)?;
         let measured = &runs[1].telemetry()?.operations;
@@ -62,26 +62,26 @@ impl Plan {
         let hopeful: Measured = measured.iter().map(|(&seat, all)| (seat, all.iter().map(quicker).collect())).collect();
         let measured = Some(measured);
 
-        let mut candidates = vec![current.clone()];
+        let (mut candidates, mut used_hints) = (vec![current.clone()], vec![Hints::NONE]);
         let chains_only = Hints { allows: |body| body.mega.is_none(), measured };
         let others =
             [Hints { measured, ..Hints::NONE }, chains_only, Hints { measured: Some(&hopeful), ..Hints::NONE }];
-        for candidate in others
-            .into_iter()
-            .map(|hints| Prepared::new(pool, &current.frame, hints).map(Arc::new))
-            .chain([Ok(unfused)])
-        {
+        let prepare = |hints| (hints, Prepared::new(pool, &current.frame, hints).map(Arc::new));
+        for (hints, candidate) in others.into_iter().map(prepare).chain([(plain, Ok(unfused))]) {
             let candidate = candidate?;
             if !candidates.iter().any(|known| launches(known) == launches(&candidate)) {
                 candidates.push(candidate);
+                used_hints.push(hints);
             }
         }
+        let all = candidates.iter().chain([&bench.save, &bench.restore]);
+        all.flat_map(|plan| plan.layouts()).for_each(|layout| layout.optimise(pool));
 
         let times = bench.frame_times(&candidates)?;
         let best = (0..times.len())
             .min_by(|&a, &b| times[a].total_cmp(&times[b]))
             .filter(|&best| times[best] < CLEAR_GAIN * times[0]);
-        best.into_iter().for_each(|best| self.replace(candidates[best].clone()));
+        best.into_iter().for_each(|best| self.linkage().replace(candidates[best].clone(), used_hints[best]));
         Ok(TuneStats { changed: best.is_some(), before_ns: times[0], after_ns: times[best.unwrap_or(0)] })
     }
 }
@@ -127,9 +127,9 @@ impl<'a> Bench<'a> {
     /// Runs a plan `frames` times, each from the buffers as they are now, and gives the runs once all have finished.
     fn run(&self, plan: Option<&Arc<Prepared>>, frames: u32, measure: bool) -> Result<Vec<Run>> {
         let submit = |queue: &mut Queue, plan: &Arc<Prepared>, measure| {
-            let work = Work::Plan { plan: plan.clone(), measure };
-            let run = Run::new(self.pool, &work);
-            queue.submit(work, &run).map(|()| run)
+            let run = Run::of_plan(self.pool, plan, measure, None);
+            queue.advance();
+            queue.start((plan, measure), &run).map(|()| run)
         };
         let wait = |run: &Run| run.wait(self.timeout.saturating_sub(self.start.elapsed()));
         let (mut queue, mut runs) = (self.pool.queue(), Vec::new());

@@ -10,19 +10,21 @@ use bytemuck::{Pod, Zeroable};
 use rustc_hash::FxHashMap;
 
 use super::device::OpenDevice;
-use super::encode::{Encoder, Place};
+use super::encode::Encoder;
 use super::memory::Block;
-use crate::backend::{Heap, Submission, Ticket};
+use super::table::{LARGEST_KEPT, Table, place};
+use crate::backend::{Heap, Launch, Need, Submission, Ticket};
 use crate::error::Result;
-use crate::kernel::{Form, LINES_PER_SCATTER_GROUP, Recipe, SCATTER};
+use crate::kernel::LINES_PER_SCATTER_GROUP;
+use crate::reserve::{Reserve, out_of_memory};
 
 const LINE: u64 = 64;
-/// From this size on, a write is always a copy command.
-const WORTH_A_COPY: usize = 4096;
+/// From this size on, the host spends less on a copy command than on lines.
+const WORTH_A_COPY: usize = 8192;
 /// Scattering takes a copy and a launch, so this many small writes before each submission are simply copied.
 const FEW_COPIES: u32 = 2;
 /// The most lines that are held back.
-const MOST_LINES: usize = 1 << 15;
+const MOST_LINES: usize = LARGEST_KEPT as usize / size_of::<Line>();
 
 /// The record that `scatter.wgsl` reads.
 #[repr(C)]
@@ -30,25 +32,53 @@ const MOST_LINES: usize = 1 << 15;
 struct Line {
     mask: u64,
     index: u32,
-    unused: u32,
+    destination: u32,
     bytes: [u8; LINE as usize],
 }
 
-/// The lines for a part of a heap that one binding can hold.
+/// A part of a heap that one binding can hold, and how many lines go to it.
 struct Destination {
     heap: Heap,
     start: u64,
-    size: u64,
-    lines: Vec<Line>,
-    by_index: FxHashMap<u32, usize>,
+    lines: usize,
+}
+
+/// The staging and the lines that some writes take at the most.
+#[derive(Clone, Copy, Default)]
+pub struct Demand {
+    bytes: u64,
+    lines: u64,
+}
+
+impl Demand {
+    /// A smaller write takes the same whether its buffer is cold or not.
+    pub const LARGE: usize = WORTH_A_COPY;
+
+    /// Counts a write. One that `may_be_cold` may go to a buffer on the host, which only lines reach.
+    pub fn add(&mut self, size: usize, may_be_cold: bool) {
+        let in_lines = if size < WORTH_A_COPY || may_be_cold { size as u64 } else { 0 };
+        self.lines += if size == 0 { 0 } else { in_lines / LINE + 2 };
+        self.bytes += if size == 0 || in_lines > 0 { 0 } else { size as u64 + Need::PADDING };
+    }
 }
 
 #[derive(Default)]
 pub struct Uploads {
-    /// By heap and start.
-    destinations: FxHashMap<(usize, u64), Destination>,
-    lines: usize,
+    destinations: Vec<Destination>,
+    /// The number of each destination by its heap and start, and of each line by its destination and index.
+    by_window: FxHashMap<(usize, u64), u32>,
+    by_index: FxHashMap<(u32, u32), u32>,
+    lines: Vec<Line>,
     small_copies: u32,
+    table: Table,
+    /// Room for a submission's lines in the order of their destinations, and for its launches.
+    sorted: Vec<Line>,
+    launches: Vec<Launch>,
+}
+
+/// The size of a destination.
+fn window(device: &OpenDevice) -> u64 {
+    1 << device.target().max_binding_size.min(1 << 31).ilog2()
 }
 
 /// The bits for those bytes of the line at `start` that lie in `range`.
@@ -59,103 +89,134 @@ fn mask(start: u64, range: &Range<u64>) -> u64 {
 }
 
 impl Uploads {
-    pub fn write(&mut self, device: &OpenDevice, block: &Block, offset: u64, data: &[u8]) -> Result<()> {
-        if self.lines >= MOST_LINES {
-            self.flush(device)?;
+    /// Makes room for writes, so that none fails halfway, and gives the staging that they and the held lines need.
+    pub fn reserve(&mut self, device: &OpenDevice, demand: Demand) -> Result<u64> {
+        let all = self.lines.len() as u64 + demand.lines;
+        let most = all.min(MOST_LINES as u64) as usize;
+        if most > self.sorted.capacity() {
+            self.table.fit(device, (most * size_of::<Line>()) as u64)?;
+            self.lines.room_for(most - self.lines.len(), "small writes")?;
+            self.by_index.room_for(most - self.lines.len(), "small writes")?;
+            self.sorted.try_reserve_exact(most).map_err(|_| out_of_memory::<Line>(most as u128, "small writes"))?;
         }
+        Ok(demand.bytes + all * size_of::<Line>() as u64 + all.div_ceil(MOST_LINES as u64) * Need::PADDING)
+    }
+
+    pub fn write(&mut self, device: &OpenDevice, block: &Block, offset: u64, data: &[u8]) -> Result<()> {
         let (heap, offset) = (&block.heap, block.offset + offset);
         let (head, rest) = data.split_at(data.len().min((offset.wrapping_neg() % 4) as usize));
         let (words, tail) = rest.split_at(rest.len() & !3);
-        let one_of_few = words.len() == data.len() && self.lines == 0 && self.small_copies < FEW_COPIES;
-        if words.is_empty() || words.len() < WORTH_A_COPY && !one_of_few {
-            self.hold(device, heap, offset, data);
-            return Ok(());
+        let one_of_few = words.len() == data.len() && self.lines.is_empty() && self.small_copies < FEW_COPIES;
+        if heap.on_host || words.is_empty() || words.len() < WORTH_A_COPY && !one_of_few {
+            return self.hold(device, heap, offset, data);
         }
         let start = offset + head.len() as u64;
         let end = start + words.len() as u64;
         device.driver.write(heap, start, words)?;
         self.small_copies += u32::from(words.len() < WORTH_A_COPY);
-        self.cancel(heap, start..end);
-        self.hold(device, heap, offset, head);
-        self.hold(device, heap, end, tail);
-        Ok(())
+        self.cancel(device, heap, start..end);
+        self.hold(device, heap, offset, head)?;
+        self.hold(device, heap, end, tail)
+    }
+
+    /// Says that many small writes are coming, so that not even the first is worth a command of its own.
+    pub fn expect(&mut self, writes: usize) {
+        self.small_copies = self.small_copies.max(if writes > FEW_COPIES as usize { FEW_COPIES } else { 0 });
     }
 
     /// Makes a new block read as zero.
     pub fn clear(&mut self, device: &OpenDevice, block: &Block) -> Result<()> {
         if block.recycled {
             device.driver.clear(&block.heap, block.offset, block.size)?;
-            self.cancel(&block.heap, block.offset..block.offset + block.size);
+            self.cancel(device, &block.heap, block.offset..block.offset + block.size);
         }
         Ok(())
     }
 
-    fn hold(&mut self, device: &OpenDevice, heap: &Heap, mut offset: u64, mut data: &[u8]) {
-        let window = 1 << device.target().max_binding_size.min(1 << 31).ilog2();
+    fn hold(&mut self, device: &OpenDevice, heap: &Heap, mut offset: u64, mut data: &[u8]) -> Result<()> {
+        let window = window(device);
         while !data.is_empty() {
-            let (start, within) = (offset - offset % window, (offset % LINE) as usize);
-            let to = self.destinations.entry((heap.raw.id(), start)).or_insert_with(|| {
-                let (lines, by_index) = Default::default();
-                Destination { heap: heap.clone(), start, size: window.min(heap.size - start), lines, by_index }
+            if self.lines.len() == MOST_LINES {
+                self.flush(device)?;
+            }
+            let (start, within) = (offset & !(window - 1), (offset % LINE) as usize);
+            let destination = *self.by_window.entry((heap.raw.id(), start)).or_insert_with(|| {
+                self.destinations.push(Destination { heap: heap.clone(), start, lines: 0 });
+                self.destinations.len() as u32 - 1
             });
             let index = ((offset - start) / LINE) as u32;
-            let line = *to.by_index.entry(index).or_insert_with(|| {
-                self.lines += 1;
-                to.lines.push(Line { index, ..Line::zeroed() });
-                to.lines.len() - 1
+            let line = *self.by_index.entry((destination, index)).or_insert_with(|| {
+                self.destinations[destination as usize].lines += 1;
+                self.lines.push(Line { index, destination, ..Line::zeroed() });
+                self.lines.len() as u32 - 1
             });
             let (part, rest) = data.split_at(data.len().min(LINE as usize - within));
-            let end = offset + part.len() as u64;
-            to.lines[line].bytes[within..][..part.len()].copy_from_slice(part);
-            to.lines[line].mask |= mask(offset - within as u64, &(offset..end));
+            let (line, end) = (&mut self.lines[line as usize], offset + part.len() as u64);
+            line.bytes[within..][..part.len()].copy_from_slice(part);
+            line.mask |= mask(offset - within as u64, &(offset..end));
             (offset, data) = (end, rest);
         }
+        Ok(())
     }
 
-    fn cancel(&mut self, heap: &Heap, range: Range<u64>) {
-        for to in self.destinations.values_mut().filter(|to| to.heap.raw.id() == heap.raw.id()) {
+    fn cancel(&mut self, device: &OpenDevice, heap: &Heap, range: Range<u64>) {
+        let window = window(device);
+        for start in (range.start & !(window - 1)..range.end).step_by(window as usize) {
+            let Some(&destination) = self.by_window.get(&(heap.raw.id(), start)) else { continue };
             let [first, end] =
-                [range.start, range.end + LINE - 1].map(|at| at.saturating_sub(to.start).min(to.size) / LINE);
-            let cancel = |line: &mut Line| line.mask &= !mask(to.start + u64::from(line.index) * LINE, &range);
-            if end - first < to.lines.len() as u64 {
-                let held = (first..end).filter_map(|index| to.by_index.get(&(index as u32)));
-                held.for_each(|&line| cancel(&mut to.lines[line]));
+                [range.start, range.end + LINE - 1].map(|at| at.saturating_sub(start).min(window) / LINE);
+            let cancel = |line: &mut Line| line.mask &= !mask(start + u64::from(line.index) * LINE, &range);
+            if end - first < self.lines.len() as u64 {
+                let held = (first..end).filter_map(|index| self.by_index.get(&(destination, index as u32)));
+                held.for_each(|&line| cancel(&mut self.lines[line as usize]));
             } else {
-                to.lines.iter_mut().for_each(cancel);
+                self.lines.iter_mut().filter(|line| line.destination == destination).for_each(cancel);
             }
         }
     }
 
-    /// Submits the lines that were held back, if there are any.
-    pub fn flush(&mut self, device: &OpenDevice) -> Result<()> {
-        if self.lines == 0 { Ok(()) } else { self.submit(device, Submission::default()).map(drop) }
+    /// Submits the lines that were held back, and tells whether there were any.
+    pub fn flush(&mut self, device: &OpenDevice) -> Result<bool> {
+        if self.lines.is_empty() { Ok(false) } else { self.submit(device, Submission::default()).map(|_| true) }
     }
 
     /// Submits `work` behind the lines that were held back. If that fails, they stay held.
-    pub fn submit(&mut self, device: &OpenDevice, work: Submission<'_>) -> Result<Box<dyn Ticket>> {
+    pub fn submit(&mut self, device: &OpenDevice, work: Submission<'_>) -> Result<Ticket> {
         self.small_copies = 0;
-        if self.lines == 0 {
+        if self.lines.is_empty() {
             return device.driver.submit(&work);
         }
-        let recipe = Recipe::plain(&SCATTER, Form::Direct);
-        let encoder = Encoder::new(device, recipe)?;
-        let block = device.allocate((self.lines * size_of::<Line>()) as u64)?;
-        // Lines for a buffer that has been released may lie where this block now is.
-        self.cancel(&block.heap, block.offset..block.offset + block.size);
-
-        let (mut records, mut prologue) = (Vec::with_capacity(block.size as usize), Vec::new());
-        for to in self.destinations.values() {
-            let bytes: &[u8] = bytemuck::cast_slice(&to.lines);
-            let lines = Place::in_block(&block, records.len() as u64, bytes.len() as u64);
-            let window = Place { heap: Some(&to.heap), offset: to.start, size: to.size };
-            let groups = to.lines.len().div_ceil(LINES_PER_SCATTER_GROUP) as u32;
-            encoder.direct([groups, 1, 1], &[lines, window], |launch| prologue.push(launch));
-            records.extend_from_slice(bytes);
+        let (encoder, bytes) =
+            (Encoder::new(device, device.scatter.clone())?, |lines| (lines * size_of::<Line>()) as u64);
+        let (table, mut end) = (self.table.fit(device, bytes(self.lines.len()))?, 0);
+        // A counting sort, after which each destination's count has turned into the place of its first line.
+        for to in &mut self.destinations {
+            let window = place(&to.heap, to.start, window(device).min(to.heap.size - to.start));
+            let (lines, groups) =
+                (place(&table, bytes(end), bytes(to.lines)), to.lines.div_ceil(LINES_PER_SCATTER_GROUP));
+            encoder.direct([groups as u32, 1, 1], &[lines, window], |launch| self.launches.push(launch));
+            end += to.lines;
+            to.lines = end;
         }
-        device.driver.write(&block.heap, block.offset, &records)?;
-        let ticket = device.driver.submit(&Submission { prologue: &prologue, ..work })?;
-        self.destinations.clear();
-        self.lines = 0;
-        Ok(ticket)
+        self.sorted.resize(self.lines.len(), Line::zeroed());
+        for line in &self.lines {
+            let next = &mut self.destinations[line.destination as usize].lines;
+            *next -= 1;
+            self.sorted[*next] = *line;
+        }
+        let written = device.driver.write(&table, 0, bytemuck::cast_slice(&self.sorted));
+        let ticket = written.and_then(|()| device.driver.submit(&Submission { prologue: &self.launches, ..work }));
+        self.sorted.clear();
+        self.launches.clear();
+        if ticket.is_ok() {
+            self.destinations.clear();
+            self.by_window.clear();
+            self.by_index.clear();
+            self.lines.clear();
+        } else {
+            self.destinations.iter_mut().for_each(|to| to.lines = 0);
+            self.lines.iter().for_each(|line| self.destinations[line.destination as usize].lines += 1);
+        }
+        ticket
     }
 }

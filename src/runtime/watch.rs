@@ -49,7 +49,7 @@ fn watch(queue: &Mutex<Queue>, device: usize, stop: &AtomicBool) {
         // A submission that failed has ended too, and whoever waits for it is told why.
         let wait = || catching(|| ticket.wait(PATIENCE)).unwrap_or(true).then(Instant::now);
         if let Some(end) = MutexGuard::unlocked(&mut queue, wait) {
-            if queue.lines.oldest_watched(device).is_some_and(|oldest| Arc::ptr_eq(&oldest, &ticket)) {
+            if queue.lines.oldest_watched(device).is_some_and(|oldest| oldest.is(&ticket)) {
                 queue.lines.ended(device, end);
             }
             queue.advance();

@@ -117,6 +117,13 @@ int cuDevicePrimaryCtxRelease_v2(int card) {
     return SUCCESS;
 }
 
+int cuThreadExchangeStreamCaptureMode(int *mode) {
+    thread_local int own = 0;
+    require(*mode >= 0 && *mode <= 2, "a capture mode is global, thread-local or relaxed");
+    std::swap(own, *mode);
+    return SUCCESS;
+}
+
 int cuCtxPushCurrent_v2(Context *context) {
     require(context->references > 0, "only a retained context is pushed");
     require(depth < STACK_SIZE, "every pushed context is popped");

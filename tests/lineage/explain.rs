@@ -7,7 +7,7 @@ use crate::picture::{apply, frame, map, named, render};
 use crate::support::*;
 
 fn parsed(plan: &Plan) -> Value {
-    serde_json::from_str(&plan.explain(Format::Json)).unwrap()
+    serde_json::from_str(&plan.explain(Format::Json).unwrap()).unwrap()
 }
 
 fn list(value: &Value) -> &[Value] {
@@ -75,7 +75,11 @@ fn cases_that_are_alike_share_an_entry() {
     let explained = parsed(&plan);
     let [case] = list(&explained["unfused"]) else { panic!("{explained:#}") };
     assert_eq!((&case["count"], &case["megakernel"]["code"]), (&json!(300), &json!("not_compiled")));
-    assert!(plan.explain(Format::Text).contains("300 pairs are like this: steps 0-598 by 2, then steps 1-599 by 2"));
+    assert!(
+        plan.explain(Format::Text)
+            .unwrap()
+            .contains("300 pairs are like this: steps 0-598 by 2, then steps 1-599 by 2")
+    );
 }
 
 #[test]
@@ -169,7 +173,7 @@ fn labels_stay_text() {
     assert_eq!(explained["unfused"][0]["chain"]["places"][0]["source"], label);
 
     let shown = format!("step 0 (dispatch \"{}\")", label.replace('\n', "\\n"));
-    assert!(plan.explain(Format::Text).contains(&shown));
+    assert!(plan.explain(Format::Text).unwrap().contains(&shown));
     let Some(drawn) = render(&plan, "json") else { return };
     let drawn: Value = serde_json::from_str(&drawn).unwrap();
     let objects = list(&drawn["objects"]);

@@ -50,7 +50,7 @@ pub fn frame(options: PlanOptions) -> Plan {
 pub fn render(plan: &Plan, format: &str) -> Option<String> {
     let child = Command::new("dot").args(["-T", format]).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn();
     let mut child = child.inspect_err(|fault| eprintln!("skipped: running Graphviz's dot: {fault}")).ok()?;
-    child.stdin.take().unwrap().write_all(plan.explain(Format::Dot).as_bytes()).unwrap();
+    child.stdin.take().unwrap().write_all(plan.explain(Format::Dot).unwrap().as_bytes()).unwrap();
     let output = child.wait_with_output().unwrap();
     assert!(output.status.success());
     Some(String::from_utf8(output.stdout).unwrap())
@@ -59,7 +59,7 @@ pub fn render(plan: &Plan, format: &str) -> Option<String> {
 #[test]
 fn the_documented_frame_can_be_drawn() {
     let plan = frame(EAGER);
-    println!("{}", plan.explain(Format::Text));
+    println!("{}", plan.explain(Format::Text).unwrap());
     let Some(svg) = render(&plan, "svg") else { return };
     assert!(["chain", "megakernel x 16", "not fused"].iter().all(|words| svg.contains(words)), "{svg}");
     if std::env::var_os("SINTER_UPDATE_PICTURE").is_some() {

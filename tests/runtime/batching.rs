@@ -72,12 +72,12 @@ fn access_comes_from_the_code_and_not_from_the_declaration() {
 fn scattered_reads_become_one_transfer() {
     let pool = one_device();
     let words: Vec<u32> = (0..4096).collect();
-    let (buffers, graph) = ([buffer(&pool, &words), buffer(&pool, &words)], pool.graph(""));
+    let (buffers, graph) = ([(); 50].map(|()| buffer(&pool, &words)), pool.graph(""));
     let starts: Vec<usize> = (0..300).map(|n| n * 977 % 4000).collect();
     for (n, &start) in starts.iter().enumerate() {
-        graph.read(&buffers[n % 2].range(4 * start as u64, 64)).unwrap();
+        graph.read(&buffers[n % 50].range(4 * start as u64, 64)).unwrap();
     }
-    assert!(graph.plan(DEFAULT).unwrap().stats().transfer_launches <= 1);
+    assert_eq!(graph.plan(DEFAULT).unwrap().stats().transfer_launches, 1);
     let done = run(&graph, DEFAULT);
     assert!((0..).zip(starts).all(|(slot, start)| result(&done, slot) == &words[start..][..16]));
 }

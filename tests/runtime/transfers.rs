@@ -35,6 +35,15 @@ fn any_sequence_of_transfers_matches_the_model() {
                 model[n].fill(0);
             }
             1 | 2 => pending.push((of(&buffers[n], &range).read().unwrap(), vec![model[n][range].to_vec()])),
+            5 => {
+                let some = |_| {
+                    let (n, unit) = (random.usize(..model.len()), [1, 4, 16][random.usize(..3)]);
+                    let range = some_range(&mut random, model[n].len(), unit);
+                    (of(&buffers[n], &range), model[n][range].to_vec())
+                };
+                let (ranges, expected): (Vec<_>, _) = (0..[0, 2, 9, 90][n]).map(some).unzip();
+                pending.push((POOL.read(&ranges).unwrap(), expected));
+            }
             3 | 4 => {
                 random.fill(&mut model[n][range.clone()]);
                 let data = model[n][range.clone()].to_vec();
@@ -153,10 +162,32 @@ fn reads_that_touch_move_together() {
     let (words, graph) = (buffer(&POOL, &Vec::from_iter(0..4000)), POOL.graph(""));
     (0..1000).rev().for_each(|read| _ = graph.read(&words.range(16 * read, 32.min(16_000 - 16 * read))).unwrap());
     let plan = graph.plan(DEFAULT).unwrap();
-    let explanation: serde_json::Value = serde_json::from_str(&plan.explain(sinter::Format::Json)).unwrap();
+    let explanation: serde_json::Value = serde_json::from_str(&plan.explain(sinter::Format::Json).unwrap()).unwrap();
     let device = &explanation["devices"][0];
     let copied = device["downloads"].as_array().unwrap().iter().map(|copy| copy["size"].as_u64().unwrap());
     assert_eq!(device["gathered_bytes"].as_u64().unwrap() + copied.sum::<u64>(), 16_000);
     let run = finished(plan.submit(&[]).unwrap());
     assert!((0..1000).all(|slot| result(&run, slot)[0] == 4 * (999 - slot)));
+}
+
+#[test]
+fn ranges_that_change_every_frame_are_read_without_a_plan() {
+    let mut random = fastrand::Rng::with_seed(9);
+    // Some buffers share an arena, and some have heaps of their own.
+    let sizes = [1 << 20, 1 << 20, 3 << 20, 3 << 20];
+    let buffers = sizes.map(|words: u32| buffer(&POOL, &Vec::from_iter((0..words).map(|word| word ^ words))));
+    for count in [1, 3, 300, 30_000] {
+        let wanted: Vec<_> = (0..count).map(|_| random.usize(..4)).collect();
+        let wanted: Vec<_> =
+            wanted.into_iter().map(|n| (n, random.u32(..sizes[n] - 700), random.u32(..700) / count.min(50))).collect();
+        let range =
+            |&(n, start, words): &(usize, u32, u32)| buffers[n].range(4 * u64::from(start), 4 * u64::from(words));
+        let run = finished(POOL.read(&Vec::from_iter(wanted.iter().map(range))).unwrap());
+        for (slot, (n, start, words)) in (0..).zip(wanted) {
+            assert!(
+                result(&run, slot).iter().copied().eq((start..start + words).map(|word| word ^ sizes[n])),
+                "slot {slot}"
+            );
+        }
+    }
 }

@@ -1,22 +1,18 @@
 //! The device trait, on one stream.
 
 use std::any::Any;
-use std::slice;
-use std::sync::{Arc, OnceLock};
-use std::time::Duration;
-
-use parking_lot::Mutex;
+use std::sync::Arc;
 
 use super::compiler::Compiler;
 use super::driver::{Card, Driver, call};
-use super::launch;
-use super::pinned::{Block, Outputs, Staging};
+use super::pinned::{Block, Staging};
 use super::probe;
 use super::queue::{Current, Queue};
-use super::replay::Prepared;
-use super::timing::Stopwatch;
-use crate::backend::wait::poll_until;
-use crate::backend::{Device, DeviceInfo, Heap, Opaque, PeerCopy, Replay, Submission, Ticket, Work};
+use super::replay::{Prepared, run_directly};
+use super::ticket::Submitted;
+use crate::backend::{
+    Device, DeviceInfo, Heap, HeapCopy, Ledger, Need, Opaque, Replay, Settings, Submission, Ticket, Work,
+};
 use crate::error::{ErrorKind, Result, bail};
 use crate::kernel::Program;
 
@@ -24,14 +20,13 @@ pub struct CudaDevice {
     card: &'static Card,
     compiler: Compiler,
     queue: Arc<Queue>,
-    staging: Mutex<Staging>,
-    outputs: Arc<Mutex<Outputs>>,
+    staging: Staging,
 }
 
 impl CudaDevice {
-    pub fn open(driver: &'static Driver, compiler: Compiler, card: &'static Card) -> Result<Self> {
-        let queue = Queue::new(driver, card.handle)?;
-        Ok(Self { card, compiler, queue: Arc::new(queue), staging: Mutex::default(), outputs: Arc::default() })
+    pub fn open(driver: &'static Driver, compiler: Compiler, card: &'static Card, settings: &Settings) -> Result<Self> {
+        let queue = Arc::new(Queue::new(driver, card.handle)?);
+        Ok(Self { card, compiler, staging: Staging::new(queue.clone(), Ledger::new(settings.staging_budget)), queue })
     }
 
     fn of(device: &dyn Device) -> Option<&Self> {
@@ -44,7 +39,8 @@ impl CudaDevice {
         unsafe { call!(current.driver, cuMemGetInfo_v2(&mut free, &mut total)) }?;
         bail!(
             Memory,
-            "there is no room for {size} more bytes: {free} of {total} are free; use fewer or smaller buffers"
+            "there is no room for {size} more bytes: {free} of {total} are free; use fewer or smaller buffers, or set a \
+             memory budget"
         )
     }
 }
@@ -73,9 +69,15 @@ impl Device for CudaDevice {
             Err(error) if error.kind == ErrorKind::Memory => return Self::out_of_memory(&current, size),
             result => result?,
         }
-        let heap = Heap { raw: Opaque::new(Allocation { queue: self.queue.clone(), address }), size, address };
+        let raw = Opaque::new(Allocation { queue: self.queue.clone(), address });
+        let heap = Heap { raw, size, address, on_host: false };
         self.clear(&heap, 0, size)?;
         Ok(heap)
+    }
+
+    fn allocate_on_host(&self, size: u64) -> Result<Heap> {
+        let block = Block::new(&self.queue, size, None)?;
+        Ok(Heap { address: block.address, raw: Opaque::new(block), size, on_host: true })
     }
 
     fn compile(&self, program: &Program) -> Result<Opaque> {
@@ -88,14 +90,26 @@ impl Device for CudaDevice {
             bail!(Internal, "a loop is in a timed replay, or reached a device without loops");
         }
         let loop_test = has_loops.then(|| self.compiler.loop_test(&self.queue)).transpose()?;
-        Ok(Opaque::new(Mutex::new(Prepared::new(&self.queue, replay, loop_test)?)))
+        Prepared::new(&self.queue, replay, loop_test).map(Opaque::new)
+    }
+
+    fn optimise(&self, replay: &Opaque) {
+        _ = replay.get::<Prepared>().instantiate(&self.queue);
+    }
+
+    fn staging(&self) -> &Ledger {
+        &self.staging.ledger
+    }
+
+    fn reserve(&self, need: Need) -> Result<()> {
+        self.staging.reserve(need)
     }
 
     fn write(&self, heap: &Heap, offset: u64, data: &[u8]) -> Result<()> {
-        let current = self.queue.enter()?;
+        let current = self.queue.enter_to_queue()?;
         self.queue.collect(&current);
         // SAFETY: `address` checks that the bytes lie in the heap.
-        unsafe { self.staging.lock().write(&self.queue, &current, address(heap, offset, data.len() as u64), data) }
+        unsafe { self.staging.write(&current, address(heap, offset, data.len() as u64), data) }
     }
 
     fn clear(&self, heap: &Heap, offset: u64, size: u64) -> Result<()> {
@@ -107,20 +121,33 @@ impl Device for CudaDevice {
         unsafe { call!(current.driver, cuMemsetD32Async(start, 0, size as usize / 4, current.stream)) }
     }
 
-    fn submit(&self, submission: &Submission<'_>) -> Result<Box<dyn Ticket>> {
-        let current = self.queue.enter()?;
-        self.staging.lock().trim(&current)?;
-        self.queue.collect(&current);
-        let size = submission.output_size as usize;
-        let block = self.outputs.lock().take(&self.queue, &current, size)?;
-
-        for launch in submission.prologue {
-            launch::run(&current, launch)?;
+    fn copy(&self, copy: &HeapCopy) -> Result<()> {
+        let (current, size) = (self.queue.enter_to_queue()?, copy.size as usize);
+        let (to, from) =
+            (address(&copy.to, copy.to_offset, copy.size), address(&copy.from, copy.from_offset, copy.size));
+        let host = |heap: &Heap, offset: u64| heap.raw.get::<Block>().host.0.wrapping_byte_add(offset as usize);
+        // SAFETY: both ranges lie in their heaps, which are not freed before the stream has done with them.
+        unsafe {
+            if copy.to.on_host {
+                call!(current.driver, cuMemcpyDtoHAsync_v2(host(&copy.to, copy.to_offset), from, size, current.stream))
+            } else {
+                call!(
+                    current.driver,
+                    cuMemcpyHtoDAsync_v2(to, host(&copy.from, copy.from_offset), size, current.stream)
+                )
+            }
         }
-        let stopwatch = match submission.replay {
-            Some(replay) => replay.get::<Mutex<Prepared>>().lock().run(&current, block.address)?,
-            None => None,
-        };
+    }
+
+    fn submit(&self, submission: &Submission<'_>) -> Result<Ticket> {
+        let current = self.queue.enter_to_queue()?;
+        self.queue.collect(&current);
+        let block = self.staging.output(&current, submission.output_size)?;
+
+        run_directly(&current, submission.prologue, block.address)?;
+        let replay = submission.replay.map(Opaque::get::<Prepared>);
+        let stopwatch = replay.map(|replay| replay.run(&current, block.address)).transpose()?.flatten();
+        run_directly(&current, submission.epilogue, block.address)?;
         for download in submission.downloads {
             assert!(download.output_offset + download.size <= submission.output_size, "a download exceeds the output");
             let from = address(&download.heap, download.offset, download.size);
@@ -128,9 +155,7 @@ impl Device for CudaDevice {
             // SAFETY: both ranges were just checked, and neither is freed before the stream has done with it.
             unsafe { call!(current.driver, cuMemcpyDtoHAsync_v2(to, from, download.size as usize, current.stream)) }?;
         }
-        block.record(&current)?;
-        let outputs = self.outputs.clone();
-        Ok(Box::new(CudaTicket { block: Some(block), size, stopwatch, finished: OnceLock::new(), outputs }))
+        Ok(Submitted::ticket(block, submission.output_size, stopwatch, &self.staging.outputs))
     }
 
     fn probe_peer(&self, from: &dyn Device) -> bool {
@@ -141,7 +166,7 @@ impl Device for CudaDevice {
         self.queue.reach(&peer.queue).unwrap_or(false) && probe::delivers(self, from).unwrap_or(false)
     }
 
-    fn pull(&self, from: &dyn Device, copies: &[PeerCopy]) -> Result<()> {
+    fn pull(&self, from: &dyn Device, copies: &[HeapCopy]) -> Result<()> {
         let Some(peer) = Self::of(from) else {
             bail!(Internal, "{} was asked for a direct copy from {}, which is not on CUDA", self.info(), from.info());
         };
@@ -173,57 +198,6 @@ impl Drop for Allocation {
         if let Ok(current) = self.queue.enter() {
             // SAFETY: all work that uses the memory is ahead of this in the stream.
             unsafe { (current.driver.api.cuMemFreeAsync)(self.address, current.stream) };
-        }
-    }
-}
-
-struct CudaTicket {
-    /// Present until the drop.
-    block: Option<Block>,
-    size: usize,
-    stopwatch: Option<Stopwatch>,
-    /// The timings, if any, once the submission is known to have finished.
-    finished: OnceLock<Vec<f64>>,
-    outputs: Arc<Mutex<Outputs>>,
-}
-
-impl CudaTicket {
-    fn block(&self) -> &Block {
-        self.block.as_ref().expect("a live ticket has its block")
-    }
-}
-
-impl Ticket for CudaTicket {
-    fn wait(&self, timeout: Duration) -> Result<bool> {
-        if self.finished.get().is_some() {
-            return Ok(true);
-        }
-        let current = self.block().queue.enter()?;
-        let ready = poll_until(timeout, || self.block().is_ready(&current))?;
-        if ready {
-            _ = self.finished.set(self.stopwatch.as_ref().map_or(Ok(Vec::new()), |watch| watch.read(&current))?);
-        }
-        Ok(ready)
-    }
-
-    fn output(&self) -> &[u8] {
-        assert!(self.finished.get().is_some(), "the output of an unfinished submission was asked for");
-        if self.size == 0 {
-            return &[];
-        }
-        // SAFETY: the block has at least `size` bytes, and the device has finished with it until the ticket's drop.
-        unsafe { slice::from_raw_parts(self.block().host.0.cast(), self.size) }
-    }
-
-    fn timings(&self) -> Vec<f64> {
-        self.finished.get().expect("the timings of an unfinished submission were asked for").clone()
-    }
-}
-
-impl Drop for CudaTicket {
-    fn drop(&mut self) {
-        if let Some(block) = self.block.take() {
-            self.outputs.lock().put(block);
         }
     }
 }

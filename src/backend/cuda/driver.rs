@@ -39,6 +39,7 @@ symbols! {
         fn cuDevicePrimaryCtxRelease_v2(CUdevice);
         fn cuCtxPushCurrent_v2(CUcontext);
         fn cuCtxPopCurrent_v2(*mut CUcontext);
+        fn cuThreadExchangeStreamCaptureMode(*mut c_int);
         fn cuStreamCreate(*mut CUstream, c_uint);
         fn cuStreamQuery(CUstream);
         fn cuStreamWaitEvent(CUstream, CUevent, c_uint);

@@ -13,8 +13,8 @@ pub fn tests(pipeline: &Opaque, handle: u64, repeat: &Loop) -> [Launch; 2] {
     [repeat.most, 0].map(|most| Launch {
         pipeline: pipeline.clone(),
         grid: Grid::Direct([1; 3]),
-        params: bytemuck::cast_slice(&[handle, repeat.condition, repeat.counter, most.into()]).to_vec(),
-        windows: Vec::new(),
+        params: bytemuck::cast_slice(&[handle, repeat.condition, repeat.counter, most.into()]).into(),
+        windows: Default::default(),
         writes_output: false,
     })
 }

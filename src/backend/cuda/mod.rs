@@ -14,6 +14,7 @@ mod probe;
 mod queue;
 mod replay;
 mod symbols;
+mod ticket;
 mod timing;
 mod writer;
 
@@ -58,10 +59,10 @@ pub fn enumerate() -> Result<Vec<DeviceInfo>> {
 }
 
 /// Opens a card that [`enumerate`] listed. Each call gives a device with a stream of its own.
-pub fn open(info: &DeviceInfo, _settings: &Settings) -> Result<Box<dyn Device>> {
+pub fn open(info: &DeviceInfo, settings: &Settings) -> Result<Box<dyn Device>> {
     let cuda = Cuda::get()?;
     let Some(card) = cuda.cards.get(info.index as usize) else {
         bail!(NoDevice, "there is no usable device cuda:{}", info.index);
     };
-    Ok(Box::new(device::CudaDevice::open(&cuda.driver, compiler::Compiler::new(&cuda.nvrtc, card), card)?))
+    Ok(Box::new(device::CudaDevice::open(&cuda.driver, compiler::Compiler::new(&cuda.nvrtc, card), card, settings)?))
 }

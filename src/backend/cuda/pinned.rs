@@ -1,65 +1,79 @@
 //! Page-locked host memory: staging for writes, and the blocks that submissions put their output in.
 
-use std::collections::VecDeque;
 use std::ffi::c_void;
 use std::ptr;
 use std::sync::Arc;
 
 use cudarc::driver::sys::{CU_MEMHOSTALLOC_DEVICEMAP, CUevent, CUevent_flags};
+use parking_lot::Mutex;
 
 use super::driver::{Raw, call};
 use super::queue::{Current, Queue, Retired};
+use crate::backend::staging::{Belt, Charge, Ledger, Need, Shelf, send_blocks};
 use crate::error::Result;
 
-/// The size of a staging block. A longer write takes several, and the device copies one while the host fills the next.
-const STAGING_BLOCK: usize = 1 << 20;
-
-/// The most staging blocks that are kept once their copies have finished.
-const IDLE_STAGING_BLOCKS: usize = 32;
-
-/// Bounds on the output blocks that no submission holds. Locking pages is many times slower than filling them.
-const IDLE_OUTPUT_BYTES: usize = 512 << 20;
-const IDLE_OUTPUT_BLOCKS: usize = 256;
+/// The size of an upload block. A longer write takes several, and the device copies one while the host fills the next.
+const UPLOAD_BLOCK: u64 = 2 << 20;
+/// The most blocks that are locked ahead of a write. It finds more as it goes, and in the last resort waits for these.
+const MOST_AHEAD: u64 = 16;
 
 /// Host memory that the device can address, and an event that tells when the device has done with it.
 pub struct Block {
     pub queue: Arc<Queue>,
-    event: Raw<CUevent>,
+    pub event: Raw<CUevent>,
     /// Null if `size` is zero.
     pub host: Raw<*mut c_void>,
     /// Where kernels see it.
     pub address: u64,
-    size: usize,
+    pub size: u64,
+    charge: Option<Charge>,
+    /// Whether the event has been recorded by [`Self::record`].
+    recorded: bool,
 }
 
 impl Block {
-    fn new(queue: &Arc<Queue>, current: &Current<'_>, size: usize) -> Result<Self> {
-        let (driver, mut event) = (current.driver, ptr::null_mut());
+    /// It counts as staging if a `ledger` is given.
+    pub fn new(queue: &Arc<Queue>, size: u64, ledger: Option<&Arc<Ledger>>) -> Result<Self> {
+        let (current, mut event) = (queue.enter()?, ptr::null_mut());
         // SAFETY: the context is current, and the pointer is to a live local.
-        unsafe { call!(driver, cuEventCreate(&mut event, CUevent_flags::CU_EVENT_DISABLE_TIMING as u32)) }?;
-        let mut block = Self { queue: queue.clone(), event: Raw(event), host: Raw(ptr::null_mut()), address: 0, size };
+        unsafe { call!(current.driver, cuEventCreate(&mut event, CUevent_flags::CU_EVENT_DISABLE_TIMING as u32)) }?;
+        let (queue, event, mut host) = (queue.clone(), Raw(event), ptr::null_mut());
+        let mut block = Self { queue, event, host: Raw(host), address: 0, size, charge: None, recorded: false };
         if size > 0 {
-            let mut host = ptr::null_mut();
             // SAFETY: as above.
-            unsafe { call!(driver, cuMemHostAlloc(&mut host, size, CU_MEMHOSTALLOC_DEVICEMAP)) }
-                .map_err(|error| error.at(format_args!("locking {size} bytes of host memory for a transfer")))?;
-            block.host = Raw(host);
+            unsafe { call!(current.driver, cuMemHostAlloc(&mut host, size as usize, CU_MEMHOSTALLOC_DEVICEMAP)) }
+                .map_err(|error| {
+                    error.at(format_args!("locking {size} bytes of host memory; free some, or move less"))
+                })?;
+            (block.host, block.charge) = (Raw(host), ledger.map(|ledger| ledger.charge(size)));
             // SAFETY: the memory was allocated as mapped.
-            unsafe { call!(driver, cuMemHostGetDevicePointer_v2(&mut block.address, host, 0)) }?;
+            unsafe { call!(current.driver, cuMemHostGetDevicePointer_v2(&mut block.address, host, 0)) }?;
         }
         Ok(block)
     }
 
     /// Marks the end of the queued work that uses the block.
-    pub fn record(&self, current: &Current<'_>) -> Result<()> {
-        // SAFETY: the event and the stream are live, and of the current context.
-        unsafe { call!(current.driver, cuEventRecord(self.event.0, current.stream)) }
+    fn record(&mut self, current: &Current<'_>) -> Result<()> {
+        self.recorded = true;
+        current.record(self.event)
     }
 
-    /// Whether the work before the last [`Self::record`] has finished.
-    pub fn is_ready(&self, current: &Current<'_>) -> Result<bool> {
-        // SAFETY: the event is live.
-        current.driver.finished("cuEventQuery", unsafe { (current.driver.api.cuEventQuery)(self.event.0) })
+    /// Whether the work before the last [`Self::record`] has finished, or never will.
+    fn is_ready(&self, current: &Current<'_>) -> bool {
+        !self.recorded || current.has_passed(self.event).unwrap_or(true)
+    }
+
+    /// # Safety
+    ///
+    /// The device must have done with the block's bytes at `offset`, and `address` must have room for `data`.
+    unsafe fn send(&self, current: &Current<'_>, offset: u64, address: u64, data: &[u8]) -> Result<()> {
+        assert!(offset + data.len() as u64 <= self.size, "a write exceeds its staging");
+        let from = self.host.0.wrapping_byte_add(offset as usize);
+        // SAFETY: the bytes lie in the block, and the caller vouches for the rest.
+        unsafe {
+            ptr::copy_nonoverlapping(data.as_ptr(), from.cast(), data.len());
+            call!(current.driver, cuMemcpyHtoDAsync_v2(address, from, data.len(), current.stream))
+        }
     }
 }
 
@@ -70,101 +84,125 @@ impl Drop for Block {
             unsafe { (current.driver.api.cuEventDestroy_v2)(self.event.0) };
         }
         if !self.host.0.is_null() {
-            self.queue.retire(Retired::HostMemory(self.host));
+            self.queue.retire(Retired::HostMemory { memory: self.host, _charge: self.charge.take() });
         }
     }
 }
 
-/// The blocks that writes pass through. Small writes share one, so that they need no event each.
-#[derive(Default)]
+/// One device's staging.
 pub struct Staging {
-    /// The block being filled, and how many of its bytes are taken.
-    open: Option<(Block, usize)>,
-    /// Oldest first.
-    filled: VecDeque<Block>,
+    queue: Arc<Queue>,
+    pub ledger: Arc<Ledger>,
+    /// The block that small writes share, so that they need no event each, and how many of its bytes are taken.
+    open: Mutex<Option<(Block, u64)>>,
+    belt: Mutex<Belt<Block>>,
+    pub outputs: Arc<Mutex<Shelf<Block>>>,
 }
 
 impl Staging {
+    pub fn new(queue: Arc<Queue>, ledger: Arc<Ledger>) -> Self {
+        let belt = Mutex::new(Belt::new(ledger.block_size(UPLOAD_BLOCK)));
+        Self { queue, ledger, open: Mutex::default(), belt, outputs: Arc::default() }
+    }
+
+    fn block(&self, size: u64) -> Result<Block> {
+        Block::new(&self.queue, size, Some(&self.ledger))
+    }
+
+    /// The upload blocks and the bytes of output that a call needs, and that are not there.
+    fn lacking(&self, need: Need) -> Result<(u64, u64)> {
+        let output = if self.outputs.lock().has(need.output) { 0 } else { self.ledger.output_size(need.output) };
+        let room = self.open.lock().as_ref().map_or(0, |(block, used)| block.size - used);
+        if need.uploads <= room {
+            return Ok((0, output));
+        }
+        let (belt, current) = (self.belt.lock(), self.queue.enter()?);
+        let blocks = (need.uploads - room).div_ceil(belt.block_size);
+        let ready = belt.blocks.iter().take(blocks as usize).take_while(|block| block.is_ready(&current)).count();
+        Ok((blocks - ready as u64, output))
+    }
+
+    pub fn reserve(&self, need: Need) -> Result<()> {
+        let (mut lacking, size) = (self.lacking(need)?, self.belt.lock().block_size);
+        let admitted = |(blocks, output): (u64, u64)| self.ledger.admits(blocks * size + output, need.later);
+        if !admitted(lacking) {
+            // Freeing locked memory waits for the device, so idle blocks can make way only while that has no work.
+            let current = self.queue.enter()?;
+            if current.is_idle() {
+                (*self.open.lock(), *self.outputs.lock()) = Default::default();
+                self.belt.lock().blocks.clear();
+                self.queue.collect(&current);
+                lacking = self.lacking(need)?;
+            }
+            if !admitted(lacking) {
+                return self.ledger.refuse(need.uploads.next_multiple_of(size) + self.ledger.output_size(need.output));
+            }
+        }
+        for _ in 0..lacking.0.min(MOST_AHEAD) {
+            let block = self.block(size)?;
+            self.belt.lock().blocks.push_front(block);
+        }
+        if lacking.1 > 0 {
+            let block = self.block(lacking.1)?;
+            self.outputs.lock().put(block.size, block);
+        }
+        Ok(())
+    }
+
+    /// A block for a submission's output.
+    pub fn output(&self, current: &Current<'_>, size: u64) -> Result<Block> {
+        self.belt.lock().age(|block| block.is_ready(current));
+        let idle = self.outputs.lock().take(size);
+        idle.map_or_else(|| self.block(self.ledger.output_size(size)), Ok)
+    }
+
+    fn empty_block(&self, current: &Current<'_>) -> Result<Block> {
+        let mut belt = self.belt.lock();
+        if let Some(block) = belt.take(|block| block.is_ready(current)) {
+            return Ok(block);
+        }
+        self.block(belt.block_size).or_else(|fault| {
+            let oldest = belt.blocks.pop_front().ok_or(fault)?;
+            while !oldest.is_ready(current) {
+                std::thread::yield_now();
+            }
+            Ok(oldest)
+        })
+    }
+
+    fn close(&self, current: &Current<'_>, mut block: Block) -> Result<()> {
+        let mut belt = self.belt.lock();
+        block.record(current).map(|()| belt.blocks.push_back(block))
+    }
+
     /// Queues a copy of `data` to device memory.
     ///
     /// # Safety
     ///
-    /// `data.len()` bytes from `address` on must lie in a live heap of `queue`.
-    pub unsafe fn write(&mut self, queue: &Arc<Queue>, current: &Current<'_>, address: u64, data: &[u8]) -> Result<()> {
-        for (piece, address) in data.chunks(STAGING_BLOCK).zip((address..).step_by(STAGING_BLOCK)) {
-            let from = self.reserve(queue, current, piece.len())?;
-            // SAFETY: the reserved bytes are ours until an event recorded after this copy has passed.
-            unsafe {
-                ptr::copy_nonoverlapping(piece.as_ptr(), from.cast(), piece.len());
-                call!(current.driver, cuMemcpyHtoDAsync_v2(address, from, piece.len(), current.stream))?;
+    /// `data.len()` bytes from `address` on must lie in a live heap of the queue.
+    pub unsafe fn write(&self, current: &Current<'_>, mut address: u64, data: &[u8]) -> Result<()> {
+        let size = self.belt.lock().block_size as usize;
+        let (whole_blocks, mut rest) = data.split_at(data.len() / size * size);
+        send_blocks(&self.belt, whole_blocks, |offset, piece| {
+            let current = self.queue.enter()?;
+            let block = self.empty_block(&current)?;
+            // SAFETY: the block is ours until the event that closing it records has passed.
+            unsafe { block.send(&current, 0, address + offset, piece) }?;
+            self.close(&current, block)
+        })?;
+        address += whole_blocks.len() as u64;
+        let mut open = self.open.lock();
+        while !rest.is_empty() {
+            let (block, used) = open.take().map_or_else(|| self.empty_block(current).map(|block| (block, 0)), Ok)?;
+            let (piece, left) = rest.split_at(rest.len().min((block.size - used) as usize));
+            // SAFETY: as above.
+            unsafe { block.send(current, used, address, piece) }?;
+            (address, rest) = (address + piece.len() as u64, left);
+            match (used + piece.len() as u64).next_multiple_of(Need::PADDING) {
+                used if used < block.size => *open = Some((block, used)),
+                _ => self.close(current, block)?,
             }
         }
         Ok(())
     }
-
-    fn reserve(&mut self, queue: &Arc<Queue>, current: &Current<'_>, size: usize) -> Result<*mut c_void> {
-        let (block, used) = match self.open.take() {
-            Some((block, used)) if used + size <= STAGING_BLOCK => (block, used),
-            full => {
-                if let Some((block, _)) = full {
-                    block.record(current)?;
-                    self.filled.push_back(block);
-                }
-                (self.empty_block(queue, current)?, 0)
-            }
-        };
-        let start = block.host.0.wrapping_byte_add(used);
-        self.open = Some((block, (used + size).next_multiple_of(64)));
-        Ok(start)
-    }
-
-    fn empty_block(&mut self, queue: &Arc<Queue>, current: &Current<'_>) -> Result<Block> {
-        self.trim(current)?;
-        match self.filled.front() {
-            Some(oldest) if oldest.is_ready(current)? => Ok(self.filled.pop_front().expect("it has a front")),
-            _ => Block::new(queue, current, STAGING_BLOCK),
-        }
-    }
-
-    /// Lets go of the finished blocks that a burst of writes left over.
-    pub fn trim(&mut self, current: &Current<'_>) -> Result<()> {
-        while self.filled.len() > IDLE_STAGING_BLOCKS && self.filled[IDLE_STAGING_BLOCKS].is_ready(current)? {
-            self.filled.pop_front();
-        }
-        Ok(())
-    }
-}
-
-/// The output blocks that no submission holds, least recently used first.
-///
-/// Only the stream writes to them, so one can be handed out again while its last submission is still running.
-#[derive(Default)]
-pub struct Outputs {
-    idle: VecDeque<Block>,
-    bytes: usize,
-}
-
-impl Outputs {
-    /// The block of the right class that was used last: a graph that writes to it may need no update.
-    pub fn take(&mut self, queue: &Arc<Queue>, current: &Current<'_>, size: usize) -> Result<Block> {
-        let size = size_class(size);
-        let Some(index) = self.idle.iter().rposition(|block| block.size == size) else {
-            return Block::new(queue, current, size);
-        };
-        self.bytes -= size;
-        Ok(self.idle.remove(index).expect("the index was just found"))
-    }
-
-    pub fn put(&mut self, block: Block) {
-        self.bytes += block.size;
-        self.idle.push_back(block);
-        while self.bytes > IDLE_OUTPUT_BYTES || self.idle.len() > IDLE_OUTPUT_BLOCKS {
-            self.bytes -= self.idle.pop_front().expect("a bound is exceeded").size;
-        }
-    }
-}
-
-/// Rounds up to whole pages, and by less than a quarter beyond that.
-fn size_class(size: usize) -> usize {
-    size.next_multiple_of((size.next_power_of_two() / 8).max(4096))
 }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::backend::{Device, Download, PeerCopy, Submission};
+use crate::backend::{Device, Download, HeapCopy, Submission};
 use crate::error::Result;
 
 /// The bytes of a short copy and of the whole pattern: a driver may take short and long copies different ways.
@@ -18,7 +18,7 @@ pub fn delivers(to: &dyn Device, from: &dyn Device) -> Result<bool> {
     let pattern: &[u8] = bytemuck::cast_slice(&pattern);
     let (source, target) = (from.allocate(SIZE)?, to.allocate(SIZE)?);
     from.write(&source, 0, pattern)?;
-    let copy = |offset, size| PeerCopy {
+    let copy = |offset, size| HeapCopy {
         from: source.clone(),
         from_offset: offset,
         to: target.clone(),

@@ -1,21 +1,24 @@
 //! A card's primary context, one stream and one memory pool, and the objects that must outlast the stream's work.
 
-use std::ffi::c_void;
+use std::ffi::{c_int, c_void};
 use std::{mem, ptr};
 
 use cudarc::driver::sys::{
     CUcontext, CUdevice, CUevent, CUevent_flags, CUmemAccess_flags, CUmemAccessDesc, CUmemAllocationType,
     CUmemLocation, CUmemLocationType, CUmemPoolProps, CUmemoryPool, CUmodule, CUstream, CUstream_flags,
+    CUstreamCaptureMode,
 };
 use parking_lot::Mutex;
 
 use super::driver::{Driver, Raw, call};
+use super::ticket::Marks;
+use crate::backend::staging::Charge;
 use crate::error::Result;
 
 /// Something that queued work may still use, so that releasing it now would wait for that work or disturb it.
 pub enum Retired {
     Module(Raw<CUmodule>),
-    HostMemory(Raw<*mut c_void>),
+    HostMemory { memory: Raw<*mut c_void>, _charge: Option<Charge> },
     Event(Raw<CUevent>),
 }
 
@@ -27,6 +30,7 @@ pub struct Queue {
     stream: Raw<CUstream>,
     /// Where heaps come from. The card's default pool is the host program's too, so it is not ours to open to peers.
     pub memory: Raw<CUmemoryPool>,
+    pub marks: Marks,
     retired: Mutex<Vec<Retired>>,
 }
 
@@ -35,21 +39,42 @@ pub struct Current<'a> {
     pub driver: &'a Driver,
     pub context: CUcontext,
     pub stream: CUstream,
+    /// How the thread stood to other threads' stream captures before.
+    capture_mode: c_int,
 }
 
 impl Drop for Current<'_> {
     fn drop(&mut self) {
-        // SAFETY: this pops what `Queue::enter` pushed on this thread.
-        unsafe { (self.driver.api.cuCtxPopCurrent_v2)(&mut ptr::null_mut()) };
+        // SAFETY: this undoes what `Queue::enter` did on this thread.
+        unsafe {
+            (self.driver.api.cuThreadExchangeStreamCaptureMode)(&mut self.capture_mode);
+            (self.driver.api.cuCtxPopCurrent_v2)(&mut ptr::null_mut());
+        }
     }
 }
 
 impl Current<'_> {
     /// Whether the stream has nothing left to do, or never will do it.
     pub fn is_idle(&self) -> bool {
+        self.has_ended().unwrap_or(true)
+    }
+
+    /// Whether all the stream's work has finished.
+    pub fn has_ended(&self) -> Result<bool> {
         // SAFETY: the stream lives as long as the queue.
-        let status = unsafe { (self.driver.api.cuStreamQuery)(self.stream) };
-        self.driver.finished("cuStreamQuery", status).unwrap_or(true)
+        self.driver.finished("cuStreamQuery", unsafe { (self.driver.api.cuStreamQuery)(self.stream) })
+    }
+
+    /// Records a live event of this context behind the work so far.
+    pub fn record(&self, event: Raw<CUevent>) -> Result<()> {
+        // SAFETY: the event and the stream are live, and of the current context.
+        unsafe { call!(self.driver, cuEventRecord(event.0, self.stream)) }
+    }
+
+    /// Whether the work before a live event has finished.
+    pub fn has_passed(&self, event: Raw<CUevent>) -> Result<bool> {
+        // SAFETY: the event is live.
+        self.driver.finished("cuEventQuery", unsafe { (self.driver.api.cuEventQuery)(event.0) })
     }
 }
 
@@ -64,6 +89,7 @@ impl Queue {
             context: Raw(context),
             stream: Raw(stream),
             memory: Raw(memory),
+            marks: Marks::default(),
             retired: Mutex::default(),
         };
         let current = queue.enter()?;
@@ -107,7 +133,7 @@ impl Queue {
         unsafe {
             call!(self.driver, cuEventCreate(&mut event, CUevent_flags::CU_EVENT_DISABLE_TIMING as u32))?;
             let outcome = call!(self.driver, cuEventRecord(event, leading.stream))
-                .and_then(|()| self.enter())
+                .and_then(|()| self.enter_to_queue())
                 .and_then(|following| call!(self.driver, cuStreamWaitEvent(following.stream, event, 0)));
             (self.driver.api.cuEventDestroy_v2)(event);
             outcome
@@ -117,7 +143,16 @@ impl Queue {
     pub fn enter(&self) -> Result<Current<'_>> {
         // SAFETY: the queue holds a reference to the context.
         unsafe { call!(self.driver, cuCtxPushCurrent_v2(self.context.0)) }?;
-        Ok(Current { driver: self.driver, context: self.context.0, stream: self.stream.0 })
+        // In the default mode, a query or an allocation here would ruin a capture on any of the host's threads.
+        let mut capture_mode = CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED as c_int;
+        // SAFETY: the pointer is to a live local that holds a valid mode.
+        unsafe { (self.driver.api.cuThreadExchangeStreamCaptureMode)(&mut capture_mode) };
+        Ok(Current { driver: self.driver, context: self.context.0, stream: self.stream.0, capture_mode })
+    }
+
+    /// Enters the context to queue work that the last submission's wait is not to include.
+    pub fn enter_to_queue(&self) -> Result<Current<'_>> {
+        self.enter().and_then(|current| self.marks.close(&current).map(|()| current))
     }
 
     /// Takes over an object that no later work will use.
@@ -138,7 +173,7 @@ impl Queue {
             unsafe {
                 match object {
                     Retired::Module(module) => (self.driver.api.cuModuleUnload)(module.0),
-                    Retired::HostMemory(memory) => (self.driver.api.cuMemFreeHost)(memory.0),
+                    Retired::HostMemory { memory, .. } => (self.driver.api.cuMemFreeHost)(memory.0),
                     Retired::Event(event) => (self.driver.api.cuEventDestroy_v2)(event.0),
                 }
             };

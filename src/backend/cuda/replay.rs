@@ -1,51 +1,77 @@
-//! Replays, ready to be queued: a plain launch or an executable graph.
+//! Replays, ready to be queued: plain launches or an executable graph.
 
 use std::ptr;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use cudarc::driver::sys::{CUevent, CUgraph, CUgraphExec, CUgraphNode};
+use parking_lot::Mutex;
 
 use super::driver::{Raw, call};
 use super::launch::{self, describe};
 use super::nodes::Builder;
 use super::queue::{Current, Queue};
 use super::timing::{Stopwatch, Stopwatches};
-use crate::backend::{Launch, Opaque, Replay, Work};
+use crate::backend::{Launch, Node, Opaque, Replay};
 use crate::error::Result;
+use crate::reserve::Reserve;
 
 fn set_output(launch: &mut Launch, address: u64) {
     launch.params[..2].copy_from_slice(&[address as u32, (address >> 32) as u32]);
 }
 
-pub enum Prepared {
-    Nothing,
-    /// A plain launch starts sooner than a graph of one.
-    One(Launch),
-    Graph(Graph),
+/// So many launches start sooner by themselves than as a graph.
+const FEW_LAUNCHES: usize = 1;
+
+/// Queues launches one after another, with their output going to the address `output`.
+pub fn run_directly<'l>(
+    current: &Current<'_>,
+    launches: impl IntoIterator<Item = &'l Launch>,
+    output: u64,
+) -> Result<()> {
+    launches.into_iter().try_for_each(|launch| {
+        if !launch.writes_output {
+            return launch::run(current, launch);
+        }
+        let mut own = launch.clone();
+        set_output(&mut own, output);
+        launch::run(current, &own)
+    })
+}
+
+/// Launches go straight to the stream until they have a graph, which takes several submissions to pay for.
+pub struct Prepared {
+    nodes: Vec<Node>,
+    graph: OnceLock<Mutex<Graph>>,
 }
 
 impl Prepared {
-    /// `loop_test` is as in [`Builder`].
+    /// `loop_test` is as in [`Builder`]. Loops and timing need a graph from the start.
     pub fn new(queue: &Arc<Queue>, replay: Replay, loop_test: Option<Opaque>) -> Result<Self> {
-        let mut work = replay.nodes.iter().map(|node| &node.work).filter(|work| !matches!(work, Work::Join));
-        match (work.next(), work.next()) {
-            (None, _) => Ok(Self::Nothing),
-            (Some(Work::Launch(launch)), None) if !replay.timed => Ok(Self::One(launch.clone())),
-            _ => Graph::new(queue, replay, loop_test).map(Self::Graph),
+        if replay.timed && replay.nodes.iter().any(|node| node.work.launch().is_some()) || loop_test.is_some() {
+            return Ok(Self { graph: Mutex::new(Graph::new(queue, replay, loop_test)?).into(), nodes: Vec::new() });
         }
+        Ok(Self { nodes: replay.nodes, graph: OnceLock::new() })
+    }
+
+    fn launches(&self) -> impl Iterator<Item = &Launch> {
+        self.nodes.iter().filter_map(|node| node.work.launch())
+    }
+
+    pub fn instantiate(&self, queue: &Arc<Queue>) -> Result<()> {
+        if self.graph.get().is_none() && self.launches().count() > FEW_LAUNCHES {
+            let mut nodes = Vec::new();
+            nodes.room_for(self.nodes.len(), "a launch graph")?;
+            nodes.extend_from_slice(&self.nodes);
+            _ = self.graph.set(Mutex::new(Graph::new(queue, Replay { nodes, timed: false }, None)?));
+        }
+        Ok(())
     }
 
     /// Queues the launches, with their output going to the address `output`. A timed replay gives its events.
-    pub fn run(&mut self, current: &Current<'_>, output: u64) -> Result<Option<Stopwatch>> {
-        match self {
-            Self::Nothing => Ok(None),
-            Self::One(launch) => {
-                if launch.writes_output {
-                    set_output(launch, output);
-                }
-                launch::run(current, launch).map(|()| None)
-            }
-            Self::Graph(graph) => graph.run(current, output),
+    pub fn run(&self, current: &Current<'_>, output: u64) -> Result<Option<Stopwatch>> {
+        match self.graph.get() {
+            Some(graph) => graph.lock().run(current, output),
+            None => run_directly(current, self.launches(), output).map(|()| None),
         }
     }
 }

@@ -12,7 +12,8 @@ use crate::kernel::{Addressing, Target};
 /// The most bytes of launch parameters: the smallest uniform binding that any adapter offers.
 const MAX_PARAM_BYTES: u32 = 16 << 10;
 
-const FEATURES: [(Features, Capabilities); 9] = [
+const FEATURES: [(Features, Capabilities); 10] = [
+    (Features::MEMORY_DECORATION_COHERENT, Capabilities::MEMORY_DECORATION_COHERENT),
     (Features::SHADER_F16, Capabilities::SHADER_FLOAT16),
     (Features::SHADER_F64, Capabilities::FLOAT64),
     (Features::SHADER_I16, Capabilities::SHADER_INT16),

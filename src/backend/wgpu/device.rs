@@ -2,44 +2,46 @@
 
 use std::borrow::Cow;
 use std::num::NonZeroU64;
-use std::sync::OnceLock;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use parking_lot::Mutex;
 use wgpu::{
-    BindGroupLayoutDescriptor, BindGroupLayoutEntry, BindingType, Buffer, BufferBindingType, BufferDescriptor,
-    BufferUsages, ComputePipelineDescriptor, Features, PipelineCompilationOptions, PipelineLayoutDescriptor, PollType,
-    Queue, ShaderModuleDescriptor, ShaderRuntimeChecks, ShaderSource, ShaderStages,
+    BindGroupLayoutDescriptor, BindGroupLayoutEntry, BindingType, BufferBindingType, BufferTransition, BufferUsages,
+    BufferUses, ComputePass, ComputePipelineDescriptor, Features, PipelineCompilationOptions, PipelineLayoutDescriptor,
+    PollType, Queue, ShaderModuleDescriptor, ShaderRuntimeChecks, ShaderSource, ShaderStages,
 };
 
 use super::adapter::{adapter_for, kernel_features};
+use super::bind::{Binder, Memory, Pipeline, buffer_of};
 use super::health::Watched;
-use super::output::{Output, Outputs, Submitted};
-use super::replay::{Commands, Context, Pipeline, pack_params};
+use super::output::{Output, Submitted};
+use super::replay::Commands;
+use super::staging::Staging;
 use super::timing::{STAMP_BYTES, Timer};
-use crate::backend::{Device, DeviceInfo, DeviceKind, Heap, Launch, Opaque, Replay, Submission, Ticket, Work};
+use crate::backend::{
+    Device, DeviceInfo, DeviceKind, Heap, HeapCopy, Launch, Ledger, Need, Opaque, Replay, Settings, Submission, Ticket,
+    Work, ticket,
+};
 use crate::error::{Result, bail, error};
 use crate::kernel::Program;
+use crate::reserve::Reserve;
 
-/// The most bytes of writes that wgpu is left to hold in staging before they are submitted.
-const MOST_STAGED: u64 = 32 << 20;
+const HEAP_USAGE: BufferUsages = BufferUsages::STORAGE.union(BufferUsages::COPY_SRC).union(BufferUsages::COPY_DST);
 
 struct Wgpu {
     info: DeviceInfo,
     gpu: Watched,
     queue: Queue,
+    binder: Arc<Binder>,
+    staging: Staging,
     uniform_alignment: u32,
-    outputs: Outputs,
-    staged: AtomicU64,
     /// Made for the first timed replay.
     timer: OnceLock<Timer>,
 }
 
 struct Prepared {
-    commands: Commands,
-    /// Kernels cannot write a mappable buffer, so they gather into this one, which is then copied.
-    gathered: Option<Buffer>,
+    commands: Commands<'static>,
     /// Present if the replay is timed.
     timer: Option<Timer>,
 }
@@ -48,12 +50,14 @@ struct Prepared {
 /// happens while any other thread is in the driver, or is ending.
 static SPARE: Mutex<Vec<(u32, Watched, Queue)>> = Mutex::new(Vec::new());
 
-pub fn open(info: &DeviceInfo) -> Result<Box<dyn Device>> {
+pub fn open(info: &DeviceInfo, settings: &Settings) -> Result<Box<dyn Device>> {
     let spare = SPARE.lock().extract_if(.., |(index, gpu, _)| *index == info.index && gpu.check().is_ok()).next();
     let (gpu, queue) = spare.map_or_else(|| request(info), |(_, gpu, queue)| Ok((gpu, queue)))?;
     let uniform_alignment = gpu.device.limits().min_uniform_buffer_offset_alignment;
-    let (outputs, staged, timer) = Default::default();
-    Ok(Box::new(Wgpu { info: info.clone(), gpu, queue, uniform_alignment, outputs, staged, timer }))
+    let (binder, ledger) =
+        (Binder::new(gpu.clone(), info.target.max_binding_size), Ledger::new(settings.staging_budget));
+    let staging = Staging::new(binder.clone(), queue.clone(), ledger, info.kind == DeviceKind::Software);
+    Ok(Box::new(Wgpu { info: info.clone(), gpu, queue, binder, staging, uniform_alignment, timer: OnceLock::new() }))
 }
 
 fn request(info: &DeviceInfo) -> Result<(Watched, Queue)> {
@@ -61,6 +65,7 @@ fn request(info: &DeviceInfo) -> Result<(Watched, Queue)> {
     let desc = wgpu::DeviceDescriptor {
         label: Some("sinter"),
         required_features: kernel_features(&adapter)
+            | Features::MAPPABLE_PRIMARY_BUFFERS
             | (adapter.features() & (Features::TIMESTAMP_QUERY | Features::IMMEDIATES)),
         required_limits: adapter.limits(),
         // sinter has arenas of its own.
@@ -82,23 +87,11 @@ impl Drop for Wgpu {
 }
 
 impl Wgpu {
-    fn buffer(&self, label: &str, size: u64, usage: BufferUsages) -> Result<Buffer> {
-        let desc = BufferDescriptor { label: Some(label), size, usage, mapped_at_creation: false };
-        self.gpu.attempt(|device| device.create_buffer(&desc))
-    }
-
-    fn commands(&self, launches: &[&Launch], gathered: Option<&Buffer>) -> Result<Commands> {
-        let (bytes, offsets) = pack_params(launches, self.uniform_alignment);
-        let upload = || {
-            let params =
-                self.buffer("sinter parameters", bytes.len() as u64, BufferUsages::UNIFORM | BufferUsages::COPY_DST)?;
-            self.queue.write_buffer(&params, 0, &bytes);
-            self.count_staged(bytes.len() as u64).map(|()| params)
-        };
-        let params = (!bytes.is_empty()).then(upload).transpose()?;
-        let max_binding_size = self.info.target.max_binding_size;
-        self.gpu.attempt(|device| {
-            Commands::new(&Context { device, params: params.as_ref(), gathered, max_binding_size }, launches, &offsets)
+    fn commands<'l>(&self, launches: Cow<'l, [Launch]>) -> Result<Commands<'l>> {
+        Commands::new(launches, self.uniform_alignment, |bytes| {
+            let usage = BufferUsages::UNIFORM | BufferUsages::COPY_DST;
+            let params = self.binder.allocate("parameters", bytes.len() as u64, usage)?;
+            self.staging.write(&params.buffer, 0, bytes).map(|()| params)
         })
     }
 
@@ -112,15 +105,6 @@ impl Wgpu {
         let timer = self.gpu.attempt(Timer::new)?;
         Ok(self.timer.get_or_init(|| timer).clone())
     }
-
-    fn count_staged(&self, bytes: u64) -> Result<()> {
-        // Each write has a staging buffer of its own, which takes room however small it is.
-        if self.staged.fetch_add(bytes + 4096, Ordering::Relaxed) + bytes >= MOST_STAGED {
-            self.staged.store(0, Ordering::Relaxed);
-            self.queue.submit([]);
-        }
-        self.gpu.check()
-    }
 }
 
 impl Device for Wgpu {
@@ -129,11 +113,14 @@ impl Device for Wgpu {
     }
 
     fn allocate(&self, size: u64) -> Result<Heap> {
-        let usage = BufferUsages::STORAGE | BufferUsages::INDIRECT | BufferUsages::COPY_SRC | BufferUsages::COPY_DST;
-        let buffer = self
-            .buffer("sinter heap", size, usage)
-            .map_err(|fault| fault.at(format_args!("allocating {size} bytes")))?;
-        Ok(Heap { raw: Opaque::new(buffer), size, address: 0 })
+        let memory = self.binder.allocate("buffers", size, HEAP_USAGE | BufferUsages::INDIRECT)?;
+        Ok(Heap { raw: Opaque::new(memory), size, address: 0, on_host: false })
+    }
+
+    fn allocate_on_host(&self, size: u64) -> Result<Heap> {
+        // It is never mapped. Saying that it could be is what puts it on the host.
+        let memory = self.binder.allocate("cold buffers", size, HEAP_USAGE | BufferUsages::MAP_READ)?;
+        Ok(Heap { raw: Opaque::new(memory), size, address: 0, on_host: true })
     }
 
     fn compile(&self, program: &Program) -> Result<Opaque> {
@@ -182,70 +169,85 @@ impl Device for Wgpu {
             bail!(Internal, "a loop reached a device without loops");
         }
         let timer = replay.timed.then(|| self.timer()).transpose()?;
-        let usage = BufferUsages::STORAGE | BufferUsages::COPY_SRC;
-        let gathered =
-            (replay.gathered > 0).then(|| self.buffer("sinter gather", replay.gathered, usage)).transpose()?;
-        let launches: Vec<&Launch> = replay.nodes.iter().filter_map(|node| node.work.launch()).collect();
-        Ok(Opaque::new(Prepared { commands: self.commands(&launches, gathered.as_ref())?, gathered, timer }))
+        let mut launches = Vec::new();
+        launches.room_for(replay.nodes.len(), "the launches")?;
+        launches.extend(replay.nodes.into_iter().filter_map(|node| match node.work {
+            Work::Launch(launch) => Some(launch),
+            _ => None,
+        }));
+        let mut commands = self.commands(launches.into())?;
+        commands.bind(&self.binder)?;
+        Ok(Opaque::new(Prepared { commands, timer }))
+    }
+
+    fn staging(&self) -> &Ledger {
+        &self.staging.ledger
+    }
+
+    fn reserve(&self, need: Need) -> Result<()> {
+        self.staging.reserve(need)
     }
 
     fn write(&self, heap: &Heap, offset: u64, data: &[u8]) -> Result<()> {
-        for (at, part) in (offset..).step_by(MOST_STAGED as usize).zip(data.chunks(MOST_STAGED as usize)) {
-            self.queue.write_buffer(heap.raw.get(), at, part);
-            self.count_staged(part.len() as u64)?;
-        }
-        Ok(())
+        self.staging.write(buffer_of(heap), offset, data)
     }
 
     fn clear(&self, heap: &Heap, offset: u64, size: u64) -> Result<()> {
-        // A clear command would run after the writes that follow it, which wgpu puts at the front of a submission.
-        if let Some(mut zeros) =
-            NonZeroU64::new(size).and_then(|size| self.queue.write_buffer_with(heap.raw.get(), offset, size))
-        {
-            zeros.slice(..).fill(0);
-        }
-        self.count_staged(size)
+        self.staging.clear(buffer_of(heap), offset, size)
     }
 
-    fn submit(&self, submission: &Submission<'_>) -> Result<Box<dyn Ticket>> {
+    fn copy(&self, copy: &HeapCopy) -> Result<()> {
+        let (mut encoder, [from, to]) =
+            (self.gpu.device.create_command_encoder(&Default::default()), [&copy.from, &copy.to].map(buffer_of));
+        encoder.copy_buffer_to_buffer(from, copy.from_offset, to, copy.to_offset, copy.size);
+        self.staging.submit(Some(encoder.finish())).map(drop)
+    }
+
+    fn submit(&self, submission: &Submission<'_>) -> Result<Ticket> {
         self.gpu.check()?;
         let replay = submission.replay.map(Opaque::get::<Prepared>);
         let timed = replay.and_then(|replay| Some((replay.timer.as_ref()?, &replay.commands)));
         let size = submission.output_size + timed.map_or(0, |(_, commands)| STAMP_BYTES * commands.len() as u64);
-        let output = (size > 0).then(|| self.outputs.take(&self.gpu, size)).transpose()?;
-        let prologue: Vec<&Launch> = submission.prologue.iter().collect();
-        let prologue = (!prologue.is_empty()).then(|| self.commands(&prologue, None)).transpose()?;
+        let block = (size > 0).then(|| self.staging.output(size)).transpose()?;
+        let output = block.as_ref().map(|block| &block.memory);
+        let (prologue, epilogue) =
+            (self.commands(submission.prologue.into())?, self.commands(submission.epilogue.into())?);
         let untimed = replay.filter(|_| timed.is_none()).map(|replay| &replay.commands);
 
         let mut encoder = self.gpu.device.create_command_encoder(&Default::default());
-        let mut commands = prologue.iter().chain(untimed).filter(|c| !c.is_empty()).peekable();
-        if commands.peek().is_some() {
+        let mut all =
+            [Some(&prologue), untimed, Some(&epilogue)].into_iter().flatten().filter(|it| it.len() > 0).peekable();
+        if all.peek().is_some() {
             let mut pass = encoder.begin_compute_pass(&Default::default());
-            commands.for_each(|commands| commands.encode(&mut pass));
+            all.try_for_each(|commands| commands.encode(0..commands.len(), &mut pass, &self.binder, output))?;
         }
-        if let Some(output) = &output {
+        if let Some(Memory { buffer, .. }) = output {
             if let Some((timer, commands)) = timed {
-                timer.encode((&self.gpu.device, &self.queue), &mut encoder, commands, (output, submission.output_size));
-            }
-            if let Some(gathered) = replay.and_then(|replay| replay.gathered.as_ref()) {
-                encoder.copy_buffer_to_buffer(gathered, 0, output, 0, gathered.size());
+                let encode =
+                    |index, pass: &mut ComputePass<'_>| commands.encode(index..index + 1, pass, &self.binder, output);
+                let (gpu, stamps) = ((&self.gpu.device, &self.queue), (buffer, submission.output_size));
+                timer.encode(gpu, &mut encoder, (commands.len(), encode), stamps)?;
             }
             for part in submission.downloads {
-                encoder.copy_buffer_to_buffer(part.heap.raw.get(), part.offset, output, part.output_offset, part.size);
+                encoder.copy_buffer_to_buffer(
+                    buffer_of(&part.heap),
+                    part.offset,
+                    buffer,
+                    part.output_offset,
+                    part.size,
+                );
+            }
+            if epilogue.writes_output() || replay.is_some_and(|replay| replay.commands.writes_output()) {
+                let to_host = BufferTransition { buffer, state: BufferUses::MAP_READ };
+                encoder.transition_resources([to_host].into_iter(), std::iter::empty());
             }
         }
-        self.staged.store(0, Ordering::Relaxed);
-        let index = self.queue.submit([encoder.finish()]);
-        self.gpu.check()?;
-        let index = index.ok_or_else(|| error!(Device, "the device refused the submission; create a new pool"))?;
-        let output = output.map(|buffer| Output::map(buffer, size, &self.outputs));
-        let period = timed.map_or(0.0, |_| self.queue.get_timestamp_period());
-        Ok(Box::new(Submitted {
+        Ok(ticket(Submitted {
             gpu: self.gpu.clone(),
-            index,
-            output,
+            index: self.staging.submit(Some(encoder.finish()))?,
+            output: block.map(|block| Output::new(block, size, &self.staging.outputs)),
             size: submission.output_size as usize,
-            period,
+            period: timed.map_or(0.0, |_| self.queue.get_timestamp_period()),
             on_cpu: self.info.kind == DeviceKind::Software,
         }))
     }

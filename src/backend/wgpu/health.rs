@@ -43,7 +43,9 @@ impl Watched {
         // Running out of memory leads to validation errors too, so the outermost scope tells the cause.
         match faults.last() {
             None => self.check().map(|()| made),
-            Some(wgpu::Error::OutOfMemory { .. }) => Err(error!(Memory, "the device is out of memory")),
+            Some(wgpu::Error::OutOfMemory { .. }) => {
+                Err(error!(Memory, "the device is out of memory; use fewer or smaller buffers, or set a memory budget"))
+            }
             Some(fault) => Err(error!(Unsupported, "the driver refused: {fault}")),
         }
     }

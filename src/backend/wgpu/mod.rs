@@ -5,10 +5,12 @@
 //! dynamic offset.
 
 mod adapter;
+mod bind;
 mod device;
 mod health;
 mod output;
 mod replay;
+mod staging;
 mod timing;
 
 pub use adapter::enumerate;

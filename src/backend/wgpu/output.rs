@@ -1,74 +1,42 @@
-//! Waiting for a submission, and the mappable buffers that its output arrives in.
+//! Waiting for a submission, and mapping its output.
 
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
-use wgpu::{Buffer, BufferDescriptor, BufferUsages, BufferView, MapMode, PollType, SubmissionIndex};
+use wgpu::{BufferView, MapMode, PollType, SubmissionIndex};
 
 use super::health::Watched;
+use super::staging::Block;
 use super::timing::durations;
-use crate::backend::Ticket;
+use crate::backend::Pending;
+use crate::backend::staging::Shelf;
 use crate::backend::wait::poll_until;
 use crate::error::Result;
 
-/// The most bytes kept in idle buffers.
-const MOST_IDLE: u64 = 256 << 20;
 /// How long one wait in the driver lasts. wgpu holds a lock meanwhile, which other threads' calls may need.
 const WAIT_SLICE: Duration = Duration::from_millis(2);
 
-/// Mappable buffers that no submission is using.
-#[derive(Clone, Default)]
-pub struct Outputs(Arc<Mutex<Vec<Buffer>>>);
-
-impl Outputs {
-    pub fn take(&self, gpu: &Watched, size: u64) -> Result<Buffer> {
-        let size = if size < 1 << 20 { size.max(4096).next_power_of_two() } else { size };
-        let mut idle = self.0.lock();
-        if let Some(index) = idle.iter().rposition(|buffer| (size..=size + size / 2).contains(&buffer.size())) {
-            return Ok(idle.remove(index));
-        }
-        drop(idle);
-        let usage = BufferUsages::MAP_READ | BufferUsages::COPY_DST;
-        let desc = BufferDescriptor { label: Some("sinter output"), size, usage, mapped_at_creation: false };
-        let made = gpu.attempt(|device| device.create_buffer(&desc));
-        made.map_err(|fault| fault.at(format_args!("reserving {size} bytes for the results")))
-    }
-
-    fn put(&self, buffer: Buffer) {
-        buffer.unmap();
-        let mut idle = self.0.lock();
-        idle.push(buffer);
-        while idle.len() > 64 || idle.iter().map(Buffer::size).sum::<u64>() > MOST_IDLE {
-            idle.remove(0);
-        }
-    }
-}
-
+/// It is mapped only once somebody has waited for it. So the block of a run that is released early can be used again.
 pub struct Output {
-    buffer: Buffer,
+    /// Present until the drop.
+    block: Option<Block>,
     size: u64,
-    mapped: Arc<OnceLock<bool>>,
     view: OnceLock<BufferView>,
-    home: Outputs,
+    home: Arc<Mutex<Shelf<Block>>>,
 }
 
 impl Output {
-    /// Asks for `size` bytes of a buffer that has just been submitted to be mapped.
-    pub fn map(buffer: Buffer, size: u64, home: &Outputs) -> Self {
-        let mapped = Arc::new(OnceLock::new());
-        let signal = mapped.clone();
-        buffer.map_async(MapMode::Read, ..size, move |outcome| _ = signal.set(outcome.is_ok()));
-        Self { buffer, size, mapped, view: OnceLock::new(), home: home.clone() }
+    pub fn new(block: Block, size: u64, home: &Arc<Mutex<Shelf<Block>>>) -> Self {
+        Self { block: Some(block), size, view: OnceLock::new(), home: home.clone() }
     }
 }
 
 impl Drop for Output {
     fn drop(&mut self) {
         drop(self.view.take());
-        // A buffer whose mapping is still pending is left to wgpu, which frees it when the submission ends.
-        if self.mapped.get() == Some(&true) {
-            self.home.put(self.buffer.clone());
+        if let Some(block) = self.block.take().filter(Block::unmap) {
+            self.home.lock().put_back(block.memory.buffer.size(), block);
         }
     }
 }
@@ -92,10 +60,14 @@ impl Submitted {
 
     /// Whether the output can be read, given that the submission has ended.
     fn has_output(&self) -> Result<bool> {
-        let Some(output) = &self.output else { return Ok(true) };
+        let Some(output @ Output { block: Some(block), .. }) = &self.output else { return Ok(true) };
+        block.map(MapMode::Read, output.size);
+        if block.mapping().is_none() {
+            self.gpu.poll(PollType::Poll)?;
+        }
         // Another thread's poll may have taken the callback, and be about to run it.
-        let Some(&mapped) = output.mapped.get() else { return Ok(false) };
-        match output.buffer.get_mapped_range(..output.size) {
+        let Some(mapped) = block.mapping() else { return Ok(false) };
+        match block.memory.buffer.get_mapped_range(..output.size) {
             Ok(view) if mapped => _ = output.view.set(view),
             _ => self.gpu.fail("the results could not be mapped".to_owned()),
         }
@@ -103,7 +75,7 @@ impl Submitted {
     }
 }
 
-impl Ticket for Submitted {
+impl Pending for Submitted {
     fn wait(&self, timeout: Duration) -> Result<bool> {
         let start = Instant::now();
         poll_until(timeout, || {

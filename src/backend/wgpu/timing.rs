@@ -1,11 +1,11 @@
 //! Timestamps around the launches of a timed replay.
 
 use wgpu::{
-    Buffer, BufferDescriptor, BufferTransition, BufferUsages, BufferUses, CommandEncoder, ComputePassDescriptor,
-    ComputePassTimestampWrites, Device, QuerySet, QuerySetDescriptor, QueryType, Queue,
+    Buffer, BufferDescriptor, BufferTransition, BufferUsages, BufferUses, CommandEncoder, ComputePass,
+    ComputePassDescriptor, ComputePassTimestampWrites, Device, QuerySet, QuerySetDescriptor, QueryType, Queue,
 };
 
-use super::replay::Commands;
+use crate::error::Result;
 
 /// The bytes of one launch's two timestamps.
 pub const STAMP_BYTES: u64 = 16;
@@ -40,14 +40,14 @@ impl Timer {
         &self,
         (device, queue): (&Device, &Queue),
         encoder: &mut CommandEncoder,
-        commands: &Commands,
+        (launches, encode): (usize, impl Fn(usize, &mut ComputePass<'_>) -> Result<()>),
         (output, offset): (&Buffer, u64),
-    ) {
-        for first in (0..commands.len()).step_by(CHUNK) {
+    ) -> Result<()> {
+        for first in (0..launches).step_by(CHUNK) {
             if first > 0 {
                 queue.submit([std::mem::replace(encoder, device.create_command_encoder(&Default::default())).finish()]);
             }
-            let count = CHUNK.min(commands.len() - first) as u32;
+            let count = CHUNK.min(launches - first) as u32;
             for index in 0..count {
                 let barrier = BufferTransition { buffer: &self.fence, state: BufferUses::STORAGE_READ_WRITE };
                 encoder.transition_resources([barrier].into_iter(), std::iter::empty());
@@ -57,12 +57,13 @@ impl Timer {
                     end_of_pass_write_index: Some(2 * index + 1),
                 });
                 let mut pass = encoder.begin_compute_pass(&ComputePassDescriptor { label: None, timestamp_writes });
-                commands.encode_one(first + index as usize, &mut pass);
+                encode(first + index as usize, &mut pass)?;
             }
             encoder.resolve_query_set(&self.queries, 0..2 * count, &self.resolved, 0);
             let to = offset + STAMP_BYTES * first as u64;
             encoder.copy_buffer_to_buffer(&self.resolved, 0, output, to, STAMP_BYTES * u64::from(count));
         }
+        Ok(())
     }
 }
 

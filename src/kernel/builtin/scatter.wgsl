@@ -3,7 +3,7 @@ struct Line {
     // Bit n says that byte n is to be replaced.
     mask: array<u32, 2>,
     index: u32,
-    unused: u32,
+    destination: u32,
     words: array<u32, 16>,
 }
 

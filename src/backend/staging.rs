@@ -1,0 +1,214 @@
+//! The host memory that transfers pass through: its budget, and the pools that both back ends keep it in.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use parking_lot::Mutex;
+
+use crate::error::{Result, bail};
+use crate::parallel::in_parallel;
+
+/// Without a budget, a call of any size is let through until this much is held.
+const DEFAULT_BUDGET: u64 = 4 << 30;
+const PAGE: u64 = 4096;
+/// Bounds on the blocks that nothing uses. Locking pages is many times slower than filling them.
+const MOST_IDLE_BYTES: u64 = 512 << 20;
+const MOST_IDLE_BLOCKS: usize = 256;
+/// For how many submissions an unused block is kept, and how many upload blocks are kept for good.
+const PATIENCE: u64 = 1024;
+const LASTING_BLOCKS: usize = 4;
+/// One thread copies memory several times slower than the bus takes it. Each gets at least so many bytes.
+const MOST_FILLERS: usize = 12;
+const WORTH_A_THREAD: usize = 4 << 20;
+
+/// The staging that a call is about to use on one device.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Need {
+    /// The bytes of its writes, with [`Self::PADDING`] for each.
+    pub uploads: u64,
+    /// The output of its submission.
+    pub output: u64,
+    /// Bytes that count against the budget, but are allocated later.
+    pub later: u64,
+}
+
+impl Need {
+    pub const PADDING: u64 = 64;
+}
+
+/// The bytes of staging that one device holds, in use or idle.
+pub struct Ledger {
+    budget: Option<u64>,
+    held: AtomicU64,
+    peak: AtomicU64,
+}
+
+/// Bytes that count as held until this is dropped.
+pub struct Charge(Arc<Ledger>, u64);
+
+impl Drop for Charge {
+    fn drop(&mut self) {
+        self.0.held.fetch_sub(self.1, Ordering::Relaxed);
+    }
+}
+
+impl Charge {
+    pub fn add(&mut self, bytes: u64) {
+        self.1 += bytes;
+        self.0.peak.fetch_max(self.0.held.fetch_add(bytes, Ordering::Relaxed) + bytes, Ordering::Relaxed);
+    }
+
+    pub fn bytes(&self) -> u64 {
+        self.1
+    }
+}
+
+impl Ledger {
+    /// The least budget. sinter's own transfers need some.
+    pub const LEAST: u64 = 64 << 10;
+
+    pub fn new(budget: Option<u64>) -> Arc<Self> {
+        Arc::new(Self { budget, held: AtomicU64::new(0), peak: AtomicU64::new(0) })
+    }
+
+    pub fn charge(self: &Arc<Self>, bytes: u64) -> Charge {
+        let mut charge = Charge(self.clone(), 0);
+        charge.add(bytes);
+        charge
+    }
+
+    /// The budget, the bytes that are held, and the most that ever were.
+    pub fn figures(&self) -> [u64; 3] {
+        [self.budget.unwrap_or(DEFAULT_BUDGET), self.held.load(Ordering::Relaxed), self.peak.load(Ordering::Relaxed)]
+    }
+
+    /// The size of upload blocks, which is `usual` unless the budget is small.
+    pub fn block_size(&self, usual: u64) -> u64 {
+        self.budget.map_or(usual, |budget| (budget / 16 / PAGE * PAGE).clamp(PAGE, usual))
+    }
+
+    /// The size of a new block for an output: whole pages, and without a budget up to a quarter more, for reuse.
+    pub fn output_size(&self, size: u64) -> u64 {
+        size.next_multiple_of(if self.budget.is_some() { PAGE } else { (size.next_power_of_two() / 8).max(PAGE) })
+    }
+
+    /// Whether so many more bytes may be held: `new` ones for a call, and `later` ones.
+    pub fn admits(&self, new: u64, later: u64) -> bool {
+        let held = self.held.load(Ordering::Relaxed).saturating_add(later);
+        new | later == 0 || self.budget.map_or(held < DEFAULT_BUDGET, |budget| held.saturating_add(new) <= budget)
+    }
+
+    /// Refuses a call that takes `total` bytes by itself, and that the budget does not admit.
+    pub fn refuse<T>(&self, total: u64) -> Result<T> {
+        let [budget, held, _] = self.figures();
+        if total > budget && self.budget.is_some() {
+            bail!(
+                Memory,
+                "the call's transfers need {total} bytes of staging, and the budget is {budget}; move less in one call, \
+                 or raise staging_budget"
+            );
+        }
+        bail!(
+            StagingFull,
+            "the call's transfers need {total} bytes of staging, and {held} of {budget} are taken; wait for earlier runs, \
+             release them, and call again"
+        )
+    }
+}
+
+/// The output blocks that no submission holds, least recently used first.
+///
+/// Only the device's queue writes to them, so one can be handed out again while its last submission is still running.
+pub struct Shelf<B> {
+    /// With each block's size, and the count of `puts` when it came.
+    idle: VecDeque<(u64, u64, B)>,
+    bytes: u64,
+    puts: u64,
+}
+
+impl<B> Default for Shelf<B> {
+    fn default() -> Self {
+        Self { idle: VecDeque::new(), bytes: 0, puts: 0 }
+    }
+}
+
+impl<B> Shelf<B> {
+    /// Of the blocks that suit, the one that was used last: a replay may still be set up for it.
+    fn find(&self, size: u64) -> Option<usize> {
+        let suitable = size..=(size + size / 2).next_multiple_of(PAGE);
+        self.idle.iter().rposition(|(size, ..)| suitable.contains(size))
+    }
+
+    pub fn has(&self, size: u64) -> bool {
+        self.find(size).is_some()
+    }
+
+    pub fn take(&mut self, size: u64) -> Option<B> {
+        let (size, _, block) = self.idle.remove(self.find(size)?)?;
+        self.bytes -= size;
+        Some(block)
+    }
+
+    pub fn put(&mut self, size: u64, block: B) {
+        (self.bytes, self.puts) = (self.bytes + size, self.puts + 1);
+        self.idle.push_back((size, self.puts, block));
+    }
+
+    /// Puts back a block that has been used, and lets go of those that are too many or too old.
+    pub fn put_back(&mut self, size: u64, block: B) {
+        self.put(size, block);
+        while let Some(&(size, came, _)) = self.idle.front()
+            && (self.bytes > MOST_IDLE_BYTES || self.idle.len() > MOST_IDLE_BLOCKS || self.puts - came > PATIENCE)
+        {
+            self.bytes -= size;
+            self.idle.pop_front();
+        }
+    }
+}
+
+/// Upload blocks of one size, in the order in which the device finishes with them.
+pub struct Belt<B> {
+    pub blocks: VecDeque<B>,
+    pub block_size: u64,
+    /// The submissions since a write last took several blocks.
+    calm: u64,
+}
+
+impl<B> Belt<B> {
+    pub fn new(block_size: u64) -> Self {
+        Self { blocks: VecDeque::new(), block_size, calm: 0 }
+    }
+
+    pub fn take(&mut self, is_ready: impl Fn(&B) -> bool) -> Option<B> {
+        is_ready(self.blocks.front()?).then(|| self.blocks.pop_front())?
+    }
+
+    /// Counts a submission, and lets go of the finished blocks that a burst of writes left over.
+    pub fn age(&mut self, is_ready: impl Fn(&B) -> bool) {
+        self.calm += 1;
+        let kept = if self.calm > PATIENCE { LASTING_BLOCKS } else { (MOST_IDLE_BYTES / self.block_size) as usize };
+        while self.blocks.get(kept).is_some_and(&is_ready) {
+            self.blocks.pop_front();
+        }
+    }
+}
+
+/// Calls `send` with the offset and the bytes of each block's worth of `data`, on several threads if that pays.
+pub fn send_blocks<B>(
+    belt: &Mutex<Belt<B>>,
+    data: &[u8],
+    send: impl Fn(u64, &[u8]) -> Result<()> + Sync,
+) -> Result<()> {
+    let (size, failure) = (belt.lock().block_size as usize, Mutex::new(Ok(())));
+    if data.len() >= size {
+        belt.lock().calm = 0;
+    }
+    in_parallel(data.len().div_ceil(size), MOST_FILLERS.min(data.len() / WORTH_A_THREAD), |index| {
+        let piece = &data[index * size..];
+        if let Err(fault) = send((index * size) as u64, &piece[..size.min(piece.len())]) {
+            *failure.lock() = Err(fault);
+        }
+    });
+    failure.into_inner()
+}

@@ -1,0 +1,112 @@
+//! Allocations that are handed back when dropped, so that a warm submit needs no new ones.
+
+use std::ops::{Deref, DerefMut};
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+
+/// The most spares of one kind, and the most bytes in a spare list.
+const MOST_SPARES: usize = 256;
+const LARGEST_LIST: usize = 1 << 20;
+
+/// Things that nobody is using.
+pub struct Spares<T>(Mutex<Vec<T>>);
+
+impl<T> Spares<T> {
+    pub const fn new() -> Self {
+        Self(Mutex::new(Vec::new()))
+    }
+
+    pub fn take(&self) -> Option<T> {
+        self.0.lock().pop()
+    }
+
+    pub fn give(&self, spare: T) {
+        let mut all = self.0.lock();
+        if all.len() < MOST_SPARES {
+            all.push(spare);
+        }
+    }
+}
+
+pub type SpareCells<T> = Spares<Arc<Option<T>>>;
+
+/// An [`Arc`] whose allocation outlives its value.
+pub struct Counted<T: 'static> {
+    /// Present, and full, until the drop.
+    cell: Option<Arc<Option<T>>>,
+    home: &'static SpareCells<T>,
+}
+
+impl<T> Counted<T> {
+    pub fn new(value: T, home: &'static SpareCells<T>) -> Self {
+        let mut cell = home.take().unwrap_or_default();
+        *Arc::get_mut(&mut cell).expect("a spare has one owner") = Some(value);
+        Self { cell: Some(cell), home }
+    }
+
+    pub fn is(&self, other: &Self) -> bool {
+        std::ptr::eq::<T>(&**self, &**other)
+    }
+}
+
+impl<T> Clone for Counted<T> {
+    fn clone(&self) -> Self {
+        Self { cell: self.cell.clone(), home: self.home }
+    }
+}
+
+impl<T> Deref for Counted<T> {
+    type Target = T;
+
+    fn deref(&self) -> &T {
+        self.cell.as_deref().and_then(Option::as_ref).expect("it has not been dropped")
+    }
+}
+
+impl<T> Drop for Counted<T> {
+    fn drop(&mut self) {
+        // If the last two owners let go at once, neither sees that it is the last, and the allocation is simply freed.
+        if let Some(mut cell) = self.cell.take()
+            && let Some(value) = Arc::get_mut(&mut cell)
+        {
+            *value = None;
+            self.home.give(cell);
+        }
+    }
+}
+
+/// A list that starts empty, with the room of an earlier one.
+pub struct Reused<T: 'static> {
+    list: Vec<T>,
+    home: &'static Spares<Vec<T>>,
+}
+
+impl<T> Reused<T> {
+    pub fn new(home: &'static Spares<Vec<T>>) -> Self {
+        Self { list: home.take().unwrap_or_default(), home }
+    }
+}
+
+impl<T> Deref for Reused<T> {
+    type Target = Vec<T>;
+
+    fn deref(&self) -> &Vec<T> {
+        &self.list
+    }
+}
+
+impl<T> DerefMut for Reused<T> {
+    fn deref_mut(&mut self) -> &mut Vec<T> {
+        &mut self.list
+    }
+}
+
+impl<T> Drop for Reused<T> {
+    fn drop(&mut self) {
+        self.list.clear();
+        if (1..=LARGEST_LIST).contains(&(self.list.capacity() * size_of::<T>())) {
+            self.home.give(std::mem::take(&mut self.list));
+        }
+    }
+}

@@ -1,0 +1,83 @@
+//! Staging stays within its budget, and a call that it has no room for changes nothing.
+
+use sinter::{ErrorKind, Pool, PoolOptions, Write};
+
+use crate::support::*;
+use crate::{MIB, pool_with, stats};
+
+/// Calls again for as long as the staging is full of work that ends by itself.
+fn persist<T>(mut call: impl FnMut() -> sinter::Result<T>) -> T {
+    loop {
+        match call() {
+            Err(fault) if fault.kind == ErrorKind::StagingFull => std::thread::yield_now(),
+            outcome => return outcome.unwrap(),
+        }
+    }
+}
+
+#[test]
+fn results_that_are_held_fill_the_staging_and_a_refused_submit_writes_nothing() {
+    let pool = pool_with(None, Some(MIB));
+    let (words, graph) = (zeros(&pool, 50_000), pool.graph("frame"));
+    graph.read(&words.whole()).unwrap();
+    let plan = graph.plan(DEFAULT).unwrap();
+    let submit =
+        |frame: u32| plan.submit(&[Write { buffer: &words, offset: 4 * u64::from(frame), data: &[1, 0, 0, 0] }]);
+    let runs = Vec::from_iter((0..4).map(|frame| persist(|| submit(frame))));
+    let mut runs = Vec::from_iter(runs.into_iter().map(finished));
+    runs.extend((4..6).map_while(|frame| submit(frame).ok()).map(finished));
+    let fault = submit(9).err().unwrap();
+    assert!(fault.kind == ErrorKind::StagingFull && fault.message.contains("of 1048576"), "{fault}");
+    assert_eq!(words.whole().read().err().unwrap().kind, ErrorKind::StagingFull);
+
+    let frames = runs.len();
+    for (frame, run) in runs.into_iter().enumerate() {
+        assert_eq!(result(&run, 0).iter().sum::<u32>(), frame as u32 + 1);
+    }
+    let last = finished(persist(|| plan.submit(&[])));
+    assert_eq!(result(&last, 0).iter().sum::<u32>(), frames as u32);
+    assert!(stats(&pool).iter().all(|it| it.peak_staging <= MIB), "{:?}", stats(&pool));
+}
+
+#[test]
+fn a_flood_of_writes_and_unwanted_results_stays_within_the_budget() {
+    let (pool, mut random) = (pool_with(None, Some(MIB)), fastrand::Rng::with_seed(3));
+    let (mut model, graph) = (vec![0u8; 400_000], pool.graph(""));
+    let bytes = pool.buffer("", model.len() as u64, None).unwrap();
+    graph.read(&bytes.range(0, 100_000)).unwrap();
+    let plan = graph.plan(DEFAULT).unwrap();
+    for step in 0..3000 {
+        let start = random.usize(..model.len());
+        let length = random.usize(..[300, 300, 9000, 400_000][step % 4]).min(model.len() - start);
+        random.fill(&mut model[start..][..length]);
+        persist(|| bytes.write(start as u64, &model[start..][..length]));
+        if step % 100 == 0 {
+            persist(|| plan.submit(&[]));
+        }
+    }
+    assert!(finished(persist(|| bytes.whole().read())).result(0).unwrap() == model);
+    assert!(stats(&pool).iter().all(|it| it.peak_staging <= MIB), "{:?}", stats(&pool));
+}
+
+#[test]
+fn a_transfer_over_the_whole_budget_is_told_from_a_full_one() {
+    let pool = pool_with(None, Some(MIB));
+    let large = pool.buffer("large", 2 * MIB, None).unwrap();
+    for fault in [large.write(0, &vec![1; 2 << 20]).unwrap_err(), large.whole().read().err().unwrap()] {
+        assert!(fault.kind == ErrorKind::Memory && fault.message.contains("budget is 1048576"), "{fault}");
+    }
+    assert_eq!(result(&finished(large.range(0, 8).read().unwrap()), 0), [0, 0]);
+    let tiny = PoolOptions { staging_budget: Some(100), ..PoolOptions::default() };
+    assert_eq!(Pool::with_options(&tiny).err().unwrap().kind, ErrorKind::Argument);
+}
+
+#[test]
+fn a_bulk_write_of_many_blocks_arrives_whole() {
+    let words = Vec::from_iter((0..18 << 20).map(|word: u32| word.wrapping_mul(0x9e37_79b9)));
+    let all = zeros(&POOL, words.len() + 2);
+    for offset in [4, 3] {
+        all.write(offset, bytemuck::cast_slice(&words)).unwrap();
+        let run = finished(all.range(offset, 4 * words.len() as u64).read().unwrap());
+        assert!(run.result(0).unwrap() == bytemuck::cast_slice::<_, u8>(&words));
+    }
+}
