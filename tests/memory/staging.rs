@@ -18,24 +18,22 @@ fn persist<T>(mut call: impl FnMut() -> sinter::Result<T>) -> T {
 #[test]
 fn results_that_are_held_fill_the_staging_and_a_refused_submit_writes_nothing() {
     let pool = pool_with(None, Some(MIB));
-    let (words, graph) = (zeros(&pool, 50_000), pool.graph("frame"));
+    let (words, graph) = (zeros(&pool, 55_000), pool.graph("frame"));
     graph.read(&words.whole()).unwrap();
     let plan = graph.plan(DEFAULT).unwrap();
     let submit =
         |frame: u32| plan.submit(&[Write { buffer: &words, offset: 4 * u64::from(frame), data: &[1, 0, 0, 0] }]);
     let runs = Vec::from_iter((0..4).map(|frame| persist(|| submit(frame))));
-    let mut runs = Vec::from_iter(runs.into_iter().map(finished));
-    runs.extend((4..6).map_while(|frame| submit(frame).ok()).map(finished));
+    let runs = Vec::from_iter(runs.into_iter().map(finished));
     let fault = submit(9).err().unwrap();
     assert!(fault.kind == ErrorKind::StagingFull && fault.message.contains("of 1048576"), "{fault}");
     assert_eq!(words.whole().read().err().unwrap().kind, ErrorKind::StagingFull);
 
-    let frames = runs.len();
     for (frame, run) in runs.into_iter().enumerate() {
         assert_eq!(result(&run, 0).iter().sum::<u32>(), frame as u32 + 1);
     }
     let last = finished(persist(|| plan.submit(&[])));
-    assert_eq!(result(&last, 0).iter().sum::<u32>(), frames as u32);
+    assert_eq!(result(&last, 0).iter().sum::<u32>(), 4);
     assert!(stats(&pool).iter().all(|it| it.peak_staging <= MIB), "{:?}", stats(&pool));
 }
 
