@@ -14,6 +14,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         "pool",
         "buffer",
         "kernel",
+        "cuda_kernel",
         "graph",
         "plan",
         "run",

@@ -128,6 +128,16 @@
 #define SINTER_ACCESS_WRITE 2
 
 /**
+ * The group at which a SPIR-V kernel's push constants are bound, with binding 0.
+ */
+#define SINTER_PUSH_CONSTANT_GROUP 4294967295
+
+/**
+ * CUDA kernel flag: the source is PTX, and not CUDA C++.
+ */
+#define SINTER_CUDA_KERNEL_PTX 1
+
+/**
  * Dispatch flag: give this dispatch a launch of its own.
  */
 #define SINTER_DISPATCH_NO_FUSION 1
@@ -267,6 +277,15 @@ typedef struct sinter_pool_desc {
      * A folder in which compiled kernels are kept for later processes, in UTF-8. NULL keeps none.
      */
     const char *cache_folder;
+    /**
+     * The most bytes to allocate on each device, as for `sinter_pool_set_memory_budget`. 0 sets no limit.
+     */
+    uint64_t memory_budget;
+    /**
+     * The most bytes of host memory for each device's transfers, at least 65,536. A call that would need more returns
+     * `SINTER_ERROR_STAGING_FULL`. With 0, a call of any size is let through until 4 GiB are held.
+     */
+    uint64_t staging_budget;
 } sinter_pool_desc;
 
 /**
@@ -348,15 +367,15 @@ typedef struct sinter_run {
 } sinter_run;
 
 /**
- * The value of a WGSL `override`.
+ * The value of a WGSL `override`, or of a specialisation constant of SPIR-V.
  */
 typedef struct sinter_constant {
     /**
-     * The override's name, or its `@id` in decimal.
+     * Its name, or its id in decimal.
      */
     const char *name;
     /**
-     * Converted to the override's type.
+     * Converted to its type.
      */
     double value;
 } sinter_constant;
@@ -382,7 +401,7 @@ typedef struct sinter_kernel_desc {
      */
     const char *label;
     /**
-     * The source, in UTF-8.
+     * The source, in UTF-8. NULL if there is `spirv`.
      */
     const char *wgsl;
     /**
@@ -394,13 +413,21 @@ typedef struct sinter_kernel_desc {
      */
     const char *entry_point;
     /**
-     * `constant_count` values for overrides.
+     * `constant_count` values for overrides or specialisation constants.
      */
     const struct sinter_constant *constants;
     /**
      * The length of `constants`.
      */
     size_t constant_count;
+    /**
+     * A SPIR-V module for Vulkan, in place of `wgsl`. It need not be aligned.
+     */
+    const void *spirv;
+    /**
+     * The length of `spirv` in bytes.
+     */
+    size_t spirv_size;
 } sinter_kernel_desc;
 
 /**
@@ -476,6 +503,84 @@ typedef struct sinter_binding_info {
      */
     uint32_t stride;
 } sinter_binding_info;
+
+/**
+ * One parameter of a CUDA kernel. A dispatch binds it by its name, or at group 0 with its position as the binding.
+ */
+typedef struct sinter_cuda_argument {
+    /**
+     * Any name, or NULL.
+     */
+    const char *name;
+    /**
+     * For a pointer, the `SINTER_ACCESS_*` bits of all that the kernel does through it. Zero for an argument that is
+     * passed by value, which is bound to inline bytes.
+     */
+    uint32_t access;
+    /**
+     * The size of a value in bytes. For a pointer, the size of an element: a range is whole elements, and is aligned
+     * to the largest power of two up to 16 that divides the size. 0 takes any bytes at a multiple of 4.
+     */
+    uint32_t size;
+} sinter_cuda_argument;
+
+/**
+ * Options for `sinter_kernel_create_cuda`.
+ */
+typedef struct sinter_cuda_kernel_desc {
+    /**
+     * `sizeof(sinter_cuda_kernel_desc)`.
+     */
+    uint32_t struct_size;
+    /**
+     * Zero.
+     */
+    uint32_t reserved;
+    /**
+     * `SINTER_CUDA_KERNEL_*` bits.
+     */
+    uint64_t flags;
+    /**
+     * A name for messages, or NULL.
+     */
+    const char *label;
+    /**
+     * The source, in UTF-8.
+     */
+    const char *source;
+    /**
+     * The length of `source` in bytes, or 0 if it ends with a NUL.
+     */
+    size_t source_size;
+    /**
+     * The name of a `__global__` function, such as `"physics::step<float>"`, or of a PTX `.entry`.
+     */
+    const char *entry_point;
+    /**
+     * Every parameter of the kernel, in order.
+     */
+    const struct sinter_cuda_argument *arguments;
+    /**
+     * The length of `arguments`.
+     */
+    size_t argument_count;
+    /**
+     * Options for NVRTC, such as `"-DSTEPS=4"`. sinter sets the architecture. PTX takes none.
+     */
+    const char *const *options;
+    /**
+     * The length of `options`.
+     */
+    size_t option_count;
+    /**
+     * The threads of a block. None is zero.
+     */
+    uint32_t block[3];
+    /**
+     * The bytes of dynamic shared memory that each block gets.
+     */
+    uint32_t shared_memory;
+} sinter_cuda_kernel_desc;
 
 /**
  * Options for `sinter_graph_create`.
@@ -759,6 +864,56 @@ typedef struct sinter_submit_desc {
      */
     size_t write_count;
 } sinter_submit_desc;
+
+/**
+ * What a pool holds of one device's memory, and of the host's for it. All are bytes but `evictions`.
+ */
+typedef struct sinter_memory_stats {
+    /**
+     * Set this to `sizeof(sinter_memory_stats)` before the call.
+     */
+    uint32_t struct_size;
+    /**
+     * Zero.
+     */
+    uint32_t reserved;
+    /**
+     * The limit on `allocated`, or 0 for none.
+     */
+    uint64_t budget;
+    /**
+     * Allocated from the device for buffers and plans.
+     */
+    uint64_t allocated;
+    /**
+     * The most that `allocated` has been.
+     */
+    uint64_t peak_allocated;
+    /**
+     * The part of `allocated` that is in use.
+     */
+    uint64_t used;
+    /**
+     * Cold buffers that are on the host.
+     */
+    uint64_t evicted;
+    /**
+     * How often a buffer has been moved to the host.
+     */
+    uint64_t evictions;
+    /**
+     * The limit on `staging`.
+     */
+    uint64_t staging_budget;
+    /**
+     * Host memory for transfers: writes on their way, results, and blocks that are kept for the next.
+     */
+    uint64_t staging;
+    /**
+     * The most that `staging` has been.
+     */
+    uint64_t peak_staging;
+} sinter_memory_stats;
 
 /**
  * What a launch took in a measured run, or a step's share of the launches that it is in.
@@ -1160,6 +1315,11 @@ typedef struct sinter_closure {
  */
 #define SINTER_ERROR_INTERNAL 11
 
+/**
+ * The staging budget is used up. Nothing was done: wait for earlier runs, release them, and call again.
+ */
+#define SINTER_ERROR_STAGING_FULL 12
+
 #ifdef __cplusplus
 extern "C" {
 #endif // __cplusplus
@@ -1243,6 +1403,17 @@ sinter_status sinter_buffer_write(struct sinter_buffer buffer, uint64_t offset, 
 sinter_status sinter_buffer_read(struct sinter_range from, struct sinter_run *out);
 
 /**
+ * Starts to read `count` ranges of buffers of `pool` as they are after all earlier calls, without waiting. Range n
+ * becomes slot n of the run.
+ *
+ * They move together, as a graph's reads do, but need no plan. So use this for addresses that change from frame to frame.
+ */
+sinter_status sinter_pool_read(struct sinter_pool pool,
+                               const struct sinter_range *ranges,
+                               size_t count,
+                               struct sinter_run *out);
+
+/**
  * Releases the handle. The memory is freed once no graph or plan uses it.
  */
 sinter_status sinter_buffer_release(struct sinter_buffer buffer);
@@ -1272,6 +1443,21 @@ sinter_status sinter_kernel_get_binding(struct sinter_kernel kernel, uint32_t in
  * Releases the handle. The compiled code stays in the pool's cache.
  */
 sinter_status sinter_kernel_release(struct sinter_kernel kernel);
+
+/**
+ * Compiles a kernel in CUDA C++ or PTX for each of the pool's CUDA devices. Its dispatches are ordered by the declared
+ * access, stay on those devices, and are never fused, batched or split. They cannot be indirect.
+ *
+ * Nothing checks the kernel's memory accesses. It must keep within the ranges that are bound, and to the declared
+ * access. A stray access can change any buffer, or end CUDA for the process.
+ *
+ * Returns `SINTER_ERROR_KERNEL`, with the compiler's log, for a fault in the source. It does so too for arguments
+ * that do not match the kernel's parameters in number and size, if the driver has CUDA 12.4. Returns
+ * `SINTER_ERROR_UNSUPPORTED` if no device can run the kernel.
+ */
+sinter_status sinter_kernel_create_cuda(struct sinter_pool pool,
+                                        const struct sinter_cuda_kernel_desc *desc,
+                                        struct sinter_kernel *out);
 
 /**
  * Makes an empty graph. `desc` may be NULL for the defaults.
@@ -1380,6 +1566,19 @@ sinter_status sinter_run_result(struct sinter_run run, uint32_t slot, const void
  * Releases the handle and the results. A run that is still going is neither cancelled nor waited for.
  */
 sinter_status sinter_run_release(struct sinter_run run);
+
+/**
+ * Gives the memory figures of one of the devices of `pool`.
+ */
+sinter_status sinter_pool_get_memory_stats(struct sinter_pool pool, uint32_t device, struct sinter_memory_stats *out);
+
+/**
+ * Limits what `pool` allocates on one of its devices to `bytes`, or with 0 lifts the limit. Cold buffers move to the
+ * host until the pool is within it, and come back when a plan that uses them is next submitted.
+ *
+ * Returns `SINTER_ERROR_MEMORY`, and keeps the old budget, if what cannot move is more than that.
+ */
+sinter_status sinter_pool_set_memory_budget(struct sinter_pool pool, uint32_t device, uint64_t bytes);
 
 /**
  * Gives the number of launches in a finished run that was submitted with `SINTER_SUBMIT_MEASURE`, those for

@@ -75,6 +75,7 @@ if [[ $* == --tests ]]; then
     need git "Git" command -v git
     need pkg-config "pkg-config" command -v pkg-config
     need graphviz "Graphviz" command -v dot
+    need glslang-tools "glslang" command -v glslangValidator
     need openmpi-bin "Open MPI" command -v mpirun
     need libopenmpi-dev "Open MPI's headers" has_mpi_headers
 fi

@@ -17,7 +17,10 @@ pub mod solve;
 
 pub use backend::{Backend, DeviceInfo, DeviceKind, all_devices, devices_of};
 pub use error::{Error, ErrorKind, Result};
-pub use kernel::{Addressing, BindingInfo, KernelDesc, Target};
+pub use kernel::{
+    Addressing, BindingInfo, CudaArgument, CudaKernelDesc, CudaLanguage, KernelDesc, PUSH_CONSTANT_GROUP, Passing,
+    Target,
+};
 pub use plan::{Format, PlanOptions};
 pub use runtime::{
     Binding, Buffer, BufferDesc, Dispatch, Graph, Kernel, LaunchInfo, LaunchTiming, MemoryStats, Plan, PlanStats, Pool,

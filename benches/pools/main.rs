@@ -39,7 +39,7 @@ impl Frame {
     /// A dispatch and a buffer for each number of workgroups.
     fn new(pool: &Pool, sizes: &[u32], pin: Option<u32>) -> Outcome<Self> {
         let constants = &[("TURNS", TURNS.into())];
-        let kernel = pool.kernel(&KernelDesc { label: "hash", wgsl: SOURCE, entry_point: None, constants })?;
+        let kernel = pool.kernel(&KernelDesc { label: "hash", wgsl: SOURCE, constants, ..KernelDesc::default() })?;
         let (graph, mut buffers) = (pool.graph("frame"), Vec::new());
         for &groups in sizes {
             let size = 256 * u64::from(groups);

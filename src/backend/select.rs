@@ -1,5 +1,6 @@
 //! Finds the machine's devices, and reads the lists that name them.
 
+use std::cell::LazyCell;
 use std::fmt;
 use std::sync::LazyLock;
 
@@ -31,9 +32,12 @@ impl fmt::Display for DeviceInfo {
 
 /// A back end's devices, of which there is at least one, or the reason why it has none. They are looked for once.
 pub fn devices_of(backend: Backend) -> Result<&'static [DeviceInfo]> {
-    static CUDA: LazyLock<Result<Vec<DeviceInfo>>> = LazyLock::new(super::cuda::enumerate);
+    static CUDA: LazyLock<Result<Vec<DeviceInfo>>> = LazyLock::new(|| super::cuda::enumerate(&Settings::default()));
     static WGPU: LazyLock<Result<Vec<DeviceInfo>>> = LazyLock::new(super::wgpu::enumerate);
-    let found = if backend == Backend::Cuda { &*CUDA } else { &*WGPU };
+    available(backend, if backend == Backend::Cuda { &CUDA } else { &WGPU })
+}
+
+fn available(backend: Backend, found: &Result<Vec<DeviceInfo>>) -> Result<&[DeviceInfo]> {
     found.as_deref().map_err(|reason| reason.clone().at(format_args!("{backend} is unavailable")))
 }
 
@@ -51,16 +55,21 @@ pub fn open(info: &DeviceInfo, settings: &Settings) -> Result<Box<dyn Device>> {
 }
 
 /// The devices that `list` names. Without one, `SINTER_DEVICES` is the list, or else the best device is chosen.
-pub fn select(list: Option<&str>) -> Result<Vec<&'static DeviceInfo>> {
+pub fn select(list: Option<&str>, settings: &Settings) -> Result<Vec<DeviceInfo>> {
+    // Where NVRTC is missing, the pool's kernel cache decides whether CUDA is available.
+    let cuda = LazyCell::new(|| super::cuda::enumerate(settings));
+    let find = |backend| if backend == Backend::Cuda { available(backend, &cuda) } else { devices_of(backend) };
     let variable = std::env::var("SINTER_DEVICES").ok();
     let mut lists = [("devices", list), ("SINTER_DEVICES", variable.as_deref())].into_iter();
-    match lists.find_map(|(origin, list)| Some((origin, list?.trim())).filter(|(_, list)| !list.is_empty())) {
-        Some((origin, list)) => named(list, &devices_of).map_err(|fault| fault.at(format_args!("{origin} {list:?}"))),
-        None => Ok(vec![best(&devices_of)?]),
-    }
+    let found = match lists.find_map(|(origin, list)| Some((origin, list?.trim())).filter(|(_, list)| !list.is_empty()))
+    {
+        Some((origin, list)) => named(list, &find).map_err(|fault| fault.at(format_args!("{origin} {list:?}"))),
+        None => Ok(vec![best(&find)?]),
+    };
+    Ok(found?.into_iter().cloned().collect())
 }
 
-type Finder<'d> = dyn Fn(Backend) -> Result<&'d [DeviceInfo]>;
+type Finder<'d> = dyn Fn(Backend) -> Result<&'d [DeviceInfo]> + 'd;
 
 fn best<'d>(find: &Finder<'d>) -> Result<&'d DeviceInfo> {
     // With a CUDA device there is no need to load Vulkan.

@@ -1,6 +1,6 @@
 //! `sinter_kernel`.
 
-use std::ffi::{CStr, CString, c_char};
+use std::ffi::{CStr, CString, c_char, c_void};
 use std::sync::Arc;
 
 use super::arguments::{bytes, descriptor, descriptors, label, output, slice, text, utf8, write_sized};
@@ -16,13 +16,17 @@ pub const SINTER_ACCESS_READ: u32 = 1;
 /// Binding access: the entry point writes the variable.
 pub const SINTER_ACCESS_WRITE: u32 = 2;
 
-/// The value of a WGSL `override`.
+/// The group at which a SPIR-V kernel's push constants are bound, with binding 0.
+pub const SINTER_PUSH_CONSTANT_GROUP: u32 = 0xffff_ffff;
+const _: () = assert!(SINTER_PUSH_CONSTANT_GROUP == crate::kernel::PUSH_CONSTANT_GROUP);
+
+/// The value of a WGSL `override`, or of a specialisation constant of SPIR-V.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default)]
 pub struct sinter_constant {
-    /// The override's name, or its `@id` in decimal.
+    /// Its name, or its id in decimal.
     pub name: *const c_char,
-    /// Converted to the override's type.
+    /// Converted to its type.
     pub value: f64,
 }
 
@@ -38,16 +42,20 @@ pub struct sinter_kernel_desc {
     pub flags: u64,
     /// A name for messages, or NULL. Errors in the source are reported as `label:line:column`.
     pub label: *const c_char,
-    /// The source, in UTF-8.
+    /// The source, in UTF-8. NULL if there is `spirv`.
     pub wgsl: *const c_char,
     /// The length of `wgsl` in bytes, or 0 if it ends with a NUL.
     pub wgsl_size: usize,
     /// The name of a `@compute` function. May be NULL if the source has only one.
     pub entry_point: *const c_char,
-    /// `constant_count` values for overrides.
+    /// `constant_count` values for overrides or specialisation constants.
     pub constants: *const sinter_constant,
     /// The length of `constants`.
     pub constant_count: usize,
+    /// A SPIR-V module for Vulkan, in place of `wgsl`. It need not be aligned.
+    pub spirv: *const c_void,
+    /// The length of `spirv` in bytes.
+    pub spirv_size: usize,
 }
 
 /// What a kernel's entry point declares.
@@ -99,16 +107,38 @@ pub(super) struct KernelEntry {
     binding_names: Vec<CString>,
 }
 
-unsafe fn source<'a>(desc: &sinter_kernel_desc) -> Result<&'a str> {
-    // SAFETY: `wgsl` has `wgsl_size` bytes or, if that is 0, ends with a NUL.
+impl KernelEntry {
+    pub(super) fn register(kernel: Kernel) -> sinter_kernel {
+        let binding_names = kernel.bindings().iter().map(|binding| c_string(&binding.name)).collect();
+        let entry = Self { entry_point: c_string(kernel.entry_point()), binding_names, kernel };
+        sinter_kernel { id: KERNELS.insert(Arc::new(entry)) }
+    }
+}
+
+/// The source in the field `name`, which has `size` bytes or, if that is 0, ends with a NUL.
+pub(super) unsafe fn source<'a>(pointer: *const c_char, size: usize, name: &str) -> Result<&'a str> {
+    // SAFETY: passed on from the caller.
     let bytes = unsafe {
-        match desc.wgsl_size {
-            _ if desc.wgsl.is_null() => bail!(Argument, "`wgsl` is NULL; pass the source"),
-            0 => CStr::from_ptr(desc.wgsl).to_bytes(),
-            size => bytes(desc.wgsl.cast(), size, "wgsl")?,
+        match size {
+            _ if pointer.is_null() => bail!(Argument, "`{name}` is NULL; pass the source"),
+            0 => CStr::from_ptr(pointer).to_bytes(),
+            size => bytes(pointer.cast(), size, name)?,
         }
     };
-    utf8(bytes, "wgsl")
+    utf8(bytes, name)
+}
+
+/// The WGSL and the SPIR-V, of which one is empty.
+unsafe fn code<'a>(desc: &sinter_kernel_desc) -> Result<(&'a str, &'a [u8])> {
+    // SAFETY: passed on from the caller.
+    unsafe {
+        match (desc.wgsl.is_null(), desc.spirv.is_null(), desc.spirv_size) {
+            (_, true, 0) => Ok((source(desc.wgsl, desc.wgsl_size, "wgsl")?, &[])),
+            (false, ..) => bail!(Argument, "both `wgsl` and `spirv` are given; leave one NULL, with a size of 0"),
+            (true, _, 0) => bail!(Argument, "`spirv_size` is 0; give the module's size in bytes"),
+            (true, _, size) => Ok(("", bytes(desc.spirv, size, "spirv")?)),
+        }
+    }
 }
 
 /// Parses a kernel and compiles it, unfused, for each of the pool's devices that can run it. This takes a while; a
@@ -124,7 +154,7 @@ pub unsafe extern "C" fn sinter_kernel_create(
 ) -> sinter_status {
     boundary("sinter_kernel_create", || {
         // SAFETY: the header's rule for pointers.
-        let (out, label, wgsl, entry_point, constants) = unsafe {
+        let (out, label, (wgsl, spirv), entry_point, constants) = unsafe {
             let desc = descriptor(desc)?;
             let constant = |(index, constant): (usize, &sinter_constant)| {
                 let name = text(constant.name, "name")?
@@ -133,20 +163,23 @@ pub unsafe extern "C" fn sinter_kernel_create(
             };
             let constants = slice(desc.constants, desc.constant_count, "constants")?.iter().enumerate().map(constant);
             let label = label(desc.label);
-            let wgsl = source(&desc).map_err(|fault| if label.is_empty() { fault } else { fault.at(&label) })?;
+            let code = code(&desc).map_err(|fault| if label.is_empty() { fault } else { fault.at(&label) })?;
             (
                 output(out, "out")?,
                 label,
-                wgsl,
+                code,
                 text(desc.entry_point, "entry_point")?,
                 constants.collect::<Result<Vec<_>>>()?,
             )
         };
-        let kernel =
-            POOLS.get(pool.id)?.kernel(&KernelDesc { label: &label, wgsl, entry_point, constants: &constants })?;
-        let binding_names = kernel.bindings().iter().map(|binding| c_string(&binding.name)).collect();
-        let entry = KernelEntry { entry_point: c_string(kernel.entry_point()), binding_names, kernel };
-        out.write(sinter_kernel { id: KERNELS.insert(Arc::new(entry)) });
+        let kernel = POOLS.get(pool.id)?.kernel(&KernelDesc {
+            label: &label,
+            wgsl,
+            spirv,
+            entry_point,
+            constants: &constants,
+        })?;
+        out.write(KernelEntry::register(kernel));
         Ok(())
     })
 }

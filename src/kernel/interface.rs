@@ -47,6 +47,8 @@ pub struct BindingInfo {
     pub reads: bool,
     /// Whether the code writes it.
     pub writes: bool,
+    /// Whether it is an argument that a CUDA kernel takes by value, and so needs inline bytes.
+    pub by_value: bool,
     /// The smallest range that can be bound. A run-time-sized array starts at this offset.
     pub min_size: u64,
     /// What a range's offset must be a multiple of.
@@ -57,7 +59,8 @@ pub struct BindingInfo {
     pub(crate) granule: u32,
     /// The views that reach all its scalars.
     pub(crate) views: Vec<View>,
-    pub(super) variable: Handle<GlobalVariable>,
+    /// `None` in a CUDA kernel.
+    pub(super) variable: Option<Handle<GlobalVariable>>,
 }
 
 impl BindingInfo {
@@ -111,7 +114,8 @@ pub(super) fn bindings(module: &Module, info: &ModuleInfo) -> Vec<BindingInfo> {
         let alignment = (layouts[variable.ty].alignment * 1).min(16);
         let (min_size, stride) = run_time_array(module, variable.ty).unwrap_or((layouts[variable.ty].size, 0));
 
-        let mut contents = Contents { step: alignment, views: Vec::new(), seen: vec![false; module.types.len()] };
+        let step = 1 << (alignment | min_size).trailing_zeros();
+        let mut contents = Contents { step, views: Vec::new(), seen: vec![false; module.types.len()] };
         contents.visit(module, variable.ty);
         let granule = (contents.step / 4).max(1);
         let widen = |view| if view == View::Words(1) { View::Words(granule) } else { view };
@@ -121,12 +125,13 @@ pub(super) fn bindings(module: &Module, info: &ModuleInfo) -> Vec<BindingInfo> {
             binding: slot.binding,
             reads: usage.contains(GlobalUse::READ),
             writes: usage.contains(GlobalUse::WRITE),
+            by_value: false,
             min_size: min_size.into(),
             alignment,
             stride,
             granule,
             views: contents.views.into_iter().map(widen).collect(),
-            variable: handle,
+            variable: Some(handle),
         })
     };
     module.global_variables.iter().filter_map(describe).collect()
@@ -145,7 +150,7 @@ fn run_time_array(module: &Module, ty: Handle<Type>) -> Option<(u32, u32)> {
 }
 
 struct Contents {
-    /// The largest power of two that divides the type's alignment and every stride by which a word can be indexed.
+    /// The largest power of two that divides the type's alignment, its least size and every stride by which a word can be indexed.
     step: u32,
     views: Vec<View>,
     seen: Vec<bool>,

@@ -11,6 +11,11 @@ impl Lines {
         Self([0].into_iter().chain(ends.map(|(at, _)| at + 1)).collect())
     }
 
+    /// For code that has no text.
+    pub fn none() -> Self {
+        Self(Vec::new())
+    }
+
     /// The line, from 1, on which a span starts. 0 if it is not in the source.
     pub fn line_of(&self, span: Span) -> u32 {
         span.to_range().map_or(0, |range| self.0.partition_point(|&start| start <= range.start) as u32)

@@ -1,4 +1,4 @@
-//! Kernels: from WGSL source to lowered programs.
+//! Kernels: from WGSL, SPIR-V or CUDA source to lowered programs.
 //!
 //! [`Kernel::parse`] gives a validated module with one entry point. A [`Recipe`] says how to launch it, and
 //! [`lower`] turns a recipe into the [`Program`] that a back end compiles. Parsing and lowering recurse over the
@@ -12,21 +12,26 @@ mod layout;
 mod lines;
 mod lower;
 mod mend;
+mod native;
 mod program;
 mod recipe;
 mod row;
 mod screen;
 mod source;
+mod spirv;
 mod summary;
 mod target;
+mod wgsl;
 
 pub use analysis::{Evaluator, Pin, Touch, Values, Word, Work};
 pub use builtin::*;
 pub use interface::BindingInfo;
 use lines::Lines;
 pub use lower::lower;
+pub use native::{CudaArgument, CudaKernelDesc, CudaLanguage, NativeProgram, Passing};
 pub use program::Program;
 pub use recipe::*;
 pub use row::*;
 pub use source::{Kernel, KernelDesc};
+pub use spirv::PUSH_CONSTANT_GROUP;
 pub use target::*;

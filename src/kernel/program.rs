@@ -22,6 +22,8 @@ pub struct Program {
     pub module: naga::Module,
     /// The validator's analysis of `module`.
     pub info: ModuleInfo,
+    /// The user's own CUDA kernel, which runs in place of an empty `module`.
+    pub native: Option<super::NativeProgram>,
     /// The labels of the kernels in it, for messages and debuggers.
     pub label: String,
     /// Whether it may start before the launches that it follows have ended. The back end then makes it wait.

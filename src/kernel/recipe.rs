@@ -156,7 +156,7 @@ impl Body {
     /// One stage with a window for each port, which may be given any ranges.
     pub fn plain(kernel: &KernelRef) -> Self {
         let port = |(index, binding): (u16, &BindingInfo)| Port {
-            home: Home::Memory,
+            home: if binding.by_value { Home::Row } else { Home::Memory },
             window: index.into(),
             written: binding.writes,
             in_bounds: false,
@@ -194,7 +194,7 @@ impl Body {
 
     /// Whether it has inline bytes in its row, or leaves out checks.
     pub fn is_specialised(&self) -> bool {
-        self.ports.iter().any(|port| port.home == Home::Row || port.in_bounds)
+        self.ports.iter().any(|port| port.home == Home::Row && !self.layout(port).by_value || port.in_bounds)
     }
 
     /// The names of its kernels, each once.

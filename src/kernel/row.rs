@@ -69,7 +69,7 @@ impl Row {
             words.length = (layout.stride > 0).then(|| take(1));
             words.clip = port.clipped.then(|| take(2));
             match port.home {
-                Home::Row => words.address = take(layout.min_size as usize / 4),
+                Home::Row => words.address = take(layout.min_size.div_ceil(4) as usize),
                 Home::Registers { at_global_x: false, .. } => words.index = Some(take(7)),
                 _ => {}
             }

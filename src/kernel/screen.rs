@@ -40,7 +40,7 @@ pub fn find_overlong_chain(source: &str) -> Option<(usize, String)> {
         let rest = &source[at..];
         let comment = comment_length(rest);
         let word = word_length(rest);
-        if comment == 0 && !first.is_whitespace() {
+        if comment == 0 && !is_blank(first) {
             match (first, &rest[..word]) {
                 (_, "else") => branches.total += 1,
                 (_, "if") if !after_else => branches.restart(),
@@ -74,9 +74,18 @@ pub fn find_overlong_chain(source: &str) -> Option<(usize, String)> {
     None
 }
 
+/// Beyond ASCII, valid WGSL has only blank space and the characters of names.
+fn is_in_word(c: char) -> bool {
+    c == '_' || c.is_ascii_alphanumeric() || !c.is_ascii() && !is_blank(c)
+}
+
+pub fn is_blank(c: char) -> bool {
+    c.is_whitespace() || matches!(c, '\u{200e}' | '\u{200f}')
+}
+
 /// The length of the name or number that `text` starts with, or 0.
 pub fn word_length(text: &str) -> usize {
-    text.find(|c: char| c != '_' && !c.is_alphanumeric()).unwrap_or(text.len())
+    text.find(|c: char| !is_in_word(c)).unwrap_or(text.len())
 }
 
 /// The length of the comment that `text` starts with, or 0.

@@ -1,21 +1,18 @@
-//! From WGSL text to a validated module with one entry point and no overrides.
+//! Kernels, whatever their language.
 
-use std::borrow::Cow;
-use std::fmt::Write;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use naga::back::pipeline_constants::{PipelineConstantError, process_overrides};
 use naga::valid::{Capabilities, ModuleInfo, ValidationError, ValidationFlags, Validator};
-use naga::{AddressSpace, Module, ShaderStage, Span, TypeInner, WithSpan};
+use naga::{Module, WithSpan};
 
 use super::analysis::Accesses;
-use super::fault::{describe, with_causes};
 use super::interface::{self, BindingInfo};
-use super::screen::{MAX_SOURCE_BYTES, find_overlong_chain};
+use super::native::NativeCode;
 use super::summary::{MAX_INLINED_SIZE, MAX_NESTING, Summary};
-use super::target::{Addressing, OPTIONAL_FEATURES, Target, all_features};
-use super::{Lines, mend};
-use crate::error::{Error, Result, bail, error};
+use super::target::{Addressing, OPTIONAL_FEATURES, Target};
+use super::{Lines, spirv, wgsl};
+use crate::error::{Result, bail, error};
 
 /// The most operations in a kernel whose accesses are analysed. Larger ones gain nothing from being chained.
 const LARGEST_ANALYSED: u64 = 4000;
@@ -25,12 +22,23 @@ const LARGEST_ANALYSED: u64 = 4000;
 pub struct KernelDesc<'a> {
     /// A name for messages. Errors in the source are reported as `label:line:column`.
     pub label: &'a str,
-    /// The source.
+    /// The source, unless there is `spirv`.
     pub wgsl: &'a str,
+    /// A SPIR-V module, in place of `wgsl`.
+    pub spirv: &'a [u8],
     /// The name of a `@compute` function, or `None` if there is only one.
     pub entry_point: Option<&'a str>,
-    /// Values for overrides, by name or by `@id` in decimal.
+    /// Values for overrides or specialisation constants, by name or by id in decimal.
     pub constants: &'a [(&'a str, f64)],
+}
+
+/// A validated module with one entry point and no overrides.
+pub(super) struct Parsed {
+    pub module: Module,
+    pub info: ModuleInfo,
+    pub entry_point: String,
+    pub bindings: Vec<BindingInfo>,
+    pub lines: Lines,
 }
 
 /// One compute entry point and what it uses. It belongs to no device.
@@ -47,45 +55,42 @@ pub struct Kernel {
     pub summary: Summary,
     /// `None` if the kernel is too large to be worth analysing.
     pub accesses: Option<Accesses>,
+    /// The code of a CUDA kernel, whose module is empty.
+    pub(super) native: Option<Arc<NativeCode>>,
     pub(super) module: Module,
     pub(super) info: ModuleInfo,
 }
 
 impl Kernel {
+    pub(super) fn next_id() -> u64 {
+        static NEXT: AtomicU64 = AtomicU64::new(1);
+        NEXT.fetch_add(1, Ordering::Relaxed)
+    }
+
     pub fn parse(desc: &KernelDesc<'_>) -> Result<Self> {
-        static NEXT_ID: AtomicU64 = AtomicU64::new(1);
-
-        let text = desc.wgsl.trim_start_matches('\u{feff}').trim_end_matches('\0');
-        let source = Source { label: if desc.label.is_empty() { "wgsl" } else { desc.label }, text };
-        let whole = source.parse()?;
-        let whole_info = validate(&whole, Capabilities::all()).map_err(|fault| source.invalid(&fault))?;
-        let entry_point = source.choose_entry_point(&whole, desc.entry_point)?;
-        let mut module = source.specialize(&whole, &whole_info, entry_point, desc.constants)?;
-        module.entry_points.retain(|entry| entry.stage == ShaderStage::Compute && entry.name == entry_point);
-        naga::compact::compact(&mut module, naga::compact::KeepUnused::No);
-        source.require_buffers_only(&module)?;
-        let info = validate(&module, all_features()).map_err(|fault| {
-            let message = source.invalid(&fault).message;
-            error!(Unsupported, "{message}; sinter runs compute kernels over buffers only")
-        })?;
-
+        let unlabelled = if desc.spirv.is_empty() { "wgsl" } else { "spirv" };
+        let label = if desc.label.is_empty() { unlabelled } else { desc.label };
+        let Parsed { module, info, entry_point, bindings, lines } = match (desc.wgsl, desc.spirv) {
+            (_, []) => wgsl::parse(desc, label)?,
+            ("", _) => spirv::parse(desc).map_err(|fault| fault.at(label))?,
+            _ => bail!(Argument, "{label}: both `wgsl` and `spirv` are given; give one"),
+        };
         let summary = Summary::of(&module, &info);
         if summary.size > MAX_INLINED_SIZE || summary.nesting > MAX_NESTING {
             bail!(
                 Unsupported,
-                "{}: with its calls inlined, `{entry_point}` has {} operations nested {} deep, and the limits are \
+                "{label}: with its calls inlined, `{entry_point}` has {} operations nested {} deep, and the limits are \
                  {MAX_INLINED_SIZE} and {MAX_NESTING}; call large functions from fewer places, or split the kernel",
-                source.label,
                 summary.size,
                 summary.nesting
             );
         }
-        let bindings = interface::bindings(&module, &info);
-        let analyse = || Accesses::of(&module, &info, &bindings, &Lines::of(text));
+        let analyse = || Accesses::of(&module, &info, &bindings, &lines);
         Ok(Self {
             accesses: (summary.size <= LARGEST_ANALYSED).then(analyse),
-            id: NEXT_ID.fetch_add(1, Ordering::Relaxed),
-            entry_point: entry_point.to_owned(),
+            id: Self::next_id(),
+            native: None,
+            entry_point,
             workgroup_size: module.entry_points[0].workgroup_size,
             workgroup_memory: interface::workgroup_memory(&module),
             bindings,
@@ -107,11 +112,14 @@ impl Kernel {
 
     /// Which of [`Self::bindings`] a `storage` or `uniform` variable is.
     pub(super) fn binding_of(&self, variable: naga::Handle<naga::GlobalVariable>) -> usize {
-        self.bindings.partition_point(|binding| binding.variable < variable)
+        self.bindings.partition_point(|binding| binding.variable < Some(variable))
     }
 
     /// Says what, if anything, keeps this kernel from running on a device.
     pub fn check_target(&self, target: &Target) -> Result<()> {
+        if self.is_native() && target.addressing != Addressing::Flat {
+            bail!(Unsupported, "CUDA C++ and PTX run on CUDA devices only; open one, or write the kernel in WGSL");
+        }
         let (size, most) = (self.workgroup_size, target.max_workgroup_size);
         if self.invocations() > target.max_invocations || size.iter().zip(most).any(|(&side, most)| side > most) {
             bail!(
@@ -120,6 +128,10 @@ impl Kernel {
                  smaller workgroup",
                 target.max_invocations
             );
+        }
+        // The driver is asked about a CUDA kernel's shared memory when it is loaded.
+        if self.is_native() {
+            return Ok(());
         }
         if self.workgroup_memory > target.max_workgroup_memory {
             bail!(
@@ -155,116 +167,19 @@ impl Kernel {
 
 pub(super) type Invalid = Box<WithSpan<ValidationError>>;
 
+/// Leaves out WGSL's rules for the layout of buffers. SPIR-V has others, and lowering needs none.
 pub(super) fn validate(module: &Module, features: Capabilities) -> std::result::Result<ModuleInfo, Invalid> {
-    Validator::new(ValidationFlags::all(), features).validate(module)
+    Validator::new(ValidationFlags::all() - ValidationFlags::STRUCT_LAYOUTS, features).validate(module)
 }
 
-struct Source<'a> {
-    label: &'a str,
-    text: &'a str,
-}
-
-impl Source<'_> {
-    /// `label:line:column`, counting characters from 1.
-    fn place(&self, span: Span) -> String {
-        let place = Lines::of(self.text).place_of(span, self.text);
-        place.map_or_else(|| self.label.to_owned(), |(line, column)| format!("{}:{line}:{column}", self.label))
-    }
-
-    fn parse(&self) -> Result<Module> {
-        if self.text.len() > MAX_SOURCE_BYTES {
-            let (label, size) = (self.label, self.text.len());
-            bail!(Unsupported, "{label}: the source has {size} bytes, and the limit is {MAX_SOURCE_BYTES}; split it");
-        }
-        if let Some((at, what)) = find_overlong_chain(self.text) {
-            bail!(Unsupported, "{}: {what}", self.place(Span::from(at..at + 1)));
-        }
-        let mut module = mend::parse(self.text).map_err(|fault| {
-            let span = fault.labels().next().map_or(Span::UNDEFINED, |(span, _)| span);
-            let mut message = format!("{}: {}", self.place(span), fault.message());
-            for note in fault.labels().map(|(_, label)| label).chain(fault.notes()) {
-                if !matches!(note, "" | "see msg") && !message.contains(note) {
-                    let _ = write!(message, "; {note}");
-                }
-            }
-            error!(Kernel, "{message}")
-        })?;
-        if let Err(function) = mend::complete_returns(&mut module) {
-            let place = self.place(module.functions.get_span(function));
-            let name = module.functions[function].name.as_deref().unwrap_or_default();
-            bail!(Kernel, "{place}: `{name}` can end without giving its result; return a value on every path");
-        }
-        mend::remove_pointer_parameters(&mut module);
-        Ok(module)
-    }
-
-    fn invalid(&self, fault: &Invalid) -> Error {
-        // The spans run from the function inwards.
-        let span = fault.spans().last().map_or(Span::UNDEFINED, |(span, _)| *span);
-        error!(Kernel, "{}: {}", self.place(span), describe(fault.as_inner()))
-    }
-
-    fn choose_entry_point<'m>(&self, module: &'m Module, wanted: Option<&str>) -> Result<&'m str> {
-        let compute = module.entry_points.iter().filter(|entry| entry.stage == ShaderStage::Compute);
-        let names: Vec<&str> = compute.map(|entry| entry.name.as_str()).collect();
-        let (label, all) = (self.label, names.join("`, `"));
-        match (wanted, names.as_slice()) {
-            (_, []) => bail!(Kernel, "{label}: the source has no @compute function; add one"),
-            (None, [only]) => Ok(only),
-            (None, _) => bail!(Kernel, "{label}: the source has the entry points `{all}`; set `entry_point` to one"),
-            (Some(wanted), _) => names.iter().copied().find(|name| *name == wanted).ok_or_else(|| {
-                error!(Kernel, "{label}: the source has no @compute function `{wanted}`; it has `{all}`")
-            }),
-        }
-    }
-
-    fn specialize(&self, module: &Module, info: &ModuleInfo, entry: &str, given: &[(&str, f64)]) -> Result<Module> {
-        let label = self.label;
-        let name_of = |o: &naga::Override| o.name.clone().unwrap_or_default();
-        // naga knows an override that has an id by that id alone.
-        let key_of = |o: &naga::Override| o.id.map_or_else(|| name_of(o), |id| id.to_string());
-        let find = |name: &str| module.overrides.iter().find(|(_, o)| name_of(o) == name || key_of(o) == name);
-
-        let mut values = naga::back::PipelineConstants::default();
-        for &(name, value) in given {
-            let Some((_, found)) = find(name) else {
-                let names: Vec<_> = module.overrides.iter().filter_map(|(_, o)| o.name.as_deref()).collect();
-                bail!(Kernel, "{label}: the source has no override `{name}`; it has {names:?}");
-            };
-            if values.insert(key_of(found), value).is_some() {
-                bail!(Kernel, "{label}: the override `{name}` is given twice; give it once");
-            }
-        }
-        let processed = process_overrides(module, info, Some((ShaderStage::Compute, entry)), &values);
-        processed.map(|(module, _)| Cow::into_owned(module)).map_err(|fault| match fault {
-            PipelineConstantError::MissingValue(key) => {
-                let (span, name) = find(&key)
-                    .map_or((Span::UNDEFINED, key.clone()), |(at, o)| (module.overrides.get_span(at), name_of(o)));
-                error!(Kernel, "{}: the override `{name}` has no default; give it in `constants`", self.place(span))
-            }
-            PipelineConstantError::ValidationError(fault) => self.invalid(&fault),
-            other => error!(Kernel, "{label}: with the constants {given:?}: {}", with_causes(&other)),
-        })
-    }
-
-    fn require_buffers_only(&self, module: &Module) -> Result<()> {
-        for (handle, variable) in module.global_variables.iter() {
-            let (what, way_out) = match (&module.types[variable.ty].inner, variable.space) {
-                (TypeInner::Image { .. }, _) => ("texture", "pass the texels in a storage buffer"),
-                (TypeInner::Sampler { .. }, _) => ("sampler", "pass the texels in a storage buffer"),
-                (TypeInner::BindingArray { .. }, _) => ("binding array", "bind each buffer on its own"),
-                (_, AddressSpace::Handle) => ("resource", "use a storage buffer"),
-                (_, AddressSpace::Immediate) => ("immediate", "make it a uniform and bind inline bytes"),
-                _ => continue,
-            };
-            bail!(
-                Unsupported,
-                "{}: the entry point `{}` uses the {what} `{}`, and sinter binds only buffers; {way_out}",
-                self.place(module.global_variables.get_span(handle)),
-                module.entry_points[0].name,
-                variable.name.as_deref().unwrap_or_default()
-            );
-        }
-        Ok(())
+/// Which of a source's compute entry points is wanted.
+pub(super) fn choose_entry_point(names: &[&str], wanted: Option<&str>) -> Result<usize> {
+    let all = names.join("`, `");
+    match (wanted, names) {
+        (_, []) => bail!(Kernel, "the source has no compute entry point; add one, which in WGSL is marked @compute"),
+        (None, [_]) => Ok(0),
+        (None, _) => bail!(Kernel, "the source has the entry points `{all}`; set `entry_point` to one"),
+        (Some(wanted), _) => (names.iter().position(|name| *name == wanted))
+            .ok_or_else(|| error!(Kernel, "the source has no compute entry point `{wanted}`; it has `{all}`")),
     }
 }

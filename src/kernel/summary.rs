@@ -51,6 +51,11 @@ impl Summary {
         body.then(Self { uses_subgroups, ..Self::default() })
     }
 
+    /// Code that cannot be read may do anything, waiting for other workgroups included.
+    pub(super) fn of_unseen_code(cost: u64) -> Self {
+        Self { size: cost, cost, may_wait: true, ..Self::default() }
+    }
+
     fn then(self, next: Self) -> Self {
         Self {
             size: self.size.saturating_add(next.size),

@@ -12,7 +12,7 @@ pub enum Addressing {
 }
 
 /// The optional parts of WGSL that a device may lack.
-pub const OPTIONAL_FEATURES: [(Capabilities, &str); 9] = [
+pub const OPTIONAL_FEATURES: [(Capabilities, &str); 10] = [
     (Capabilities::SHADER_FLOAT16, "f16"),
     (Capabilities::FLOAT64, "f64"),
     (Capabilities::SHADER_INT16, "16-bit integers"),
@@ -22,6 +22,7 @@ pub const OPTIONAL_FEATURES: [(Capabilities, &str); 9] = [
     (Capabilities::SHADER_FLOAT32_ATOMIC, "f32 atomics"),
     (Capabilities::SUBGROUP, "subgroups"),
     (Capabilities::SUBGROUP_BARRIER, "subgroupBarrier"),
+    (Capabilities::MEMORY_DECORATION_COHERENT, "coherent buffers"),
 ];
 
 /// Every entry of [`OPTIONAL_FEATURES`].

@@ -179,6 +179,13 @@ pub(super) fn bind<'a>(kernel: &Kernel, given: &'a [Binding<'a>]) -> Result<(Sma
 fn check<'a>(pool: &Pool, info: &BindingInfo, resource: &'a Resource<'a>) -> Result<Bound<'a>> {
     let least = info.min_size;
     let range = match resource {
+        Resource::Range(_) if info.by_value => {
+            bail!(
+                Binding,
+                "the kernel takes {} by value, so it cannot be bound to a buffer; bind inline bytes",
+                describe(info)
+            )
+        }
         Resource::Range(range) => Checked::new(pool, range).map_err(|fault| fault.at(describe(info)))?,
         Resource::Inline(_) if info.writes => {
             bail!(Binding, "the kernel writes {}, so it cannot be bound to inline bytes; bind a buffer", describe(info))

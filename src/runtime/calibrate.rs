@@ -44,7 +44,7 @@ fn busy_plan(pool: &Pool, kernel: &Kernel, sink: &Buffer, groups: u32) -> Result
 }
 
 pub fn calibrate(pool: &Pool) -> Result<Vec<Rates>> {
-    let kernel = pool.kernel(&KernelDesc { label: "calibration", wgsl: SOURCE, entry_point: None, constants: &[] })?;
+    let kernel = pool.kernel(&KernelDesc { label: "calibration", wgsl: SOURCE, ..KernelDesc::default() })?;
     let run = |plan: &Plan| plan.submit(&[])?.wait(TIMEOUT);
     let mut all = Vec::new();
     for device in 0..pool.open_devices().len() as u32 {

@@ -164,6 +164,7 @@ fn check_groups(dispatch: &Dispatch<'_>) -> Result<[u32; 3]> {
     if groups[0] != 0 && groups.contains(&0) {
         bail!(Argument, "groups is {groups:?}, which would run nothing; set an unused dimension to 1");
     }
+    dispatch.kernel.code().check_launch(groups, dispatch.indirect.is_some())?;
     if dispatch.indirect.is_some() {
         return Ok(if groups == [0; 3] { [u32::MAX; 3] } else { groups });
     }

@@ -9,15 +9,11 @@ use super::device::OpenDevice;
 use super::guard::on_large_stack;
 use super::pool::{Named, Pool};
 use crate::error::{ErrorKind, Result};
-use crate::kernel::{self, BindingInfo, Form, KernelDesc, KernelRef, Recipe};
+use crate::kernel::{self, BindingInfo, CudaKernelDesc, Form, KernelDesc, KernelRef, Recipe};
 
-/// Everything that a kernel's code depends on.
+/// Everything that a kernel's code depends on: its source, and all the rest written out.
 #[derive(PartialEq, Eq, Hash)]
-struct Key {
-    wgsl: String,
-    entry_point: Option<String>,
-    constants: Vec<(String, u64)>,
-}
+struct Key(Vec<u8>, String);
 
 /// A parsed kernel, and for each device whether it can run there.
 struct Loaded {
@@ -40,24 +36,41 @@ pub struct Kernel {
 impl Pool {
     /// Parses a kernel, and compiles it unfused for every device that can run it. At least one must.
     pub fn kernel(&self, desc: &KernelDesc<'_>) -> Result<Kernel> {
-        let mut constants: Vec<_> =
-            desc.constants.iter().map(|&(name, value)| (name.to_owned(), value.to_bits())).collect();
+        let mut constants: Vec<_> = desc.constants.iter().map(|&(name, value)| (name, value.to_bits())).collect();
         constants.sort_unstable();
-        let key = Key { wgsl: desc.wgsl.to_owned(), entry_point: desc.entry_point.map(str::to_owned), constants };
+        let key = Key(
+            [desc.wgsl.as_bytes(), desc.spirv].concat(),
+            format!("{:?}", (desc.wgsl.len(), desc.entry_point, constants)),
+        );
+        self.find_or_load(key, desc.label, || kernel::Kernel::parse(desc))
+    }
+
+    /// Compiles a kernel in CUDA C++ or PTX for every CUDA device. There must be one.
+    pub fn cuda_kernel(&self, desc: &CudaKernelDesc<'_>) -> Result<Kernel> {
+        let key = Key(desc.source.into(), format!("{:?}", CudaKernelDesc { label: "", source: "", ..*desc }));
+        self.find_or_load(key, desc.label, || kernel::Kernel::declare(desc))
+    }
+
+    fn find_or_load(
+        &self,
+        key: Key,
+        label: &str,
+        make: impl FnOnce() -> Result<kernel::Kernel> + Send,
+    ) -> Result<Kernel> {
         let known = self.kernels().0.lock().get(&key).cloned();
         let loaded = match known {
             Some(loaded) => loaded,
             None => {
-                let loaded = Arc::new(on_large_stack(|| self.load(desc))?);
+                let loaded = Arc::new(on_large_stack(|| self.load(make()?, label))?);
                 self.kernels().0.lock().entry(key).or_insert(loaded).clone()
             }
         };
-        let label = if desc.label.is_empty() { &loaded.code.entry_point } else { desc.label }.into();
+        let label = if label.is_empty() { &loaded.code.entry_point } else { label }.into();
         Ok(Kernel { loaded, label, pool: self.clone() })
     }
 
-    fn load(&self, desc: &KernelDesc<'_>) -> Result<Loaded> {
-        let code = KernelRef(Arc::new(kernel::Kernel::parse(desc)?));
+    fn load(&self, code: kernel::Kernel, label: &str) -> Result<Loaded> {
+        let code = KernelRef(Arc::new(code));
         let prepare = |device: &OpenDevice| {
             code.check_target(device.target()).map_err(|fault| fault.at(device.info()))?;
             // With more bindings than the device has, the code depends on which of them share a heap.
@@ -69,16 +82,12 @@ impl Pool {
         };
         let support: Vec<Result<()>> = self.open_devices().iter().map(prepare).collect();
         let nowhere = support.iter().all(Result::is_err);
-        match support
-            .iter()
-            .filter_map(|outcome| outcome.as_ref().err())
-            .find(|fault| nowhere || fault.kind != ErrorKind::Unsupported)
-        {
-            Some(fault) => Err(fault.clone().at(format_args!(
-                "{}, entry point `{}`",
-                Named("kernel", desc.label),
-                code.entry_point
-            ))),
+        // A fault in the code says more than a device that could not have run it anyway.
+        let faults = || support.iter().filter_map(|outcome| outcome.as_ref().err());
+        match faults().find(|fault| fault.kind != ErrorKind::Unsupported).or_else(|| faults().find(|_| nowhere)) {
+            Some(fault) => {
+                Err(fault.clone().at(format_args!("{}, entry point `{}`", Named("kernel", label), code.entry_point)))
+            }
             None => Ok(Loaded { code, support }),
         }
     }

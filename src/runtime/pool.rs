@@ -57,7 +57,7 @@ impl Pool {
         let settings = Settings { cache_folder: options.cache_folder.map(Path::to_owned), staging_budget };
         let open = |info| OpenDevice::open(info, &settings);
         let devices: Arc<[OpenDevice]> =
-            backend::select(options.devices)?.into_iter().map(open).collect::<Result<_>>()?;
+            backend::select(options.devices, &settings)?.iter().map(open).collect::<Result<_>>()?;
         let (queue, several) = (Arc::new(Mutex::new(Queue::new(devices.clone()))), devices.len() > 1);
         let _watchers = several.then(|| Watchers::start(&queue, devices.len())).transpose()?;
         let pool = Self(Arc::new(Shared {

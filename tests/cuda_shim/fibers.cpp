@@ -171,7 +171,7 @@ void run_grid(Context *context, const HostKernel &kernel, Dim3 grid, Dim3 block,
     machine.threads = block.x * block.y * block.z;
     while (machine.fibers.size() < machine.threads)
         machine.fibers.emplace_back();
-    machine.host = {{}, {}, grid, barrier, exchange, global, wait_for_earlier, set_conditional};
+    machine.host = {{}, {}, grid, block, barrier, exchange, global, wait_for_earlier, set_conditional};
     machine.early = early;
     machine.context = context;
     machine.kernel = &kernel;

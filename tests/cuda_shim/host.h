@@ -8,7 +8,7 @@ struct Dim3 {
 
 // The driver's side: the running thread's ids, and the operations that involve other threads.
 struct Host {
-    Dim3 thread, block, grid;
+    Dim3 thread, block, grid, block_size;
     void (*barrier)();
     // Waits for all `lanes` to make this call, and returns the 32 lanes' values.
     const unsigned long long *(*exchange)(unsigned lanes, unsigned long long value);
@@ -21,8 +21,12 @@ struct Host {
 // The kernel's side, exported under the name `shim_kernel`.
 struct HostKernel {
     const char *name;
-    unsigned max_threads, param_bytes;
-    void (*run)(Host *host, const void *params);
+    // The size that its blocks must have, or 0 for any.
+    unsigned threads;
+    // The sizes of its parameters, and then a zero.
+    const unsigned *sizes;
+    // Each argument starts at the next multiple of 16 bytes.
+    void (*run)(Host *host, const void *arguments);
     // Where its `__shared__` variables lie.
     char *shared_begin, *shared_end;
 };

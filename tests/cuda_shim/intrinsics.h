@@ -15,6 +15,7 @@
 #define __builtin_assume(condition) ((condition) ? void() : __builtin_trap())
 #define threadIdx (shim_host->thread)
 #define blockIdx (shim_host->block)
+#define blockDim (shim_host->block_size)
 #define gridDim (shim_host->grid)
 
 static Host *shim_host;
@@ -22,6 +23,20 @@ static Host *shim_host;
 // One byte makes the section, and so its bounds, exist in every kernel.
 __shared__ char shim_shared_byte __attribute__((used));
 extern "C" char __start_shim_shared[], __stop_shim_shared[];
+
+template <class Kernel> struct ShimCall;
+template <class... Parameters> struct ShimCall<void (*)(Parameters...)> {
+    static constexpr unsigned sizes[] = {sizeof(Parameters)..., 0};
+
+    template <class T> static T take(const char *&next) {
+        const T *argument = reinterpret_cast<const T *>(next);
+        next += (sizeof(T) + 15) / 16 * 16;
+        return *argument;
+    }
+    ShimCall(void (*kernel)(Parameters...), Parameters... arguments) { kernel(arguments...); }
+    // Braces evaluate their list from left to right.
+    static void run(void (*kernel)(Parameters...), const char *next) { ShimCall{kernel, take<Parameters>(next)...}; }
+};
 
 struct alignas(8) uint2 {
     unsigned x, y;

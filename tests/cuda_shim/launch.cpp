@@ -4,16 +4,22 @@
 
 #include <dlfcn.h>
 
+#include <cstdio>
 #include <cstring>
 #include <map>
 
 Launch::Launch(const Description &from) : module(from.function), grid(from.grid), block(from.block) {
     require(module->context == current_context(), "a kernel is launched in its own context");
     require(grid.x - 1 < 0x7fffffff && grid.y - 1 < 65535 && grid.z - 1 < 65535, "a grid is within the limits");
-    require(block.x * block.y * block.z == module->kernel->max_threads, "a block has its kernel's size");
+    const HostKernel &kernel = *module->kernel;
+    require(!kernel.threads || block.x * block.y * block.z == kernel.threads, "a block has its kernel's size");
+    require(from.dynamic_shared_bytes <= module->most_dynamic_shared, "a kernel has opted in to its shared memory");
     require(from.arguments && !from.extra, "arguments are passed as a list");
-    const char *bytes = static_cast<const char *>(from.arguments[0]);
-    params.assign(bytes, bytes + module->kernel->param_bytes);
+    for (unsigned i = 0; kernel.sizes[i]; i++) {
+        const char *bytes = static_cast<const char *>(from.arguments[i]);
+        params.insert(params.end(), bytes, bytes + kernel.sizes[i]);
+        params.resize((params.size() + 15) / 16 * 16);
+    }
 }
 
 void Launch::run(bool early) const {
@@ -33,6 +39,39 @@ int cuModuleLoadData(Module **module, const char *path) {
     static auto &turns = *new std::map<const HostKernel *, std::mutex>;
     std::lock_guard lock(mutex);
     *module = new Module{current_context(), kernel, &turns[kernel]};
+    return SUCCESS;
+}
+
+int cuModuleLoadDataEx(Module **module, const char *image, unsigned count, const int *options, void **values) {
+    enum { ERROR_LOG = 5, ERROR_LOG_SIZE = 6, INVALID_PTX = 218 };
+    require(count == 2 && options[0] == ERROR_LOG && options[1] == ERROR_LOG_SIZE, "a load asks for the error log");
+    if (image[0] == '/' && image[1] != '/')
+        return cuModuleLoadData(module, image);
+    std::snprintf(static_cast<char *>(values[0]), reinterpret_cast<size_t>(values[1]), "error: the shim runs no PTX");
+    return INVALID_PTX;
+}
+
+int cuFuncGetParamInfo(Module *function, size_t index, size_t *offset, size_t *size) {
+    *offset = 0;
+    for (size_t i = 0; (*size = function->kernel->sizes[i]); i++) {
+        if (i == index)
+            return SUCCESS;
+        *offset += *size;
+    }
+    return INVALID_VALUE;
+}
+
+int cuFuncGetAttribute(int *value, int attribute, Module *) {
+    require(attribute == 0, "only the most threads of a block are asked for");
+    *value = 1024;
+    return SUCCESS;
+}
+
+int cuFuncSetAttribute(Module *function, int attribute, int value) {
+    require(attribute == 8, "only the most dynamic shared memory is set");
+    if (value < 0 || value > 227 << 10)
+        return INVALID_VALUE;
+    function->most_dynamic_shared = value;
     return SUCCESS;
 }
 

@@ -12,6 +12,7 @@ struct Module {
     // A kernel's `__shared__` variables are static, so two streams take turns at it.
     std::mutex *turn;
     std::atomic<bool> loaded{true};
+    unsigned most_dynamic_shared = 48 << 10;
 };
 
 // The layout of CUDA_KERNEL_NODE_PARAMS_v2 and _v3.

@@ -20,8 +20,12 @@ namespace {
 
 constexpr int SUCCESS = 0, COMPILATION_FAILED = 6;
 
+constexpr const char *LOWERED_NAME = "_Z7lowered";
+
 struct Program {
     std::string source, log, library;
+    // The kernel, if it was named by an expression as a user's is.
+    std::string kernel;
 };
 
 template <class... Arguments> int real(const char *name, Arguments... arguments) {
@@ -37,9 +41,11 @@ template <class... Arguments> int real(const char *name, Arguments... arguments)
 int compile_for_device(Program &program, int option_count, const char *const *options) {
     void *handle = nullptr;
     const void *none = nullptr;
-    int status = real("nvrtcCreateProgram", &handle, program.source.c_str(), "sinter.cu", 0, none, none);
+    int status = real("nvrtcCreateProgram", &handle, program.source.c_str(), "kernel.cu", 0, none, none);
     if (status != SUCCESS)
         return status;
+    if (!program.kernel.empty())
+        real("nvrtcAddNameExpression", handle, program.kernel.c_str());
     status = real("nvrtcCompileProgram", handle, option_count, options);
     size_t size = 0;
     real("nvrtcGetProgramLogSize", handle, &size);
@@ -50,27 +56,42 @@ int compile_for_device(Program &program, int option_count, const char *const *op
     return status;
 }
 
-// Describes the kernel to the stand-in driver, from its head: `__launch_bounds__(THREADS) NAME(`.
-std::string description(const std::string &source) {
-    unsigned threads = 0;
-    char symbol[128] = "";
-    std::sscanf(source.c_str() + source.rfind("__launch_bounds__("), "__launch_bounds__(%u) %127[^(]", &threads,
-                symbol);
+// The source with its macros, and a description of its kernel for the stand-in driver.
+std::string host_source(const Program &program, const std::vector<std::string> &options) {
     std::ostringstream text;
-    text << "static void shim_run(Host *host, const void *params) {\n"
+    for (const std::string &option : options) {
+        const size_t equals = option.find('=');
+        if (option.rfind("-D", 0) == 0)
+            text << "#define " << option.substr(2, equals - 2) << " "
+                 << (equals == option.npos ? "1" : option.substr(equals + 1)) << "\n";
+    }
+    std::string source = program.source;
+    for (size_t at; (at = source.find("extern __shared__")) != source.npos;)
+        source.replace(source.find("[]", at), 2, "[32768]").erase(at, std::strlen("extern"));
+
+    // A generated kernel is known by its head: `__launch_bounds__(THREADS) NAME(`.
+    unsigned threads = 0;
+    char name[128] = "";
+    const bool generated = program.kernel.empty();
+    if (generated)
+        std::sscanf(source.c_str() + source.rfind("__launch_bounds__("), "__launch_bounds__(%u) %127[^(]", &threads,
+                    name);
+    text << source << "\nstatic const auto shim_entry = " << (generated ? name : program.kernel) << ";\n"
+         << "using ShimEntry = ShimCall<decltype(+shim_entry)>;\n"
+         << "static void shim_run(Host *host, const void *arguments) {\n"
          << "  shim_host = host;\n"
-         << "  " << symbol << "(*static_cast<const Params *>(params));\n"
+         << "  ShimEntry::run(shim_entry, static_cast<const char *>(arguments));\n"
          << "}\n"
-         << "extern \"C\" const HostKernel shim_kernel = {\"" << symbol << "\", " << threads
-         << ", sizeof(Params), shim_run, __start_shim_shared, __stop_shim_shared};\n";
+         << "extern \"C\" const HostKernel shim_kernel = {\"" << (generated ? name : LOWERED_NAME) << "\", " << threads
+         << ", ShimEntry::sizes, shim_run, __start_shim_shared, __stop_shim_shared};\n";
     return text.str();
 }
 
-int compile_for_host(Program &program, const std::string &stem) {
+int compile_for_host(Program &program, const std::vector<std::string> &options, const std::string &stem) {
     // Other threads and processes may be compiling the same source.
     static std::atomic<unsigned> attempts;
     const std::string own = stem + "." + std::to_string(getpid()) + "." + std::to_string(attempts++);
-    std::ofstream(own + ".cu") << program.source << description(program.source);
+    std::ofstream(own + ".cu") << host_source(program, options);
     std::filesystem::rename(own + ".cu", stem + ".cu");
 
     const std::string command = "g++ -x c++ -std=c++17 -O0 -w -pipe -shared -fPIC -ffp-contract=off "
@@ -109,12 +130,22 @@ int nvrtcGetSupportedArchs(int *list) { return real("nvrtcGetSupportedArchs", li
 
 int nvrtcCreateProgram(Program **program, const char *source, const char *, int, const char *const *,
                        const char *const *) {
-    *program = new Program{source, "", ""};
+    *program = new Program{source, "", "", ""};
+    return SUCCESS;
+}
+
+int nvrtcAddNameExpression(Program *program, const char *expression) {
+    program->kernel = expression;
+    return SUCCESS;
+}
+
+int nvrtcGetLoweredName(Program *, const char *, const char **symbol) {
+    *symbol = LOWERED_NAME;
     return SUCCESS;
 }
 
 int nvrtcCompileProgram(Program *program, int option_count, const char *const *options) {
-    std::string key = program->source;
+    std::string key = program->source + program->kernel;
     for (int i = 0; i < option_count; i++)
         key += options[i];
     const std::string stem = SHIM_CACHE "/" + std::to_string(std::hash<std::string>{}(key));
@@ -123,7 +154,7 @@ int nvrtcCompileProgram(Program *program, int option_count, const char *const *o
         return SUCCESS;
     int status = compile_for_device(*program, option_count, options);
     if (status == SUCCESS)
-        status = compile_for_host(*program, stem);
+        status = compile_for_host(*program, {options, options + option_count}, stem);
     if (status != SUCCESS) {
         std::ofstream(stem + ".refused.cu") << program->source;
         program->log += "\nThe source is in " + stem + ".refused.cu";

@@ -5,7 +5,7 @@ use sinter::{Binding, Error, ErrorKind, KernelDesc};
 use crate::support::*;
 
 fn refusal(wgsl: &str, constants: &[(&str, f64)]) -> Error {
-    POOL.kernel(&KernelDesc { label: "shaders/ü.wgsl", wgsl, constants, entry_point: None })
+    POOL.kernel(&KernelDesc { label: "shaders/ü.wgsl", wgsl, constants, ..Default::default() })
         .err()
         .expect("it was accepted")
 }
@@ -97,4 +97,12 @@ fn calls_that_multiply_without_end_are_refused() {
 fn a_workgroup_that_no_device_can_run_is_refused_with_the_numbers() {
     let fault = refusal("@compute @workgroup_size(64, 64) fn main() {}", &[]);
     assert!(fault.kind == ErrorKind::Unsupported && fault.message.contains("[64, 64, 1]"), "{fault}");
+}
+
+#[test]
+fn a_zero_value_too_large_to_write_out_is_refused_where_it_could_be_folded() {
+    let fault = refusal(&format!("{HEAD} fn main() {{\nout = vec4(array<vec3u, 100000>()[0], 1u).y; }}"), &[]);
+    assert!(fault.kind == ErrorKind::Unsupported && fault.message.starts_with("shaders/ü.wgsl:2:12: "), "{fault}");
+    let unfolded = format!("var<private> unused = array<vec3u, 100000>(); {HEAD} fn main() {{ out = 4u; }}");
+    assert_eq!(output_of(&unfolded, &[]), 4);
 }

@@ -124,6 +124,16 @@ corners! {
         "dst[0] = vec4(V(), 3u, 4u).z; dst[1] = vec4(vec2 < u32 > ( /* none */ ), 5u, 6u).z; dst[2] = vec4(S().v[1], 7u, 8u).z + vec2s();
          dst[3] = u32(vec4(mat2x2f()[1], 1.0, 2.0).z); dst[4] = vec4(array<V, 3>()[2], 2u, 3u).z + S().n;" => [3, 5, 16, 1, 2];
     zero_arrays_may_have_local_lengths: "", "const N = 2; let a = array<vec2u, N>(); dst[0] = a[k].x + vec4(vec2u(), 3u, 4u).z;" => [3];
+    zero_arrays_of_local_lengths_are_spelled_out: "const N = 5;",
+        "const H = vec3(vec2i(), 1).z; const N = H * 2; dst[0] = vec4(array<vec2u, N>()[1], 3u, 4u).z;
+         { const N = N << 1u; var a = array(array<vec2u, N>(), array<vec2u, 4>()); dst[1] = vec4(array<vec2u, N>()[3], 5u, 6u).z + a[k][k].x; }
+         for (const N = 3; dst[2] != 7u;) { dst[2] = vec4(array<array<vec2u, N>, (N >> 1u)>()[0][2], 7u, 8u).z; }
+         var b: array<vec2u, 2> = array(array<vec2u, N>())[0]; dst[3] = b[k].x;" => [3, 5, 7, 0];
+    large_zero_values_are_spelled_out: "struct Big { n: u32, v: array<vec3u, 2000> } const Z = Big();",
+        "dst[0] = vec4(Z.v[1999], 5u).y; dst[1] = u32(vec4(array<mat2x2f, 1100>()[7][1], 3.0, 4.0).zw.x);" => [0, 3];
+    swizzles_of_zero_vectors_keep_their_size: "override seven = 7u; alias é\u{301} = vec2u;",
+        "dst[0] = vec4(vec4u().xy, 3u, 4u).z; dst[1] = vec4(vec4().xyz, 5u).y; let z = vec2u(); dst[2] = vec4(z, seven, 1u).z;
+         var a: array<u32, vec4(vec2i(), 3, 1).z>; a[2] = 6u; dst[3] = a[2u * k]; dst[4] = vec4(é\u{301}(), 8u, 9u).z;" => [3, 0, 7, 6, 8];
     large_values_are_copied: "struct Big { a: array<u32, 300>, b: u32 } fn make(k: u32) -> Big { var b: Big; if k == 0u { return b; } b.a[299] = k; b.b = 2u; return b; } var<private> g: Big;",
         "g = make(k); let c = g; g.a[299] = 7u; dst[0] = c.a[298u + k] + c.b; dst[1] = make(k).a[299u * k];" => [3, 1];
     results_of_compare_exchange_are_values: "var<workgroup> n: atomic<u32>;",

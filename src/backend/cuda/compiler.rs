@@ -1,40 +1,87 @@
-//! Turns programs into loaded kernels, for one device.
+//! Turns programs into loaded kernels, for one device, by way of the cache if there is one.
 
+use std::ffi::{CStr, CString};
 use std::sync::{Arc, OnceLock};
 use std::thread;
 
+use super::cache::{Cache, Key};
 use super::driver::Card;
 use super::launch::Pipeline;
 use super::loops;
-use super::nvrtc::Nvrtc;
+use super::nvrtc::{Job, Nvrtc};
 use super::queue::Queue;
 use super::writer::{self, Source};
 use crate::backend::Opaque;
-use crate::error::{Result, error};
-use crate::kernel::Program;
+use crate::error::{Result, bail, error};
+use crate::kernel::{CudaLanguage, NativeProgram, Program};
 
 /// The stack that NVRTC gets for the back end's own small kernel, whatever the caller's is.
 const COMPILER_STACK: usize = 8 << 20;
 
+/// Contraction is off, so that fusion changes no bits.
+const GENERATED_OPTIONS: [&str; 3] = ["--std=c++17", "--fmad=false", "--disable-warnings"];
+
 pub struct Compiler {
     card: &'static Card,
-    nvrtc: &'static Nvrtc,
+    nvrtc: &'static Result<Nvrtc>,
+    cache: Option<Cache>,
     /// Compiled for the first replay that has a loop.
     loop_test: OnceLock<Opaque>,
 }
 
 impl Compiler {
-    pub fn new(nvrtc: &'static Nvrtc, card: &'static Card) -> Self {
-        Self { card, nvrtc, loop_test: OnceLock::new() }
+    pub fn new(nvrtc: &'static Result<Nvrtc>, card: &'static Card, cache: Option<Cache>) -> Self {
+        Self { card, nvrtc, cache, loop_test: OnceLock::new() }
     }
 
     pub fn compile(&self, queue: &Arc<Queue>, program: &Program) -> Result<Opaque> {
-        self.load(queue, &writer::write(program)?)
+        match &program.native {
+            Some(native) => self.load_native(queue, native),
+            None => self.load(queue, &writer::write(program)?),
+        }
+    }
+
+    /// What [`Nvrtc::compile`] gives for a job, now or in an earlier process.
+    fn build(&self, job: &Job<'_>) -> Result<Vec<u8>> {
+        let cache = self.cache.as_ref().filter(|_| !may_read_files(job));
+        let parts = [job.source, job.kernel.unwrap_or_default()].into_iter().chain(job.options.iter().copied());
+        let entry = cache.map(|cache| (cache, Key::of(parts)));
+        if let Some(code) = entry.and_then(|(cache, key)| cache.get(key)) {
+            return Ok(code);
+        }
+        let code = match (self.nvrtc, cache) {
+            (Ok(nvrtc), _) => nvrtc.compile(job, self.card.capability)?,
+            (Err(why), None) => bail!(Unsupported, "source with an #include is never cached, and {why}"),
+            (Err(why), Some(Cache { shelf, .. })) => bail!(
+                Unsupported,
+                "its code is missing from the kernel cache {shelf:?}, or damaged; fill the cache by making the same \
+                 plans on a machine with NVRTC, once as they are and once without fusion. Here, {why}"
+            ),
+        };
+        // A cache that is read-only or full only saves less time.
+        entry.into_iter().for_each(|(cache, key)| _ = cache.put(key, &code));
+        Ok(code)
     }
 
     fn load(&self, queue: &Arc<Queue>, source: &Source) -> Result<Opaque> {
-        let cubin = self.nvrtc.compile(&source.text, self.card.capability)?;
-        Pipeline::load(queue, source, &cubin, self.card.info.units).map(Opaque::new)
+        let cubin = self.build(&Job { source: &source.text, options: &GENERATED_OPTIONS, kernel: None })?;
+        Pipeline::generated(queue, source, &cubin, self.card.info.units).map(Opaque::new)
+    }
+
+    fn load_native(&self, queue: &Arc<Queue>, program: &NativeProgram) -> Result<Opaque> {
+        let (code, name) = (&program.code, program.entry_point.as_str());
+        let pipeline = if code.language == CudaLanguage::Ptx {
+            let [ptx, name] = [code.source.as_str(), name].map(|text| CString::new(text).expect("NULs are refused"));
+            Pipeline::native(queue, program, ptx.as_bytes_with_nul(), &name)
+        } else {
+            let options: Vec<&str> = code.options.iter().map(String::as_str).collect();
+            let output = self.build(&Job { source: &code.source, options: &options, kernel: Some(name) })?;
+            let symbol = CStr::from_bytes_until_nul(&output).expect("the output starts with the symbol");
+            // Copied, because the driver reads the image as aligned structs.
+            let cubin = output[symbol.count_bytes() + 1..].to_vec();
+            Pipeline::native(queue, program, &cubin, symbol)
+        };
+        pipeline.map(Opaque::new)
     }
 
     /// The pipeline of [`loops::source`].
@@ -50,4 +97,11 @@ impl Compiler {
         })?;
         Ok(self.loop_test.get_or_init(|| pipeline).clone())
     }
+}
+
+/// Whether the code may depend on files, which no key covers.
+fn may_read_files(job: &Job<'_>) -> bool {
+    let is_directive = |line: &str| line.split_once('#').is_some_and(|(_, rest)| rest.contains("include"));
+    let is_forced = |option: &&str| option.starts_with("--pre-include") || option.starts_with("-include");
+    job.kernel.is_some() && (job.source.lines().any(is_directive) || job.options.iter().any(is_forced))
 }

@@ -64,6 +64,9 @@ symbols! {
         fn cuMemcpyDtoHAsync_v2(*mut c_void, CUdeviceptr, usize, CUstream);
         fn cuMemcpyDtoDAsync_v2(CUdeviceptr, CUdeviceptr, usize, CUstream);
         fn cuModuleLoadData(*mut CUmodule, *const c_void);
+        fn cuModuleLoadDataEx(*mut CUmodule, *const c_void, c_uint, *mut sys::CUjit_option, *mut *mut c_void);
+        fn cuFuncGetAttribute(*mut c_int, sys::CUfunction_attribute, CUfunction);
+        fn cuFuncSetAttribute(CUfunction, sys::CUfunction_attribute, c_int);
         fn cuModuleGetFunction(*mut CUfunction, CUmodule, *const c_char);
         fn cuModuleUnload(CUmodule);
         fn cuOccupancyMaxActiveBlocksPerMultiprocessor(*mut c_int, CUfunction, c_int, usize);

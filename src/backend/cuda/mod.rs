@@ -2,11 +2,13 @@
 //!
 //! The driver and NVRTC are loaded on first use, so neither is needed to build sinter or to run it on wgpu.
 
+mod cache;
 mod compiler;
 mod device;
 mod driver;
 mod launch;
 mod loops;
+mod native;
 mod nodes;
 mod nvrtc;
 mod pinned;
@@ -18,17 +20,19 @@ mod ticket;
 mod timing;
 mod writer;
 
+use std::path::Path;
 use std::sync::OnceLock;
 
 use super::{Device, DeviceInfo, Settings};
-use crate::error::{Error, ErrorKind, Result, bail};
+use crate::error::{Error, ErrorKind, Result, bail, error};
 use driver::{Card, Driver};
-use nvrtc::Nvrtc;
+use nvrtc::{Nvrtc, Toolchain};
 
 /// The libraries, and the cards that they can drive.
 struct Cuda {
     driver: Driver,
-    nvrtc: Nvrtc,
+    /// Without it, only kernels from a cache run.
+    nvrtc: Result<Nvrtc>,
     cards: Vec<Card>,
 }
 
@@ -43,26 +47,58 @@ impl Cuda {
         let driver = Driver::load()?;
         let mut cards = driver.cards()?;
         let capabilities: Vec<_> = cards.iter().map(|card| card.capability).collect();
-        let nvrtc = Nvrtc::load(driver.version / 1000, &capabilities)?;
-        cards.retain(|card| nvrtc.architecture(card.capability).is_some());
+        let nvrtc = Nvrtc::load(driver.version / 1000, &capabilities);
+        let toolchain = |card: &Card| nvrtc.as_ref().ok().map(|nvrtc| nvrtc.toolchain(card.capability));
+        cards.retain(|card| toolchain(card) != Some(None));
         for (card, index) in cards.iter_mut().zip(0..) {
             card.info.index = index;
-            card.info.target.has_loops = driver.has_loops() && nvrtc.has_loops();
+            card.info.target.has_loops =
+                driver.has_loops() && toolchain(card).flatten().is_none_or(Toolchain::has_loops);
         }
         Ok(Self { driver, nvrtc, cards })
     }
+
+    /// Whose code a card runs: NVRTC's if that is installed, and else the newest that the cache has.
+    fn toolchain(&self, card: &Card, folder: Option<&Path>) -> Result<Toolchain> {
+        let why = match &self.nvrtc {
+            Ok(nvrtc) => return Ok(nvrtc.toolchain(card.capability).expect("only cards that NVRTC knows are listed")),
+            Err(why) => why,
+        };
+        let Some(folder) = folder else { bail!(NoDevice, "{why}; or name a kernel cache that was filled in advance") };
+        let loads = |it: &Toolchain| it.version.0 <= self.driver.version / 1000 && it.runs_on(card.capability);
+        cache::toolchains(folder).filter(|it| loads(it) && it.has_loops()).max().ok_or_else(|| {
+            error!(
+                NoDevice,
+                "the kernel cache {folder:?} has no code of this version of sinter for {} (sm_{}) from NVRTC 12.4 to \
+                 {}.x, and {why}",
+                card.info.name,
+                card.capability,
+                self.driver.version / 1000
+            )
+        })
+    }
 }
 
-/// The usable cards, of which there is at least one; or the reason why there is none.
-pub fn enumerate() -> Result<Vec<DeviceInfo>> {
-    Ok(Cuda::get()?.cards.iter().map(|card| card.info.clone()).collect())
+/// The usable cards, of which there is at least one; or the reason why there is none. Without NVRTC they are usable if
+/// the settings' cache has code for them all.
+pub fn enumerate(settings: &Settings) -> Result<Vec<DeviceInfo>> {
+    let cuda = Cuda::get()?;
+    let usable = |card: &Card| cuda.toolchain(card, settings.cache_folder.as_deref()).map(|_| card.info.clone());
+    cuda.cards.iter().map(usable).collect()
 }
 
 /// Opens a card that [`enumerate`] listed. Each call gives a device with a stream of its own.
 pub fn open(info: &DeviceInfo, settings: &Settings) -> Result<Box<dyn Device>> {
-    let cuda = Cuda::get()?;
+    let (cuda, folder) = (Cuda::get()?, settings.cache_folder.as_deref());
     let Some(card) = cuda.cards.get(info.index as usize) else {
         bail!(NoDevice, "there is no usable device cuda:{}", info.index);
     };
-    Ok(Box::new(device::CudaDevice::open(&cuda.driver, compiler::Compiler::new(&cuda.nvrtc, card), card, settings)?))
+    let toolchain = cuda.toolchain(card, folder)?;
+    let cache = folder.filter(|it| !it.as_os_str().is_empty()).map(|folder| cache::Cache::new(folder, toolchain));
+    Ok(Box::new(device::CudaDevice::open(
+        &cuda.driver,
+        compiler::Compiler::new(&cuda.nvrtc, card, cache),
+        card,
+        settings,
+    )?))
 }

@@ -28,6 +28,8 @@ symbols! {
         fn nvrtcCreateProgram(
             *mut Program, *const c_char, *const c_char, c_int, *const *const c_char, *const *const c_char,
         );
+        fn nvrtcAddNameExpression(Program, *const c_char);
+        fn nvrtcGetLoweredName(Program, *const c_char, *mut *const c_char);
         fn nvrtcCompileProgram(Program, c_int, *const *const c_char);
         fn nvrtcGetProgramLogSize(Program, *mut usize);
         fn nvrtcGetProgramLog(Program, *mut c_char);
@@ -35,6 +37,33 @@ symbols! {
         fn nvrtcGetCUBIN(Program, *mut c_char);
         fn nvrtcDestroyProgram(*mut Program);
     }
+}
+
+/// Which compiler made some code, and for which cards.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Toolchain {
+    pub version: (c_int, c_int),
+    pub architecture: u32,
+}
+
+impl Toolchain {
+    /// Whether a card runs its code: that is of the card's own generation, and no later than the card.
+    pub fn runs_on(self, capability: u32) -> bool {
+        self.architecture / 10 == capability / 10 && self.architecture <= capability
+    }
+
+    /// Whether it leaves `cudaGraphSetConditional` for the driver to supply.
+    pub fn has_loops(self) -> bool {
+        self.version >= (12, 4)
+    }
+}
+
+/// Something to compile. None of it has a NUL.
+pub struct Job<'a> {
+    pub source: &'a str,
+    pub options: &'a [&'a str],
+    /// If the source is the user's: the C++ name of its kernel.
+    pub kernel: Option<&'a str>,
 }
 
 /// A loaded NVRTC.
@@ -100,60 +129,82 @@ impl Nvrtc {
         if !(12..=driver_major).contains(&major) {
             bail!(NoDevice, "it is version {major}.{minor}, and this driver needs one from 12.0 to {driver_major}.x");
         }
-        if capabilities.iter().all(|&capability| self.architecture(capability).is_none()) {
+        if capabilities.iter().all(|&capability| self.toolchain(capability).is_none()) {
             bail!(NoDevice, "version {major}.{minor} does not compile for sm_{}", capabilities[0]);
         }
         Ok(self)
     }
 
-    /// Whether it leaves `cudaGraphSetConditional` for the driver to supply.
-    pub fn has_loops(&self) -> bool {
-        self.version >= (12, 4)
+    /// How it best compiles for a card, if it can.
+    pub fn toolchain(&self, capability: u32) -> Option<Toolchain> {
+        let all = self.architectures.iter().map(|&it| Toolchain { version: self.version, architecture: it as u32 });
+        all.filter(|toolchain| toolchain.runs_on(capability)).max()
     }
 
-    /// The best architecture whose code a card runs: one of its own generation, and no later than its own.
-    pub fn architecture(&self, capability: u32) -> Option<u32> {
-        let known = self.architectures.iter().map(|&architecture| architecture as u32);
-        known.filter(|&architecture| architecture / 10 == capability / 10 && architecture <= capability).max()
-    }
+    /// Compiles to a cubin, for a card that [`Self::toolchain`] accepts. If the job names a kernel, its symbol and a
+    /// NUL come first.
+    pub fn compile(&self, job: &Job<'_>, capability: u32) -> Result<Vec<u8>> {
+        let toolchain = self.toolchain(capability).expect("only cards that NVRTC knows are listed");
+        let architecture = format!("--gpu-architecture=sm_{}", toolchain.architecture);
+        // Saves the time that declaring the runtime's and the textures' functions takes.
+        let minimal = (job.kernel.is_none() && self.version >= (12, 4)).then_some("--minimal");
+        let c_string = |text: &str| CString::new(text).expect("a job has no NUL");
+        let options = [&architecture, "--modify-stack-limit=false"].into_iter().chain(job.options.iter().copied());
+        let options: Vec<CString> = options.chain(minimal).map(c_string).collect();
+        let options: Vec<_> = options.iter().map(|option| option.as_ptr()).collect();
+        let (source, kernel) = (c_string(job.source), job.kernel.map(c_string));
 
-    /// Compiles `source` to a cubin for a card that [`Self::architecture`] accepts.
-    pub fn compile(&self, source: &str, capability: u32) -> Result<Vec<u8>> {
-        let architecture = self.architecture(capability).expect("only cards that NVRTC knows are listed");
-        let architecture = CString::new(format!("--gpu-architecture=sm_{architecture}")).expect("digits are not NUL");
-        let mut options =
-            vec![&*architecture, c"--std=c++17", c"--fmad=false", c"--modify-stack-limit=false", c"--disable-warnings"];
-        if self.version >= (12, 4) {
-            // Saves the time that declaring the runtime's and the textures' functions takes.
-            options.push(c"--minimal");
-        }
-        let options: Vec<_> = options.into_iter().map(CStr::as_ptr).collect();
-        let source = CString::new(source).expect("generated code has no NUL");
-
-        let api = &self.api;
-        let mut program = ptr::null_mut();
+        let (api, name, none, mut program) = (&self.api, c"kernel.cu".as_ptr(), ptr::null(), ptr::null_mut());
         // SAFETY: the strings outlive the program, which is used only if it was created, and destroyed once.
-        let (status, output) = unsafe {
-            let (name, none) = (c"sinter.cu".as_ptr(), ptr::null());
+        let outcome = unsafe {
             match (api.nvrtcCreateProgram)(&mut program, source.as_ptr(), name, 0, none, none) {
                 0 => {
-                    let status = (api.nvrtcCompileProgram)(program, options.len() as c_int, options.as_ptr());
-                    let output = match status {
-                        0 => fetch(program, api.nvrtcGetCUBINSize, api.nvrtcGetCUBIN),
-                        _ => fetch(program, api.nvrtcGetProgramLogSize, api.nvrtcGetProgramLog),
-                    };
+                    let outcome = self.run(program, &options, kernel.as_deref());
+                    let outcome = outcome
+                        .map_err(|status| (status, fetch(program, api.nvrtcGetProgramLogSize, api.nvrtcGetProgramLog)));
                     (api.nvrtcDestroyProgram)(&mut program);
-                    (status, output)
+                    outcome
                 }
-                status => (status, Vec::new()),
+                status => Err((status, Vec::new())),
             }
         };
-        match status {
-            0 if !output.is_empty() => Ok(output),
-            OUT_OF_MEMORY => bail!(Memory, "NVRTC ran out of host memory"),
-            _ => {
-                let log = CStr::from_bytes_until_nul(&output).unwrap_or_default().to_string_lossy();
-                bail!(Internal, "NVRTC refused the generated code with status {status}:\n{}", log.trim_end())
+        outcome.map_err(|(status, log)| {
+            let log = CStr::from_bytes_until_nul(&log).unwrap_or_default().to_string_lossy();
+            match (status, job.kernel, log.trim_end()) {
+                (OUT_OF_MEMORY, ..) => error!(Memory, "NVRTC ran out of host memory"),
+                (0, Some(_), _) => {
+                    error!(Kernel, "NVRTC gave no machine code; leave out the options that choose its output")
+                }
+                (_, Some(_), log) => error!(Kernel, "NVRTC refused it with status {status}:\n{log}"),
+                (_, None, log) => error!(Internal, "NVRTC refused the generated code with status {status}:\n{log}"),
+            }
+        })
+    }
+
+    /// Gives the output of [`Self::compile`], or NVRTC's status.
+    ///
+    /// # Safety
+    ///
+    /// `program` must be live, and the options must be C strings.
+    unsafe fn run(
+        &self,
+        program: Program,
+        options: &[*const c_char],
+        kernel: Option<&CStr>,
+    ) -> std::result::Result<Vec<u8>, c_int> {
+        let (api, check) = (&self.api, |status| if status == 0 { Ok(()) } else { Err(status) });
+        // SAFETY: the caller vouches for the arguments, and the symbol lives as long as the program.
+        unsafe {
+            kernel.map_or(Ok(()), |kernel| check((api.nvrtcAddNameExpression)(program, kernel.as_ptr())))?;
+            check((api.nvrtcCompileProgram)(program, options.len() as c_int, options.as_ptr()))?;
+            let (cubin, mut symbol) = (fetch(program, api.nvrtcGetCUBINSize, api.nvrtcGetCUBIN), ptr::null());
+            match kernel {
+                _ if cubin.is_empty() => Err(0),
+                None => Ok(cubin),
+                Some(kernel) => {
+                    check((api.nvrtcGetLoweredName)(program, kernel.as_ptr(), &mut symbol))?;
+                    Ok([CStr::from_ptr(symbol).to_bytes_with_nul(), &cubin].concat())
+                }
             }
         }
     }

@@ -63,7 +63,7 @@ impl Accesses {
                 });
                 Some(Place::Variable { number: variables.len() - 1, path: Some(Vec::new()) })
             } else {
-                let binding = bindings.iter().position(|binding| binding.variable == handle);
+                let binding = bindings.iter().position(|binding| binding.variable == Some(handle));
                 binding.map(|binding| Place::Buffer { binding, offset: 0, indices: Vec::new() })
             };
             run.globals.push(place.map_or(Value::Unknown, Value::Pointer));

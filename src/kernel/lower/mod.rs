@@ -20,14 +20,18 @@ mod views;
 mod workgroup;
 
 use naga::valid::Capabilities;
-use naga::{EntryPoint, ShaderStage};
+use naga::{AddressSpace, EntryPoint, ShaderStage, StorageAccess};
 
 use super::fault::with_causes;
 use super::source::validate;
-use super::{Program, Recipe, Target};
+use super::{Program, Recipe, Target, native};
 use crate::error::{Result, bail, error};
+pub use builder::vector_size;
 
 pub fn lower(recipe: &Recipe, target: &Target) -> Result<Program> {
+    if let Some(code) = &recipe.body.stages[0].kernel.native {
+        return native::lower(code, recipe, target);
+    }
     let launch::Launch { b, views, layout, .. } = launch::Launch::build(recipe, target);
     let (mut module, mut function) = (b.module, b.function);
     function.body = b.block;
@@ -42,6 +46,15 @@ pub fn lower(recipe: &Recipe, target: &Target) -> Result<Program> {
         task_payload: None,
         incoming_ray_payload: None,
     });
+
+    // Any binding may share a view with a coherent one.
+    let variables = recipe.body.stages.iter().flat_map(|stage| stage.kernel.module.global_variables.iter());
+    let decorations = variables.map(|(_, variable)| variable.memory_decorations).collect();
+    for (_, view) in module.global_variables.iter_mut() {
+        if matches!(view.space, AddressSpace::Storage { access } if access.contains(StorageAccess::STORE)) {
+            view.memory_decorations = decorations;
+        }
+    }
 
     let (param_words, view_count) = (layout.param_words(recipe) as u32, views.windows.len() as u32);
     if view_count > target.max_views || param_words > target.max_params {
@@ -58,6 +71,7 @@ pub fn lower(recipe: &Recipe, target: &Target) -> Result<Program> {
     Ok(Program {
         module,
         info,
+        native: None,
         label: recipe.body.label(),
         overlapped: recipe.overlapped,
         param_words,

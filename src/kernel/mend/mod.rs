@@ -1,18 +1,33 @@
 //! Valid WGSL that naga refuses or misreads, rewritten into what it gets right.
 
 mod directives;
+mod find;
 mod pointers;
 mod renumber;
 mod returns;
+mod tokens;
 mod zeros;
 
-use naga::Module;
 use naga::front::wgsl::ParseError;
+use naga::{Module, Span};
 
 pub use pointers::remove_pointer_parameters;
-pub use returns::complete_returns;
+pub use renumber::each_statement;
+pub use returns::{complete_returns, reaches_end};
+pub use zeros::MOST_SPELLED;
 
-/// Parses WGSL. A fault is always reported as it is in `text`.
-pub fn parse(text: &str) -> Result<Module, Box<ParseError>> {
-    zeros::parse(text).map_or_else(|| directives::parse(text), Ok)
+/// Why a source was not parsed, as it is in the text that was given.
+pub enum Refusal {
+    Invalid(Box<ParseError>),
+    /// It is valid, but naga may misread this zero value.
+    ZeroValue(Span),
+}
+
+/// Parses WGSL.
+pub fn parse(text: &str) -> Result<Module, Refusal> {
+    let as_given = || directives::parse(text).map_err(Refusal::Invalid);
+    match zeros::parse(text) {
+        Ok(replaced) => replaced.map_or_else(as_given, Ok),
+        Err(zeros::Stuck(place)) => as_given().and(Err(Refusal::ZeroValue(place.into()))),
+    }
 }

@@ -21,6 +21,10 @@ pub fn complete_returns(module: &mut Module) -> Result<(), Handle<Function>> {
     Ok(())
 }
 
+pub fn reaches_end(block: &mut Block) -> bool {
+    walk(block, true, &mut false, &mut |_, _| {})
+}
+
 /// Calls `visit` for each `return`, with its value and whether it is reached. Gives whether the block's end is, and
 /// sets `breaks` if a `break` out of the block is.
 fn walk(

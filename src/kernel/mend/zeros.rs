@@ -1,123 +1,106 @@
 //! Zero values such as `vec3f()`. When naga folds constants it takes a zero vector for a single component, so that
-//! `vec4(vec3f(), 1.0).y` comes out as 1. Each zero value is therefore replaced by a constant that spells out its vectors.
+//! `vec4(vec3f(), 1.0).y` comes out as 1. Each zero value that may be folded is therefore replaced by a constant that
+//! spells out its vectors. A first parse, of only what those constants need, gives their types.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
 
 use naga::{ArraySize, Handle, Module, Type, TypeInner};
 
 use super::directives;
-use crate::kernel::screen::{comment_length, word_length};
+use super::find::Found;
 
-/// The largest value that is spelled out, in bytes.
-const LARGEST: u32 = 16384;
+/// The most scalars that are spelled out in all.
+pub const MOST_SPELLED: u64 = 1 << 16;
 
-/// Parses `text` with its zero values replaced. `None` if it has none, or is not valid.
-pub fn parse(text: &str) -> Option<Module> {
-    // An array's length may be a constant that is known only inside a function.
-    parse_replacing(text, true).or_else(|| parse_replacing(text, false))
-}
+/// A zero value that could not be replaced.
+pub struct Stuck(pub Range<usize>);
 
-fn parse_replacing(text: &str, arrays: bool) -> Option<Module> {
-    let zeros = find_zero_values(text, arrays);
-    let spellings: BTreeSet<&str> = zeros.iter().map(|place| &text[place.clone()]).collect();
+/// Parses `text` with its zero values replaced. `None` if it has none that need it.
+pub fn parse(text: &str) -> Result<Option<Module>, Stuck> {
+    let found = Found::in_source(text);
+    let Some((first, _)) = found.uses.first() else { return Ok(None) };
+    let stuck = |number: usize| Stuck(found.uses.iter().find(|it| it.1 == number).map_or(first, |it| &it.0).clone());
+    let declare = |number: usize, value: &str| format!("\nconst {} = {value};", found.name(number));
+
+    let rough = found.zeros.iter().enumerate().map(|(number, zero)| declare(number, &roughly(zero)));
+    let typed = directives::parse(&rough.fold(found.globals.clone() + &found.locals, |text, next| text + &next));
+    let typed = typed.map_err(|_| stuck(0))?;
+    let types: BTreeMap<&str, Handle<Type>> =
+        typed.constants.iter().filter_map(|(_, constant)| Some((constant.name.as_deref()?, constant.ty))).collect();
+
     // An ideograph is a whole identifier in three bytes, so it fits where `T()` was and every offset stays.
     let used: BTreeSet<char> = text.chars().filter(|c| !c.is_ascii()).collect();
-    let names: Vec<_> = spellings.into_iter().zip(('\u{4e00}'..='\u{9fff}').filter(|c| !used.contains(c))).collect();
-    let mut named = (!zeros.is_empty()).then(|| text.to_owned())?;
-    for place in zeros {
-        let (_, name) = names[names.binary_search_by_key(&&text[place.clone()], |(zero, _)| zero).ok()?];
-        named.replace_range(place.clone(), &format!("{name}{}", " ".repeat(place.len() - name.len_utf8())));
-    }
-    let parse_with = |value: &dyn Fn(&str, char) -> String| {
-        let declarations = names.iter().map(|&(zero, name)| format!("\nconst {name} = {};", value(zero, name)));
-        directives::parse(&declarations.fold(named.clone(), |text, declaration| text + &declaration)).ok()
-    };
-
-    let plain = |zero: &str| match zero[..word_length(zero)].trim_end_matches(['f', 'h', 'i', 'u']) {
-        "vec2" => spell_vector(zero, 2),
-        "vec3" => spell_vector(zero, 3),
-        _ => zero.to_owned(),
-    };
-    let typed = parse_with(&|zero, _| plain(zero))?;
-    parse_with(&|zero, name| {
-        let constant = typed.constants.iter().find(|(_, constant)| constant.name == Some(name.to_string()));
+    let short: Vec<char> = ('\u{4e00}'..='\u{9fff}').filter(|c| !used.contains(c)).take(found.zeros.len()).collect();
+    let mut named = text.to_owned() + &found.locals;
+    let mut speller = Speller { module: &typed, prefix: &found.prefix, parts: Vec::new(), left: MOST_SPELLED };
+    for (number, zero) in found.zeros.iter().enumerate() {
         // Only the constants of abstract types, as from `vec2()`, are not in the module.
-        let value = constant.map(|(_, constant)| spell_out(&typed, zero, constant.ty));
-        value.unwrap_or_else(|| plain(zero))
-    })
+        let value =
+            types.get(found.name(number).as_str()).map_or(Some(roughly(zero)), |&ty| speller.spell(zero, ty, 1));
+        let (value, short) = value.zip(short.get(number)).ok_or_else(|| stuck(number))?;
+        named += &format!("{}\nconst {short} = {};", declare(number, &value), found.name(number));
+    }
+    for &(ref place, number) in &found.uses {
+        named.replace_range(place.clone(), &format!("{}{}", short[number], " ".repeat(place.len() - 3)));
+    }
+    directives::parse(&(named + &speller.parts.concat())).map(Some).map_err(|_| stuck(0))
 }
 
-fn spell_vector(zero: &str, size: u8) -> String {
+/// `zero`, spelled out if its name says that it is a vector.
+fn roughly(zero: &str) -> String {
+    match *zero.split(' ').next().unwrap_or_default().as_bytes() {
+        [b'v', b'e', b'c', size @ b'2'..=b'4'] | [b'v', b'e', b'c', size @ b'2'..=b'4', b'f' | b'h' | b'i' | b'u'] => {
+            vector(zero, size - b'0')
+        }
+        _ => zero.to_owned(),
+    }
+}
+
+fn vector(zero: &str, size: u8) -> String {
     format!("vec{size}({})", format!("{zero}[0],").repeat(size.into()))
 }
 
-/// An expression that equals `zero`, which is of type `ty`, and has a component in each of its vectors.
-fn spell_out(module: &Module, zero: &str, ty: Handle<Type>) -> String {
-    let list = |count: u32, part: &dyn Fn(u32) -> String| (0..count).map(part).collect::<Vec<_>>().join(",");
-    match module.types[ty].inner {
-        TypeInner::Vector { size, .. } => spell_vector(zero, size as u8),
-        TypeInner::Matrix { columns, rows, .. } => {
-            let (columns, rows) = (columns as u32, rows as u32);
-            format!("mat{columns}x{rows}({})", list(columns * rows, &|_| format!("{zero}[0][0]")))
-        }
-        TypeInner::Array { base, size: ArraySize::Constant(count), stride }
-            if count.get().saturating_mul(stride) <= LARGEST
-                && !matches!(module.types[base].inner, TypeInner::Scalar(_)) =>
-        {
-            format!("array({})", list(count.get(), &|_| spell_out(module, &format!("{zero}[0]"), base)))
-        }
-        TypeInner::Struct { ref members, span } if span <= LARGEST => {
-            let member = |index: u32| {
-                let member = &members[index as usize];
-                spell_out(module, &format!("{zero}.{}", member.name.as_deref().unwrap_or_default()), member.ty)
-            };
-            format!("{}({})", module.types[ty].name.as_deref().unwrap_or_default(), list(members.len() as u32, &member))
-        }
-        _ => zero.to_owned(),
-    }
+struct Speller<'a> {
+    module: &'a Module,
+    prefix: &'a str,
+    /// Declarations of the elements of arrays.
+    parts: Vec<String>,
+    left: u64,
 }
 
-/// Where a type that may hold vectors is called without arguments.
-fn find_zero_values(text: &str, arrays: bool) -> Vec<std::ops::Range<usize>> {
-    let (mut tokens, mut at) = (Vec::new(), 0);
-    while let Some(first) = text[at..].chars().next() {
-        let comment = comment_length(&text[at..]);
-        let length = comment.max(word_length(&text[at..])).max(first.len_utf8());
-        if comment == 0 && !first.is_whitespace() {
-            tokens.push((at, &text[at..at + length]));
+impl Speller<'_> {
+    /// An expression that equals `zero`, which is of type `ty`, and has a component in each of its vectors. It will
+    /// be there so many `times`.
+    fn spell(&mut self, zero: &str, ty: Handle<Type>, times: u64) -> Option<String> {
+        let (module, mut take) = (self.module, |scalars: u64| {
+            self.left = self.left.checked_sub(scalars.checked_mul(times)?)?;
+            Some(())
+        });
+        match module.types[ty].inner {
+            TypeInner::Vector { size, .. } => take(size as u64).map(|()| vector(zero, size as u8)),
+            TypeInner::Matrix { columns, rows, .. } => {
+                let (columns, rows) = (columns as usize, rows as usize);
+                take((columns * rows) as u64)?;
+                Some(format!("mat{columns}x{rows}({})", format!("{zero}[0][0],").repeat(columns * rows)))
+            }
+            TypeInner::Array { base, size: ArraySize::Constant(count), .. }
+                if !matches!(module.types[base].inner, TypeInner::Scalar(_)) =>
+            {
+                let element = self.spell(&format!("{zero}[0]"), base, times.checked_mul(count.get().into())?)?;
+                let name = format!("{}e{}", self.prefix, self.parts.len());
+                self.parts.push(format!("\nconst {name} = {element};"));
+                // The first parse may have misfolded the length. With `zero` beside it, the second then fails.
+                let elements = format!("{name},").repeat(count.get() as usize);
+                Some(format!("array(array({elements}), {zero})[0]"))
+            }
+            TypeInner::Struct { ref members, .. } => {
+                let member =
+                    |it: &naga::StructMember| self.spell(&format!("{zero}.{}", it.name.as_ref()?), it.ty, times);
+                let members = members.iter().map(member).collect::<Option<Vec<_>>>()?;
+                Some(format!("{}({})", module.types[ty].name.as_ref()?, members.join(",")))
+            }
+            _ => take(1).map(|()| zero.to_owned()),
         }
-        at += length;
     }
-    let named_after = |keywords: &[&str]| -> BTreeSet<&str> {
-        tokens.windows(2).filter(|pair| keywords.contains(&pair[0].1)).map(|pair| pair[1].1).collect()
-    };
-    let (types, functions) = (named_after(&["alias", "struct"]), named_after(&["fn"]));
-    let is_type = |word: &str| {
-        let shape = word.trim_end_matches(['f', 'h', 'i', 'u']).as_bytes();
-        let built_in = matches!(shape, b"vec2" | b"vec3" | [b'm', b'a', b't', _, b'x', _]);
-        !functions.contains(word) && (built_in || types.contains(word) || arrays && word == "array")
-    };
-
-    // For each `<` of a type that is still open, and for the last one that was closed, where the type starts.
-    let (mut open, mut start, mut found) = (Vec::new(), None, Vec::new());
-    for pair in tokens.windows(2) {
-        let ((at, token), (next_at, next)) = (pair[0], pair[1]);
-        start = match token {
-            "(" if next == ")" => {
-                found.extend(start.filter(|_| open.is_empty()).map(|start| start..next_at + 1));
-                None
-            }
-            "<" => {
-                open.extend((start.is_some() || !open.is_empty()).then_some(start));
-                None
-            }
-            ">" => open.pop().flatten(),
-            ";" | "{" => {
-                open.clear();
-                None
-            }
-            _ => is_type(token).then_some(at),
-        };
-    }
-    found
 }

@@ -1,0 +1,65 @@
+//! Just enough of WGSL's grammar to find things in source that naga has not parsed yet.
+
+use crate::kernel::screen::{comment_length, is_blank, word_length};
+
+/// Template lists nest no deeper than naga parses.
+const DEEPEST_TEMPLATE: u32 = 200;
+
+/// The operators of two characters that expressions have.
+const PAIRS: [&str; 8] = ["<<", ">>", "<=", ">=", "==", "!=", "&&", "||"];
+
+pub struct Token<'a> {
+    /// Its byte offset.
+    pub at: usize,
+    pub text: &'a str,
+}
+
+/// The length of the number that `text` starts with, point and exponent included, or 0.
+fn number_length(text: &str) -> usize {
+    if !text.strip_prefix('.').unwrap_or(text).starts_with(|c: char| c.is_ascii_digit()) {
+        return 0;
+    }
+    let exponent: &[u8] = if text.starts_with("0x") || text.starts_with("0X") { b"pP" } else { b"eE" };
+    let goes_on = |pair: &[u8]| match pair[1] {
+        b'+' | b'-' => exponent.contains(&pair[0]),
+        next => next == b'.' || next.is_ascii_alphanumeric(),
+    };
+    1 + text.as_bytes().windows(2).take_while(|pair| goes_on(pair)).count()
+}
+
+pub fn tokens(text: &str) -> Vec<Token<'_>> {
+    let (mut all, mut at) = (Vec::new(), 0);
+    while let Some(first) = text[at..].chars().next() {
+        let (rest, comment) = (&text[at..], comment_length(&text[at..]));
+        let is_pair = PAIRS.iter().any(|pair| rest.starts_with(pair));
+        let symbol = if is_pair { 2 } else { first.len_utf8() };
+        let length = comment.max(word_length(rest)).max(number_length(rest)).max(symbol);
+        if comment == 0 && !is_blank(first) {
+            all.push(Token { at, text: &rest[..length] });
+        }
+        at += length;
+    }
+    all
+}
+
+/// The token after `NAME()` or `NAME<...>()`, if that is what starts at `start`.
+pub fn zero_value_end(tokens: &[Token<'_>], start: usize) -> Option<usize> {
+    let text = |at: usize| tokens.get(at).map(|token| token.text);
+    let (mut at, mut templates, mut brackets) = (start + 1, 0u32, 0u32);
+    while templates > 0 || at == start + 1 && text(at)? == "<" {
+        match (text(at)?, brackets) {
+            (";" | "{" | "}" | "=", _) | ("&&" | "||" | ">=", 0) => return None,
+            ("(" | "[", _) => brackets += 1,
+            (")" | "]", _) => brackets = brackets.checked_sub(1)?,
+            ("<", 0) => templates += 1,
+            (">", 0) => templates -= 1,
+            (">>", 0) => templates = templates.checked_sub(2)?,
+            _ => {}
+        }
+        if templates.max(brackets) > DEEPEST_TEMPLATE {
+            return None;
+        }
+        at += 1;
+    }
+    (text(at)? == "(" && text(at + 1)? == ")").then_some(at + 2)
+}

@@ -1,0 +1,98 @@
+//! Finishes the module that naga has made.
+
+use naga::{
+    AddressSpace, BinaryOperator, Expression, Function, Handle, Module, PredeclaredType, Statement, Type, TypeInner,
+};
+use spirv::{Decoration, GlslStd450Op, Op};
+
+use super::binary::{Binary, Scalar};
+use crate::error::{Result, bail};
+use crate::kernel::lower::vector_size;
+use crate::kernel::mend::{each_statement, reaches_end};
+
+fn functions(module: &mut Module) -> impl Iterator<Item = &mut Function> {
+    let entries = module.entry_points.iter_mut().map(|entry| &mut entry.function);
+    module.functions.iter_mut().map(|(_, function)| function).chain(entries)
+}
+
+/// naga rounds a struct up to its alignment. A block ends with its last member, and a scalar layout packs them so.
+pub fn trim_structs(module: &mut Module) {
+    for handle in module.types.iter().map(|(handle, _)| handle).collect::<Vec<_>>() {
+        let Type { name, inner: TypeInner::Struct { members, span } } = module.types[handle].clone() else { continue };
+        let end = |it: &naga::StructMember| it.offset.saturating_add(module.types[it.ty].inner.size(module.to_ctx()));
+        let end = members.iter().map(end).max().unwrap_or(span);
+        let has_bool = members.iter().any(|it| module.types[it.ty].inner.scalar() == Some(naga::Scalar::BOOL));
+        if end < span && !has_bool {
+            module.types.replace(handle, Type { name, inner: TypeInner::Struct { members, span: end } });
+        }
+    }
+}
+
+/// Adds the types of the results of `frexp`, which naga expects to find.
+pub fn declare_results(module: &mut Module, binary: &Binary) -> Result<()> {
+    let calls = binary.functions.iter().flatten().filter(|it| it.op == Op::ExtInst);
+    for call in calls.filter(|it| it.at(3) == GlslStd450Op::FrexpStruct as u32) {
+        if let (Scalar::Float { width }, count) = binary.shape(binary.type_of(call.at(4))?)? {
+            let (size, scalar) = ((count > 1).then(|| vector_size(count)), naga::Scalar::float(width as u8 / 8));
+            module.generate_predeclared_type(PredeclaredType::FrexpResult { size, scalar });
+        }
+    }
+    Ok(())
+}
+
+/// A product with a name is never made part of an `fma`, which is what `precise` asks for.
+pub fn honour_precise(module: &mut Module, binary: &Binary) {
+    if binary.decorations.keys().any(|key| key.2 == Decoration::NoContraction) {
+        for function in functions(module) {
+            let is_product = |it: &Expression| matches!(it, Expression::Binary { op: BinaryOperator::Multiply, .. });
+            let products = function.expressions.iter().filter(|(_, it)| is_product(it));
+            function.named_expressions.extend(products.map(|(handle, _)| (handle, "precise".to_owned())));
+        }
+    }
+}
+
+/// Leaves only those cases marked as falling through that do. Gives whether one with any code in it does.
+pub fn seal_cases(module: &mut Module) -> bool {
+    let mut falls = false;
+    for function in functions(module) {
+        each_statement(&mut function.body, &mut |statement| {
+            if let Statement::Switch { cases, .. } = statement {
+                for case in cases {
+                    case.fall_through &= reaches_end(&mut case.body);
+                    falls |= case.fall_through && !case.body.is_empty();
+                }
+            }
+            Some(())
+        });
+    }
+    falls
+}
+
+/// Refuses buffers in which a scalar is not aligned to its own size, or elements overlap. Any other layout works.
+pub fn check_layouts(module: &Module) -> Result<()> {
+    // For each type: the size of its widest scalar, or `None` if it is at fault.
+    let mut widths: Vec<Option<u32>> = Vec::new();
+    for (_, ty) in module.types.iter() {
+        let at = |ty: Handle<Type>, offset: u32| widths[ty.index()].filter(|&width| offset.is_multiple_of(width));
+        widths.push(match ty.inner {
+            TypeInner::Array { base, stride, .. } => {
+                at(base, stride).filter(|_| stride >= module.types[base].inner.size(module.to_ctx()))
+            }
+            TypeInner::Struct { ref members, .. } => {
+                members.iter().try_fold(1, |widest, member| Some(at(member.ty, member.offset)?.max(widest)))
+            }
+            TypeInner::Atomic(scalar) => Some(scalar.width.into()),
+            ref other => Some(other.scalar_width().unwrap_or(1).into()),
+        });
+    }
+    for (_, variable) in module.global_variables.iter() {
+        if matches!(variable.space, AddressSpace::Storage { .. }) && widths[variable.ty.index()].is_none() {
+            let name = variable.name.as_deref().unwrap_or_default();
+            bail!(
+                Kernel,
+                "in `{name}`, a scalar is misaligned or elements overlap; use std430, std140 or scalar layout"
+            );
+        }
+    }
+    Ok(())
+}

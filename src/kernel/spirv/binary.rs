@@ -1,0 +1,369 @@
+//! A SPIR-V module as instructions that can be looked up, added to and written out again.
+
+use std::collections::BTreeMap;
+
+use rustc_hash::FxHashMap;
+use spirv::{Decoration, Op};
+
+use crate::error::{Error, Result, bail, error};
+
+/// The largest module, in bytes.
+const MAX_BYTES: usize = 16 << 20;
+/// SPIR-V's own limits on ids and on the nesting of types.
+const MAX_BOUND: u32 = 1 << 22;
+const DEEPEST_TYPE: u32 = 255;
+/// The most instructions that rewriting adds, and expressions that naga makes of nothing.
+const MOST_ADDED: u64 = 1 << 21;
+
+pub type Id = u32;
+
+pub fn malformed(what: impl std::fmt::Display) -> Error {
+    error!(Kernel, "the SPIR-V is malformed: {what}; check it with spirv-val")
+}
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub struct Instruction {
+    pub op: Op,
+    pub operands: Vec<u32>,
+}
+
+impl Instruction {
+    pub fn new(op: Op, operands: &[u32]) -> Self {
+        Self { op, operands: operands.to_vec() }
+    }
+
+    /// An operand. One that is missing is 0, which is no id.
+    pub fn at(&self, index: usize) -> u32 {
+        self.operands.get(index).copied().unwrap_or(0)
+    }
+
+    pub fn from(&self, index: usize) -> &[u32] {
+        self.operands.get(index..).unwrap_or_default()
+    }
+
+    /// The string that starts at an operand, and the operands after it.
+    pub fn text(&self, index: usize) -> (String, &[u32]) {
+        let bytes = self.from(index).iter().flat_map(|word| word.to_le_bytes()).take_while(|&byte| byte != 0);
+        let bytes: Vec<u8> = bytes.collect();
+        (String::from_utf8_lossy(&bytes).into_owned(), self.from(index + bytes.len() / 4 + 1))
+    }
+
+    pub fn with_text(op: Op, before: &[u32], text: &str, after: &[u32]) -> Self {
+        let mut bytes = text.as_bytes().to_vec();
+        bytes.resize((bytes.len() + 1).next_multiple_of(4), 0);
+        let words = bytes.as_chunks().0.iter().map(|&word| u32::from_le_bytes(word));
+        Self { op, operands: before.iter().copied().chain(words).chain(after.iter().copied()).collect() }
+    }
+
+    pub fn is_type(&self) -> bool {
+        self.op.is_type()
+    }
+
+    /// The types that a type is made of.
+    pub fn inner_types(&self) -> &[u32] {
+        match self.op {
+            Op::TypeStruct | Op::TypeFunction => self.from(1),
+            Op::TypePointer => self.from(2),
+            Op::TypeVector | Op::TypeMatrix | Op::TypeArray | Op::TypeRuntimeArray => {
+                self.operands.get(1..2).unwrap_or_default()
+            }
+            _ => &[],
+        }
+    }
+
+    /// The id that a type, a constant or a global variable defines.
+    pub fn global_id(&self) -> Id {
+        self.at(usize::from(!self.is_type()))
+    }
+}
+
+/// The kind and the width in bits of a scalar, or of a vector's components.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Scalar {
+    Bool,
+    Int { width: u32, signed: bool },
+    Float { width: u32 },
+}
+
+pub const U32: Scalar = Scalar::Int { width: 32, signed: false };
+
+#[derive(Default)]
+pub struct Binary {
+    /// `OpEntryPoint` and the execution modes.
+    pub entries: Vec<Instruction>,
+    /// The id of the GLSL.std.450 instructions.
+    pub glsl: Id,
+    pub names: BTreeMap<Id, String>,
+    /// The first operand, or 0, by target, member and decoration.
+    pub decorations: BTreeMap<(Id, Option<u32>, Decoration), u32>,
+    /// The ids of the types, constants and global variables, in order, and their definitions.
+    pub globals: Vec<Id>,
+    pub definitions: FxHashMap<Id, Instruction>,
+    /// From `OpFunction` to `OpFunctionEnd`.
+    pub functions: Vec<Vec<Instruction>>,
+    /// The type of each value.
+    pub types: FxHashMap<Id, Id>,
+    /// Scalar and vector types and constants, by their definitions with an id of 0.
+    shared: FxHashMap<Instruction, Id>,
+    depths: FxHashMap<Id, u32>,
+    bound: u32,
+    added: u64,
+}
+
+fn words_of(bytes: &[u8]) -> Result<Vec<u32>> {
+    let (size, (words, rest)) = (bytes.len(), bytes.as_chunks());
+    if size > MAX_BYTES {
+        bail!(Unsupported, "the SPIR-V has {size} bytes, and the limit is {MAX_BYTES}; strip its debug information");
+    }
+    let is_order = |read: &fn([u8; 4]) -> u32| words.first().is_some_and(|&first| read(first) == spirv::MAGIC_NUMBER);
+    let Some(read) = [u32::from_le_bytes, u32::from_be_bytes].into_iter().find(is_order) else {
+        bail!(Kernel, "`spirv` does not start with SPIR-V's magic number; pass the binary that `glslang -V` writes");
+    };
+    if !rest.is_empty() || words.len() < 5 {
+        bail!(Kernel, "the SPIR-V has {size} bytes, which is not a header and whole words; give its size in bytes");
+    }
+    Ok(words.iter().map(|&word| read(word)).collect())
+}
+
+impl Binary {
+    /// Reads a module, and leaves out what only debuggers use.
+    pub fn read(bytes: &[u8]) -> Result<Self> {
+        let words = words_of(bytes)?;
+        let (mut binary, mut at, mut ignored_sets) = (Self { bound: words[3], ..Self::default() }, 5, Vec::new());
+        if binary.bound > MAX_BOUND {
+            return Err(malformed(format_args!("its ids go up to {}, and the limit is {MAX_BOUND}", binary.bound)));
+        }
+        let mut function: Option<Vec<Instruction>> = None;
+        while let Some(&first) = words.get(at) {
+            let (count, opcode, byte) = (first as usize >> 16, first & 0xffff, 4 * at);
+            let Some(operands) = words.get(at + 1..at + count) else {
+                return Err(malformed(format_args!("the instruction at byte {byte} is empty, or runs past the end")));
+            };
+            let op =
+                Op::from_u32(opcode).ok_or_else(|| malformed(format_args!("byte {byte} has the opcode {opcode}")))?;
+            let it = Instruction::new(op, operands);
+            at += count;
+            match (op, &mut function) {
+                (Op::Nop | Op::Line | Op::NoLine, _) => {}
+                (Op::ExtInst | Op::ExtInstWithForwardRefsKHR, _) if ignored_sets.contains(&it.at(2)) => {}
+                (Op::FunctionEnd, Some(code)) => {
+                    code.push(it);
+                    binary.functions.extend(function.take());
+                }
+                (_, Some(code)) => {
+                    // No instruction without a result starts with a type.
+                    if binary.definitions.get(&it.at(0)).is_some_and(Instruction::is_type) {
+                        binary.types.insert(it.at(1), it.at(0));
+                    }
+                    code.push(it);
+                }
+                (Op::Function, None) => function = Some(vec![it]),
+                (Op::ExtInstImport, None) => match it.text(1).0.as_str() {
+                    "GLSL.std.450" => binary.glsl = it.at(0),
+                    set if set.starts_with("NonSemantic.") && ignored_sets.len() < 16 => ignored_sets.push(it.at(0)),
+                    set => bail!(Unsupported, "it uses the instruction set {set:?}; compile it for Vulkan without it"),
+                },
+                (_, None) => binary.read_outside_functions(it)?,
+            }
+        }
+        if function.is_some() { Err(malformed("it ends inside a function")) } else { Ok(binary) }
+    }
+
+    fn read_outside_functions(&mut self, it: Instruction) -> Result<()> {
+        let mut decorate = |member, first| {
+            let decoration = Decoration::from_u32(it.at(first));
+            self.decorations.extend(decoration.map(|decoration| ((it.at(0), member, decoration), it.at(first + 1))));
+        };
+        match it.op {
+            Op::Decorate => decorate(None, 1),
+            Op::MemberDecorate => decorate(Some(it.at(1)), 2),
+            Op::Name => _ = self.names.insert(it.at(0), it.text(1).0),
+            Op::EntryPoint | Op::ExecutionMode | Op::ExecutionModeId => self.entries.push(it),
+            // What needs a capability or an extension is refused where it is used.
+            Op::Capability | Op::Extension | Op::MemoryModel => {}
+            Op::String | Op::Source | Op::SourceContinued | Op::SourceExtension | Op::ModuleProcessed => {}
+            Op::MemberName | Op::DecorateId | Op::DecorateString | Op::MemberDecorateString => {}
+            Op::TypeForwardPointer => bail!(Unsupported, "it uses buffer references; bind each buffer instead"),
+            op if it.is_type() || op.is_constant() || matches!(op, Op::Variable | Op::Undef) => {
+                let (id, mut depth) = (it.global_id(), 0);
+                for inner in it.inner_types() {
+                    let known = self.depths.get(inner).ok_or_else(|| malformed(format_args!("%{inner} is no type")))?;
+                    depth = depth.max(known + 1);
+                }
+                if depth > DEEPEST_TYPE {
+                    bail!(Unsupported, "its types nest more than {DEEPEST_TYPE} deep; flatten them");
+                }
+                if !(1..self.bound).contains(&id) || self.definitions.contains_key(&id) {
+                    return Err(malformed(format_args!("%{id} is defined twice, or is beyond the header's bound")));
+                }
+                self.depths.extend(it.is_type().then_some((id, depth)));
+                self.declare(it);
+            }
+            op => bail!(Unsupported, "it has Op{op:?} outside its functions, which sinter does not read"),
+        }
+        Ok(())
+    }
+
+    /// Adds a type, a constant or a global variable.
+    pub fn declare(&mut self, it: Instruction) -> Id {
+        let id = it.global_id();
+        if matches!(it.op, Op::TypeBool | Op::TypeInt | Op::TypeFloat | Op::TypeVector) {
+            self.shared.insert(Instruction::new(it.op, &[&[0], it.from(1)].concat()), id);
+        }
+        self.types.extend((!it.is_type()).then_some((id, it.at(0))));
+        self.globals.push(id);
+        self.definitions.insert(id, it);
+        id
+    }
+
+    pub fn fresh(&mut self) -> Id {
+        self.bound += 1;
+        self.bound - 1
+    }
+
+    /// Counts work that is out of proportion to the module's size.
+    pub fn spend(&mut self, amount: u64) -> Result<()> {
+        self.added = self.added.saturating_add(amount);
+        if self.added > MOST_ADDED {
+            bail!(Unsupported, "it comes to more than {MOST_ADDED} operations; copy less at once, or split the kernel");
+        }
+        Ok(())
+    }
+
+    pub fn definition(&self, id: Id) -> Result<&Instruction> {
+        self.definitions.get(&id).ok_or_else(|| malformed(format_args!("%{id} is no type or constant")))
+    }
+
+    pub fn type_of(&self, value: Id) -> Result<Id> {
+        self.types.get(&value).copied().ok_or_else(|| malformed(format_args!("%{value} is no value")))
+    }
+
+    pub fn decoration(&self, id: Id, member: Option<u32>, which: Decoration) -> Option<u32> {
+        self.decorations.get(&(id, member, which)).copied()
+    }
+
+    pub fn name(&self, id: Id) -> &str {
+        self.names.get(&id).map_or("", String::as_str)
+    }
+
+    /// The components of a scalar or vector type, and how many it has.
+    pub fn shape(&self, ty: Id) -> Result<(Scalar, u32)> {
+        let it = self.definition(ty)?;
+        Ok(match (it.op, it.at(1), it.at(2)) {
+            (Op::TypeBool, ..) => (Scalar::Bool, 1),
+            (Op::TypeInt, width @ (8 | 16 | 32 | 64), signed) => (Scalar::Int { width, signed: signed != 0 }, 1),
+            (Op::TypeFloat, width @ (16 | 32 | 64), _) => (Scalar::Float { width }, 1),
+            (Op::TypeVector, component, count @ 2..=4) => (self.shape(component)?.0, count),
+            _ => return Err(malformed(format_args!("%{ty} is no scalar or vector type"))),
+        })
+    }
+
+    /// How many members, elements, columns or components a type has.
+    pub fn part_count(&self, ty: Id) -> Result<u32> {
+        let it = self.definition(ty)?;
+        match it.op {
+            Op::TypeStruct => Some(it.from(1).len() as u32),
+            Op::TypeVector | Op::TypeMatrix => Some(it.at(2)),
+            Op::TypeArray => self.bits(it.at(2)).and_then(|count| count.try_into().ok()),
+            _ => None,
+        }
+        .ok_or_else(|| malformed(format_args!("%{ty} is no composite type of a known size")))
+    }
+
+    pub fn part_type(&self, ty: Id, index: u32) -> Result<Id> {
+        let it = self.definition(ty)?;
+        let part = it.inner_types().get(if it.op == Op::TypeStruct { index as usize } else { 0 });
+        part.copied().ok_or_else(|| malformed(format_args!("%{ty} has no part {index}")))
+    }
+
+    /// The value of a scalar constant.
+    pub fn bits(&self, id: Id) -> Option<u64> {
+        let it = self.definitions.get(&id)?;
+        match it.op {
+            Op::Constant => Some(u64::from(it.at(3)) << 32 | u64::from(it.at(2))),
+            Op::ConstantTrue => Some(1),
+            Op::ConstantFalse => Some(0),
+            Op::ConstantNull => matches!(self.shape(it.at(0)), Ok((_, 1))).then_some(0),
+            _ => None,
+        }
+    }
+
+    /// The id of a definition that is given with an id of 0. It is added if it is new.
+    fn share(&mut self, mut it: Instruction) -> Id {
+        if let Some(&known) = self.shared.get(&it) {
+            return known;
+        }
+        let (id, place) = (self.fresh(), usize::from(!it.is_type()));
+        self.shared.insert(it.clone(), id);
+        it.operands[place] = id;
+        self.declare(it)
+    }
+
+    pub fn numeric(&mut self, scalar: Scalar, count: u32) -> Id {
+        let one = self.share(match scalar {
+            Scalar::Bool => Instruction::new(Op::TypeBool, &[0]),
+            Scalar::Int { width, signed } => Instruction::new(Op::TypeInt, &[0, width, signed.into()]),
+            Scalar::Float { width } => Instruction::new(Op::TypeFloat, &[0, width]),
+        });
+        if count == 1 { one } else { self.share(Instruction::new(Op::TypeVector, &[0, one, count])) }
+    }
+
+    pub fn pointer(&mut self, class: spirv::StorageClass, to: Id) -> Id {
+        self.share(Instruction::new(Op::TypePointer, &[0, class as u32, to]))
+    }
+
+    pub fn zero(&mut self, ty: Id) -> Id {
+        self.share(Instruction::new(Op::ConstantNull, &[ty, 0]))
+    }
+
+    /// A constant that has `bits` in each of its components.
+    pub fn constant(&mut self, scalar: Scalar, count: u32, bits: u64) -> Id {
+        let ty = self.numeric(scalar, 1);
+        let (one, ty) = (self.share(scalar_constant(scalar, ty, 0, bits)), self.numeric(scalar, count));
+        let operands = [ty, 0].into_iter().chain((0..count).map(|_| one)).collect();
+        if count == 1 { one } else { self.share(Instruction { op: Op::ConstantComposite, operands }) }
+    }
+
+    pub fn word(&mut self, value: u32) -> Id {
+        self.constant(U32, 1, value.into())
+    }
+
+    /// The module, with only the decorations that naga is to see.
+    pub fn write(&self) -> Result<Vec<u32>> {
+        use Decoration::{ArrayStride, Binding, BuiltIn, Coherent, DescriptorSet, Offset};
+        let imports = [Instruction::with_text(Op::ExtInstImport, &[self.glsl], "GLSL.std.450", &[])];
+        let names = self.names.iter().map(|(&id, name)| Instruction::with_text(Op::Name, &[id], name, &[]));
+        let decorations = self.decorations.iter().filter_map(|(&(id, member, which), &value)| match (member, which) {
+            (None, Coherent) => Some(Instruction::new(Op::Decorate, &[id, which as u32])),
+            (None, ArrayStride | Binding | BuiltIn | DescriptorSet) => {
+                Some(Instruction::new(Op::Decorate, &[id, which as u32, value]))
+            }
+            (Some(member), Offset) => Some(Instruction::new(Op::MemberDecorate, &[id, member, which as u32, value])),
+            _ => None,
+        });
+        let notes: Vec<_> = names.chain(decorations).collect();
+        // Variables go last, since they may have been given new types.
+        let globals = self.globals.iter().filter_map(|id| self.definitions.get(id));
+        let (variables, others): (Vec<_>, Vec<_>) = globals.partition(|it| it.op == Op::Variable);
+        let head = imports.iter().chain(&self.entries).chain(&notes).chain(others).chain(variables);
+        let mut words = vec![spirv::MAGIC_NUMBER, 0x1_0300, 0, self.bound, 0];
+        for it in head.chain(self.functions.iter().flatten()) {
+            let Ok(count) = u16::try_from(it.operands.len() + 1) else {
+                bail!(Unsupported, "an Op{:?} would have more than 65535 words; copy less at once", it.op);
+            };
+            words.push(u32::from(count) << 16 | it.op as u32);
+            words.extend(&it.operands);
+        }
+        Ok(words)
+    }
+}
+
+pub fn scalar_constant(scalar: Scalar, ty: Id, id: Id, bits: u64) -> Instruction {
+    match scalar {
+        Scalar::Bool => Instruction::new(if bits == 0 { Op::ConstantFalse } else { Op::ConstantTrue }, &[ty, id]),
+        Scalar::Int { width: 64, .. } | Scalar::Float { width: 64 } => {
+            Instruction::new(Op::Constant, &[ty, id, bits as u32, (bits >> 32) as u32])
+        }
+        _ => Instruction::new(Op::Constant, &[ty, id, bits as u32]),
+    }
+}

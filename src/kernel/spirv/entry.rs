@@ -1,0 +1,158 @@
+//! Chooses the entry point, leaves out what it cannot reach, and turns its resources into plain storage buffers.
+
+use rustc_hash::{FxHashMap, FxHashSet};
+use spirv::{BuiltIn, Decoration, ExecutionMode, ExecutionModel, Op, StorageClass};
+
+use super::binary::{Binary, Id, Instruction, malformed};
+use crate::error::{Result, bail};
+use crate::kernel::source::choose_entry_point;
+
+/// The group at which a SPIR-V kernel's push constants are bound, with binding 0.
+pub const PUSH_CONSTANT_GROUP: u32 = u32::MAX;
+
+/// The most functions that an entry point reaches. naga's work grows with their square.
+const MOST_FUNCTIONS: usize = 4096;
+/// The bits of a memory operand that say that it is volatile, and that other invocations use the memory too.
+const VOLATILE_ACCESS: u32 = 0x1;
+const SHARED_ACCESS: u32 = 0x38;
+
+/// How the caller knows a buffer.
+pub struct Resource {
+    pub name: String,
+    pub group: u32,
+    pub binding: u32,
+}
+
+/// Keeps one entry point, and the functions that it reaches. Gives its name.
+pub fn choose(binary: &mut Binary, wanted: Option<&str>) -> Result<String> {
+    let is_compute = |it: &&Instruction| it.op == Op::EntryPoint && it.at(0) == ExecutionModel::GLCompute as u32;
+    let all: Vec<_> = binary.entries.iter().filter(is_compute).map(|it| (it.text(2).0, it.clone())).collect();
+    let (name, entry) =
+        &all[choose_entry_point(&all.iter().map(|(name, _)| name.as_str()).collect::<Vec<_>>(), wanted)?];
+    let root = entry.at(1);
+    binary.entries.retain(|it| it.op != Op::EntryPoint && it.at(0) == root);
+    binary.entries.insert(0, entry.clone());
+
+    let by_id: FxHashMap<Id, &Vec<Instruction>> = binary.functions.iter().map(|code| (code[0].at(1), code)).collect();
+    let (mut reached, mut pending) = (FxHashSet::from_iter([root]), vec![root]);
+    while let Some(id) = pending.pop() {
+        let code = by_id.get(&id).ok_or_else(|| malformed(format_args!("%{id} is no function")))?;
+        let callees = code.iter().filter(|it| it.op == Op::FunctionCall).map(|it| it.at(2));
+        pending.extend(callees.filter(|&callee| reached.insert(callee)));
+    }
+    binary.functions.retain(|code| reached.remove(&code[0].at(1)));
+    let count = binary.functions.len();
+    if count > MOST_FUNCTIONS {
+        bail!(Unsupported, "`{name}` reaches {count} functions, and the limit is {MOST_FUNCTIONS}; split it");
+    }
+    // naga copies every constant into every function.
+    binary.spend((count * binary.globals.len()) as u64 / 4)?;
+    Ok(name.clone())
+}
+
+/// States the workgroup size in the one way that naga reads. Constants have their values by now.
+pub fn fix_workgroup_size(binary: &mut Binary) -> Result<()> {
+    let is_size = |(&(id, _, which), &value): (&(Id, _, _), &u32)| {
+        (which == Decoration::BuiltIn && value == BuiltIn::WorkgroupSize as u32).then_some(id)
+    };
+    let constant = binary.decorations.iter().find_map(is_size);
+    let values = |ids: &[Id]| ids.iter().map(|&id| binary.bits(id).map(|bits| bits as u32)).collect::<Option<Vec<_>>>();
+    let mut size = None;
+    for it in &binary.entries[1..] {
+        size = match ExecutionMode::from_u32(it.at(1)) {
+            Some(ExecutionMode::LocalSize) => Some(it.from(2).to_vec()),
+            Some(ExecutionMode::LocalSizeId) => values(it.from(2)),
+            Some(mode) => {
+                bail!(Unsupported, "it has the execution mode {mode:?}, which sinter cannot honour; remove it")
+            }
+            None => None,
+        };
+    }
+    let size = constant.map_or(size, |id| values(binary.definitions.get(&id)?.from(2)));
+    let Some(&[x, y, z]) = size.as_deref().filter(|size| !size.contains(&0)) else {
+        bail!(Kernel, "its workgroup size is {:?}; give it three sides of at least 1", size.unwrap_or_default());
+    };
+    let mode = [binary.entries[0].at(1), ExecutionMode::LocalSize as u32, x, y, z];
+    binary.entries.splice(1.., [Instruction::new(Op::ExecutionMode, &mode)]);
+    Ok(())
+}
+
+/// The operands of an instruction that may be pointers.
+fn pointers(it: &Instruction) -> &[u32] {
+    let operands = |first: usize, count: usize| &it.from(first)[..count.min(it.from(first).len())];
+    match it.op {
+        Op::FunctionCall | Op::Select | Op::Phi => it.from(2),
+        Op::ExtInst => it.from(4),
+        Op::Store | Op::AtomicStore => operands(0, 1),
+        Op::CopyMemory => operands(0, 2),
+        Op::Load | Op::AccessChain | Op::InBoundsAccessChain | Op::ArrayLength | Op::CopyObject => operands(2, 1),
+        Op::ImageTexelPointer | Op::AtomicFAddEXT => operands(2, 1),
+        op if (Op::AtomicLoad..=Op::AtomicXor).contains(&op) => operands(2, 1),
+        _ => &[],
+    }
+}
+
+/// Whether workgroups see each other's stores before the dispatch has ended.
+fn is_coherent(binary: &Binary) -> Result<bool> {
+    let access = |it: &Instruction| match it.op {
+        Op::Load => it.at(3),
+        Op::Store | Op::CopyMemory => it.at(2),
+        _ => 0,
+    };
+    let accesses = binary.functions.iter().flatten().fold(0, |all, it| all | access(it));
+    let has = |which| binary.decorations.keys().any(|key| key.2 == which);
+    if has(Decoration::Volatile) || accesses & VOLATILE_ACCESS != 0 {
+        bail!(Unsupported, "it has volatile memory; use atomics for what other invocations change");
+    }
+    Ok(has(Decoration::Coherent) || accesses & SHARED_ACCESS != 0)
+}
+
+/// Drops the global variables that are not used, and gives the buffers. Each gets its place in that list as its
+/// binding, since HLSL's `t0`, `u0` and `b0` may all have become binding 0.
+pub fn take_resources(binary: &mut Binary) -> Result<Vec<Resource>> {
+    use StorageClass::{Input, Private, PushConstant, StorageBuffer, Uniform, UniformConstant, Workgroup};
+    let used: FxHashSet<Id> = binary.functions.iter().flatten().flat_map(pointers).copied().collect();
+    let (coherent, mut resources, mut inputs) = (is_coherent(binary)?, Vec::new(), Vec::new());
+    binary.decorations.retain(|key, _| key.2 != Decoration::Coherent);
+    for id in binary.globals.clone() {
+        let Some(mut it) = binary.definitions.remove(&id) else { continue };
+        let place = if it.op == Op::Variable { 2 } else { 1 };
+        let class = StorageClass::from_u32(it.at(place)).filter(|_| matches!(it.op, Op::Variable | Op::TypePointer));
+        let is_opaque = matches!(it.op, Op::TypeImage | Op::TypeSampler | Op::TypeSampledImage);
+        let is_dropped = is_opaque || it.inner_types().iter().any(|inner| !binary.definitions.contains_key(inner));
+        if is_dropped || it.op == Op::Variable && !used.contains(&id) {
+            continue;
+        }
+        if matches!(class, Some(Uniform | PushConstant)) {
+            it.operands[place] = StorageBuffer as u32;
+        }
+        let name = binary.name(id);
+        match class.filter(|_| it.op == Op::Variable) {
+            None | Some(Private | Workgroup) => {}
+            Some(Input) => inputs.push(id),
+            Some(class @ (Uniform | StorageBuffer | PushConstant)) => {
+                let block = binary.definition(it.at(0))?.at(2);
+                if binary.definition(block)?.op != Op::TypeStruct {
+                    bail!(Unsupported, "`{name}` is an array of buffers; declare and bind each on its own");
+                }
+                let name = if name.is_empty() { binary.name(block) } else { name }.to_owned();
+                let slot = |which| binary.decoration(id, None, which).unwrap_or(0);
+                let group = if class == PushConstant { PUSH_CONSTANT_GROUP } else { slot(Decoration::DescriptorSet) };
+                resources.push(Resource { name, group, binding: slot(Decoration::Binding) });
+                binary.decorations.insert((id, None, Decoration::DescriptorSet), 0);
+                binary.decorations.insert((id, None, Decoration::Binding), resources.len() as u32 - 1);
+                binary.decorations.extend(coherent.then_some(((id, None, Decoration::Coherent), 0)));
+            }
+            Some(UniformConstant) => bail!(
+                Unsupported,
+                "it uses `{name}`, which is a texture, a sampler, a typed buffer or a loose uniform, and sinter binds \
+                 only storage and uniform buffers; use one of those, such as HLSL's StructuredBuffer"
+            ),
+            Some(class) => bail!(Unsupported, "it uses `{name}`, in the storage class {class:?}; use a storage buffer"),
+        }
+        binary.definitions.insert(id, it);
+    }
+    let entry = &mut binary.entries[0];
+    *entry = Instruction::with_text(Op::EntryPoint, &[entry.at(0), entry.at(1)], "main", &inputs);
+    Ok(resources)
+}

@@ -1,0 +1,110 @@
+//! In SPIR-V an instruction says whether its integers are signed. naga goes by their types.
+
+use spirv::{GlslStd450Op as Glsl, Op};
+
+use super::binary::{Id, Instruction, Scalar, U32};
+use super::code::Code;
+use crate::error::{Result, bail};
+
+impl Code<'_> {
+    /// An integer type with the given sign. Other types stay.
+    fn signed_type(&mut self, ty: Id, signed: bool) -> Result<Id> {
+        match self.binary.shape(ty)?.0 {
+            Scalar::Int { width, .. } => self.like(ty, Scalar::Int { width, signed }),
+            _ => Ok(ty),
+        }
+    }
+
+    fn with_sign(&mut self, value: Id, signed: bool) -> Result<Id> {
+        let from = self.binary.type_of(value)?;
+        let to = self.signed_type(from, signed)?;
+        if self.binary.shape(from)? == self.binary.shape(to)? {
+            Ok(value)
+        } else {
+            self.value(Op::Bitcast, to, &[value])
+        }
+    }
+
+    /// An integer, cut or extended with zeros to the type `to`.
+    fn resized(&mut self, value: Id, to: Id) -> Result<Id> {
+        let (from, unsigned) = (self.binary.type_of(value)?, self.signed_type(to, false)?);
+        let mut value = value;
+        if self.signed_type(from, false)? != unsigned {
+            value = self.with_sign(value, false)?;
+            value = self.value(Op::UConvert, unsigned, &[value])?;
+        }
+        self.with_sign(value, is_signed(self.binary.shape(to)?.0))
+    }
+
+    /// A count of bits or of lanes, as naga wants it.
+    fn count(&mut self, value: Id) -> Result<Id> {
+        let ty = self.like(self.binary.type_of(value)?, U32)?;
+        self.resized(value, ty)
+    }
+
+    /// The remainder with the sign of the divisor. naga would work it out in floats.
+    fn modulo(&mut self, ty: Id, a: Id, b: Id) -> Result<Id> {
+        let (zero, boolean) = (self.binary.zero(ty), self.like(ty, Scalar::Bool)?);
+        let rest = self.value(Op::SRem, ty, &[a, b])?;
+        let signs = self.value(Op::BitwiseXor, ty, &[rest, b])?;
+        let differ = self.value(Op::SLessThan, boolean, &[signs, zero])?;
+        let is_whole = self.value(Op::IEqual, boolean, &[rest, zero])?;
+        let step = self.value(Op::Select, ty, &[differ, b, zero])?;
+        let moved = self.value(Op::IAdd, ty, &[rest, step])?;
+        self.value(Op::Select, ty, &[is_whole, rest, moved])
+    }
+}
+
+fn is_signed(scalar: Scalar) -> bool {
+    matches!(scalar, Scalar::Int { signed: true, .. })
+}
+
+/// Gives the operands the types by which naga does what the instruction says.
+pub fn replace(code: &mut Code<'_>, it: &Instruction) -> Result<bool> {
+    use Op::*;
+    // The sign, or `None` for the result's; the first operand that has it, and how many do. Counts follow those.
+    let (sign, first, values) = match (it.op, Glsl::from_u32(it.at(3)).filter(|_| it.op == ExtInst)) {
+        (SDiv | SRem | SMod, _) => (Some(true), 2, 2),
+        (UDiv | UMod, _) => (Some(false), 2, 2),
+        (SNegate | SConvert | ConvertSToF | ConvertFToS | ShiftRightArithmetic | BitFieldSExtract, _) => {
+            (Some(true), 2, 1)
+        }
+        (UConvert | ConvertUToF | ConvertFToU | ShiftRightLogical | BitFieldUExtract | BitCount, _) => {
+            (Some(false), 2, 1)
+        }
+        (ShiftLeftLogical, _) => (None, 2, 1),
+        (GroupNonUniformSMin | GroupNonUniformSMax, _) => (Some(true), 4, 1),
+        (GroupNonUniformUMin | GroupNonUniformUMax, _) => (Some(false), 4, 1),
+        (op, _) if (GroupNonUniformShuffle..=GroupNonUniformShuffleDown).contains(&op) => (None, 3, 1),
+        (GroupNonUniformBroadcast, _) => (None, 3, 1),
+        (_, Some(Glsl::SAbs | Glsl::SSign | Glsl::SMin | Glsl::SMax | Glsl::SClamp | Glsl::FindSMsb | Glsl::Ldexp)) => {
+            (Some(true), 4, 3)
+        }
+        (_, Some(Glsl::UMin | Glsl::UMax | Glsl::UClamp | Glsl::FindUMsb | Glsl::FindILsb)) => (Some(false), 4, 3),
+        (AtomicSMin | AtomicSMax | AtomicUMin | AtomicUMax, _) => {
+            if is_signed(code.binary.shape(it.at(0))?.0) != matches!(it.op, AtomicSMin | AtomicSMax) {
+                bail!(Unsupported, "it has Op{:?} on an integer of the other sign; give both one type", it.op);
+            }
+            return Ok(false);
+        }
+        _ => return Ok(false),
+    };
+    let result = code.binary.shape(it.at(0))?.0;
+    let signed = sign.unwrap_or(is_signed(result));
+    let mut operands = it.from(2).to_vec();
+    for (index, operand) in operands.iter_mut().skip(first - 2).enumerate() {
+        *operand = if index < values { code.with_sign(*operand, signed)? } else { code.count(*operand)? };
+    }
+    // Functions that find or count bits give naga's result the width of their operand.
+    let keeps_width = matches!(it.op, BitCount | ExtInst) && matches!(result, Scalar::Int { .. });
+    let ty = if keeps_width { code.binary.type_of(it.at(first))? } else { it.at(0) };
+    let ty = code.signed_type(ty, signed)?;
+    let mut value = match (it.op, &operands[..]) {
+        (SMod, &[a, b]) => code.modulo(ty, a, b)?,
+        _ => code.value(it.op, ty, &operands)?,
+    };
+    if let Scalar::Int { .. } = result {
+        value = code.resized(value, it.at(0))?;
+    }
+    code.finish(it, value)
+}

@@ -1,0 +1,176 @@
+//! Matrices in buffers that are row-major, as HLSL's are by default, or that have a stride of their own, as a `mat2`
+//! has in std140. naga misplaces their elements. Each is stored as an array of vectors instead, and every load and store
+//! of something that holds one is done part by part.
+
+use rustc_hash::FxHashMap;
+use spirv::{Decoration, Op, StorageClass};
+
+use super::binary::{Binary, Id, Instruction, Scalar, malformed};
+use super::code::Code;
+use crate::error::Result;
+
+/// How the matrices in a member of a struct lie.
+#[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
+struct Layout {
+    row_major: bool,
+    stride: Option<u32>,
+}
+
+impl Layout {
+    fn of(binary: &Binary, ty: Id, member: u32) -> Self {
+        let decoration = |which| binary.decoration(ty, Some(member), which);
+        Self { row_major: decoration(Decoration::RowMajor).is_some(), stride: decoration(Decoration::MatrixStride) }
+    }
+}
+
+/// A pointer into such a buffer, for which no instruction has been emitted.
+#[derive(Clone)]
+struct Place {
+    variable: Id,
+    indices: Vec<Id>,
+    /// The type that the code takes it to point to.
+    ty: Id,
+    layout: Layout,
+    /// If it is a column of a row-major matrix: which one. That index comes after the row's.
+    column: Option<Id>,
+}
+
+impl Place {
+    fn step(&self, binary: &Binary, index: Id) -> Result<Self> {
+        let (mut next, op) = (self.clone(), binary.definition(self.ty)?.op);
+        let member = match binary.bits(index) {
+            None if op == Op::TypeStruct => return Err(malformed(format_args!("%{index} is no constant"))),
+            known => known.unwrap_or(0) as u32,
+        };
+        next.ty = binary.part_type(self.ty, member)?;
+        match op {
+            Op::TypeMatrix if self.layout.row_major => next.column = Some(index),
+            _ => next.indices.extend([index].into_iter().chain(self.column.and_then(|_| next.column.take()))),
+        }
+        if op == Op::TypeStruct {
+            next.layout = Layout::of(binary, self.ty, member);
+        }
+        Ok(next)
+    }
+
+    fn part(&self, code: &mut Code<'_>, number: u32) -> Result<Self> {
+        let index = code.binary.word(number);
+        self.step(code.binary, index)
+    }
+
+    fn pointer(&self, code: &mut Code<'_>) -> Result<Id> {
+        let ty = code.binary.pointer(StorageClass::StorageBuffer, self.ty);
+        code.value(Op::AccessChain, ty, &[&[self.variable], &self.indices[..]].concat())
+    }
+}
+
+#[derive(Default)]
+struct Rewriter {
+    stored: FxHashMap<(Id, Layout), Id>,
+    places: FxHashMap<Id, Place>,
+}
+
+impl Rewriter {
+    /// The type that describes the bytes of `ty` to naga.
+    fn stored(&mut self, binary: &mut Binary, ty: Id, layout: Layout) -> Result<Id> {
+        let mut it = binary.definition(ty)?.clone();
+        let key = (ty, if it.op == Op::TypeStruct { Layout::default() } else { layout });
+        if let Some(&known) = self.stored.get(&key) {
+            return Ok(known);
+        }
+        let (id, mut stride) = (binary.fresh(), binary.decoration(ty, None, Decoration::ArrayStride));
+        match it.op {
+            Op::TypeMatrix => {
+                let ((scalar, rows), columns) = (binary.shape(it.at(1))?, it.at(2));
+                let natural =
+                    if let Scalar::Float { width } = scalar { rows.next_power_of_two() * width / 8 } else { 0 };
+                if layout.row_major || layout.stride.is_some_and(|stride| stride != natural) {
+                    let (length, count) = if layout.row_major { (columns, rows) } else { (rows, columns) };
+                    it = Instruction::new(Op::TypeArray, &[ty, binary.numeric(scalar, length), binary.word(count)]);
+                    stride = layout.stride;
+                }
+            }
+            Op::TypeArray | Op::TypeRuntimeArray | Op::TypeStruct => {
+                for (index, inner) in (0..).zip(it.inner_types().to_vec()) {
+                    let layout = if it.op == Op::TypeStruct { Layout::of(binary, ty, index) } else { layout };
+                    it.operands[1 + index as usize] = self.stored(binary, inner, layout)?;
+                }
+            }
+            _ => {}
+        }
+        let mut stored = ty;
+        if it != *binary.definition(ty)? {
+            // The old struct lives on only as a value, in which the old offsets may overlap.
+            for member in (0..it.from(1).len() as u32).map(Some) {
+                let offset = binary.decorations.remove(&(ty, member, Decoration::Offset));
+                binary.decorations.extend(offset.map(|offset| ((id, member, Decoration::Offset), offset)));
+            }
+            binary.decorations.extend(stride.map(|stride| ((id, None, Decoration::ArrayStride), stride)));
+            it.operands[0] = id;
+            stored = binary.declare(it);
+        }
+        self.stored.insert(key, stored);
+        Ok(stored)
+    }
+
+    /// Whether naga can be given a pointer to it.
+    fn is_plain(&mut self, binary: &mut Binary, place: &Place) -> Result<bool> {
+        Ok(place.column.is_none() && self.stored(binary, place.ty, place.layout)? == place.ty)
+    }
+
+    fn load(&mut self, code: &mut Code<'_>, place: &Place) -> Result<Id> {
+        if self.is_plain(code.binary, place)? {
+            let pointer = place.pointer(code)?;
+            return code.value(Op::Load, place.ty, &[pointer]);
+        }
+        code.compose(place.ty, |code, index| place.part(code, index).and_then(|part| self.load(code, &part)))
+    }
+
+    fn store(&mut self, code: &mut Code<'_>, place: &Place, value: Id) -> Result<()> {
+        if self.is_plain(code.binary, place)? {
+            let pointer = place.pointer(code)?;
+            return code.push(Op::Store, &[pointer, value]);
+        }
+        (0..code.binary.part_count(place.ty)?).try_for_each(|index| {
+            let (place, value) = (place.part(code, index)?, code.part(value, index)?);
+            self.store(code, &place, value)
+        })
+    }
+
+    fn replace(&mut self, code: &mut Code<'_>, it: &Instruction) -> Result<bool> {
+        let pointer = match it.op {
+            Op::Store => it.at(0),
+            Op::Load | Op::AccessChain | Op::InBoundsAccessChain | Op::CopyObject => it.at(2),
+            _ => return Ok(false),
+        };
+        let Some(place) = self.places.get(&pointer).cloned() else { return Ok(false) };
+        match it.op {
+            Op::Store => self.store(code, &place, it.at(1)).map(|()| true),
+            Op::Load => self.load(code, &place).and_then(|value| code.finish(it, value)),
+            _ => {
+                let place = it.from(3).iter().try_fold(place, |place, &index| place.step(code.binary, index))?;
+                if self.is_plain(code.binary, &place)? {
+                    return place.pointer(code).and_then(|pointer| code.finish(it, pointer));
+                }
+                self.places.insert(it.at(1), place);
+                Ok(true)
+            }
+        }
+    }
+}
+
+pub fn lay_out(binary: &mut Binary) -> Result<()> {
+    let mut rewriter = Rewriter::default();
+    for variable in binary.globals.clone() {
+        let is_buffer = |it: &&Instruction| it.op == Op::Variable && it.at(2) == StorageClass::StorageBuffer as u32;
+        let Some(mut it) = binary.definitions.get(&variable).filter(is_buffer).cloned() else { continue };
+        let (ty, layout) = (binary.definition(it.at(0))?.at(2), Layout::default());
+        let stored = rewriter.stored(binary, ty, layout)?;
+        if stored != ty {
+            it.operands[0] = binary.pointer(StorageClass::StorageBuffer, stored);
+            binary.definitions.insert(variable, it);
+            rewriter.places.insert(variable, Place { variable, indices: Vec::new(), ty, layout, column: None });
+        }
+    }
+    binary.rewrite(|code, it| rewriter.replace(code, it))
+}

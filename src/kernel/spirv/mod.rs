@@ -1,0 +1,90 @@
+//! From SPIR-V to a naga module with one entry point.
+//!
+//! naga's reader knows a part of SPIR-V, and misreads some of that part without a word. So the binary is first
+//! rewritten into instructions that naga gets right, and what cannot be is refused.
+
+mod adapt;
+mod binary;
+mod code;
+mod constants;
+mod entry;
+mod floats;
+mod flow;
+mod integers;
+mod matrices;
+mod memory;
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+use naga::front::spv::{Error as Fault, Frontend, Options};
+use naga::valid::ModuleInfo;
+use naga::{Module, compact};
+
+use super::fault::{describe, with_causes};
+use super::source::{Parsed, validate};
+use super::summary::Summary;
+use super::{KernelDesc, Lines, all_features, interface, mend};
+use crate::error::{Result, bail, error};
+use binary::{Binary, malformed};
+pub use entry::PUSH_CONSTANT_GROUP;
+
+pub(super) fn parse(desc: &KernelDesc<'_>) -> Result<Parsed> {
+    let mut binary = Binary::read(desc.spirv)?;
+    let entry_point = entry::choose(&mut binary, desc.entry_point)?;
+    if binary.glsl == 0 {
+        binary.glsl = binary.fresh();
+    }
+    constants::specialize(&mut binary, desc.constants)?;
+    entry::fix_workgroup_size(&mut binary)?;
+    let resources = entry::take_resources(&mut binary)?;
+    constants::compute_the_rest(&mut binary)?;
+    flow::straighten(&mut binary)?;
+    binary.rewrite(|code, it| {
+        Ok(memory::replace(code, it)? || integers::replace(code, it)? || floats::replace(code, it)?)
+    })?;
+    matrices::lay_out(&mut binary)?;
+
+    // naga trusts its input, and panics on much that is wrong with it.
+    let (module, info) = catch_unwind(AssertUnwindSafe(|| translate(&binary))).unwrap_or_else(|panic| {
+        let text = panic.downcast_ref::<String>().map(String::as_str).or_else(|| panic.downcast_ref::<&str>().copied());
+        Err(malformed(format_args!("naga cannot read it ({})", text.unwrap_or_default())))
+    })?;
+    let mut bindings = interface::bindings(&module, &info);
+    for binding in &mut bindings {
+        let resource = resources.get(binding.binding as usize).ok_or_else(|| malformed("a variable is no buffer"))?;
+        (binding.name, binding.group, binding.binding) = (resource.name.clone(), resource.group, resource.binding);
+    }
+    Ok(Parsed { module, info, entry_point, bindings, lines: Lines::none() })
+}
+
+fn translate(binary: &Binary) -> Result<(Module, ModuleInfo)> {
+    let options = Options { adjust_coordinate_space: false, ..Options::default() };
+    let mut module = Frontend::new(binary.write()?.into_iter(), &options).parse().map_err(|fault| match fault {
+        Fault::UnsupportedInstruction(_, op) => {
+            error!(Unsupported, "it uses Op{op:?}, which sinter lacks; do without it")
+        }
+        Fault::UnsupportedExtInst(number) => {
+            let name = spirv::GlslStd450Op::from_u32(number).map_or(number.to_string(), |it| format!("{it:?}"));
+            error!(Unsupported, "it uses the function {name}, which sinter lacks; do without it")
+        }
+        Fault::UnsupportedBuiltIn(number) => {
+            let name = spirv::BuiltIn::from_u32(number).map_or(number.to_string(), |it| format!("{it:?}"));
+            error!(Unsupported, "it uses the built-in {name}, which sinter lacks; do without it")
+        }
+        other => error!(Kernel, "naga cannot read the SPIR-V: {}; check it with spirv-val", with_causes(&other)),
+    })?;
+    adapt::trim_structs(&mut module);
+    adapt::declare_results(&mut module, binary)?;
+    adapt::honour_precise(&mut module, binary);
+    let falls_through = adapt::seal_cases(&mut module);
+    mend::remove_pointer_parameters(&mut module);
+    compact::compact(&mut module, compact::KeepUnused::No);
+    let info = validate(&module, all_features()).map_err(|fault| {
+        error!(Kernel, "the SPIR-V is not valid, or does what WGSL cannot: {}", describe(fault.as_inner()))
+    })?;
+    adapt::check_layouts(&module)?;
+    if falls_through && Summary::of(&module, &info).uses_subgroups {
+        bail!(Unsupported, "it uses subgroups, and has a case of a `switch` that falls through; end each with `break`");
+    }
+    Ok((module, info))
+}

@@ -1,0 +1,143 @@
+//! From WGSL text to a validated module with one entry point and no overrides.
+
+use std::borrow::Cow;
+use std::fmt::Write;
+
+use naga::back::pipeline_constants::{PipelineConstantError, process_overrides};
+use naga::valid::{Capabilities, ModuleInfo, ValidationFlags, Validator};
+use naga::{AddressSpace, Module, ShaderStage, Span, TypeInner};
+
+use super::fault::{describe, with_causes};
+use super::mend::{self, MOST_SPELLED, Refusal};
+use super::screen::{MAX_SOURCE_BYTES, find_overlong_chain};
+use super::source::{Invalid, Parsed, choose_entry_point, validate};
+use super::{KernelDesc, Lines, all_features, interface};
+use crate::error::{Error, Result, bail, error};
+
+pub(super) fn parse(desc: &KernelDesc<'_>, label: &str) -> Result<Parsed> {
+    let text = desc.wgsl.trim_start_matches('\u{feff}').trim_end_matches('\0');
+    let source = Source { label, text };
+    let whole = source.parse()?;
+    let whole_info = Validator::new(ValidationFlags::all(), Capabilities::all()).validate(&whole);
+    let whole_info = whole_info.map_err(|fault| source.invalid(&fault))?;
+    let compute = whole.entry_points.iter().filter(|entry| entry.stage == ShaderStage::Compute);
+    let names: Vec<&str> = compute.map(|entry| entry.name.as_str()).collect();
+    let entry_point = names[choose_entry_point(&names, desc.entry_point).map_err(|fault| fault.at(label))?];
+    let mut module = source.specialize(&whole, &whole_info, entry_point, desc.constants)?;
+    module.entry_points.retain(|entry| entry.stage == ShaderStage::Compute && entry.name == entry_point);
+    naga::compact::compact(&mut module, naga::compact::KeepUnused::No);
+    source.require_buffers_only(&module)?;
+    let info = validate(&module, all_features()).map_err(|fault| {
+        let message = source.invalid(&fault).message;
+        error!(Unsupported, "{message}; sinter runs compute kernels over buffers only")
+    })?;
+    let bindings = interface::bindings(&module, &info);
+    Ok(Parsed { module, info, entry_point: entry_point.to_owned(), bindings, lines: Lines::of(text) })
+}
+
+struct Source<'a> {
+    label: &'a str,
+    text: &'a str,
+}
+
+impl Source<'_> {
+    /// `label:line:column`, counting characters from 1.
+    fn place(&self, span: Span) -> String {
+        let place = Lines::of(self.text).place_of(span, self.text);
+        place.map_or_else(|| self.label.to_owned(), |(line, column)| format!("{}:{line}:{column}", self.label))
+    }
+
+    fn parse(&self) -> Result<Module> {
+        if self.text.len() > MAX_SOURCE_BYTES {
+            let (label, size) = (self.label, self.text.len());
+            bail!(Unsupported, "{label}: the source has {size} bytes, and the limit is {MAX_SOURCE_BYTES}; split it");
+        }
+        if let Some((at, what)) = find_overlong_chain(self.text) {
+            bail!(Unsupported, "{}: {what}", self.place(Span::from(at..at + 1)));
+        }
+        let mut module = mend::parse(self.text).map_err(|refusal| {
+            let fault = match refusal {
+                Refusal::Invalid(fault) => fault,
+                Refusal::ZeroValue(span) => {
+                    return error!(
+                        Unsupported,
+                        "{}: naga may fold this zero value wrongly, and sinter cannot write it out: such values hold over \
+                         {MOST_SPELLED} scalars, or the source hides a name such as `vec3`; use a `var` without a value",
+                        self.place(span)
+                    );
+                }
+            };
+            let span = fault.labels().next().map_or(Span::UNDEFINED, |(span, _)| span);
+            let mut message = format!("{}: {}", self.place(span), fault.message());
+            for note in fault.labels().map(|(_, label)| label).chain(fault.notes()) {
+                if !matches!(note, "" | "see msg") && !message.contains(note) {
+                    let _ = write!(message, "; {note}");
+                }
+            }
+            error!(Kernel, "{message}")
+        })?;
+        if let Err(function) = mend::complete_returns(&mut module) {
+            let place = self.place(module.functions.get_span(function));
+            let name = module.functions[function].name.as_deref().unwrap_or_default();
+            bail!(Kernel, "{place}: `{name}` can end without giving its result; return a value on every path");
+        }
+        mend::remove_pointer_parameters(&mut module);
+        Ok(module)
+    }
+
+    fn invalid(&self, fault: &Invalid) -> Error {
+        // The spans run from the function inwards.
+        let span = fault.spans().last().map_or(Span::UNDEFINED, |(span, _)| *span);
+        error!(Kernel, "{}: {}", self.place(span), describe(fault.as_inner()))
+    }
+
+    fn specialize(&self, module: &Module, info: &ModuleInfo, entry: &str, given: &[(&str, f64)]) -> Result<Module> {
+        let label = self.label;
+        let name_of = |o: &naga::Override| o.name.clone().unwrap_or_default();
+        // naga knows an override that has an id by that id alone.
+        let key_of = |o: &naga::Override| o.id.map_or_else(|| name_of(o), |id| id.to_string());
+        let find = |name: &str| module.overrides.iter().find(|(_, o)| name_of(o) == name || key_of(o) == name);
+
+        let mut values = naga::back::PipelineConstants::default();
+        for &(name, value) in given {
+            let Some((_, found)) = find(name) else {
+                let names: Vec<_> = module.overrides.iter().filter_map(|(_, o)| o.name.as_deref()).collect();
+                bail!(Kernel, "{label}: the source has no override `{name}`; it has {names:?}");
+            };
+            if values.insert(key_of(found), value).is_some() {
+                bail!(Kernel, "{label}: the override `{name}` is given twice; give it once");
+            }
+        }
+        let processed = process_overrides(module, info, Some((ShaderStage::Compute, entry)), &values);
+        processed.map(|(module, _)| Cow::into_owned(module)).map_err(|fault| match fault {
+            PipelineConstantError::MissingValue(key) => {
+                let (span, name) = find(&key)
+                    .map_or((Span::UNDEFINED, key.clone()), |(at, o)| (module.overrides.get_span(at), name_of(o)));
+                error!(Kernel, "{}: the override `{name}` has no default; give it in `constants`", self.place(span))
+            }
+            PipelineConstantError::ValidationError(fault) => self.invalid(&fault),
+            other => error!(Kernel, "{label}: with the constants {given:?}: {}", with_causes(&other)),
+        })
+    }
+
+    fn require_buffers_only(&self, module: &Module) -> Result<()> {
+        for (handle, variable) in module.global_variables.iter() {
+            let (what, way_out) = match (&module.types[variable.ty].inner, variable.space) {
+                (TypeInner::Image { .. }, _) => ("texture", "pass the texels in a storage buffer"),
+                (TypeInner::Sampler { .. }, _) => ("sampler", "pass the texels in a storage buffer"),
+                (TypeInner::BindingArray { .. }, _) => ("binding array", "bind each buffer on its own"),
+                (_, AddressSpace::Handle) => ("resource", "use a storage buffer"),
+                (_, AddressSpace::Immediate) => ("immediate", "make it a uniform and bind inline bytes"),
+                _ => continue,
+            };
+            bail!(
+                Unsupported,
+                "{}: the entry point `{}` uses the {what} `{}`, and sinter binds only buffers; {way_out}",
+                self.place(module.global_variables.get_span(handle)),
+                module.entry_points[0].name,
+                variable.name.as_deref().unwrap_or_default()
+            );
+        }
+        Ok(())
+    }
+}

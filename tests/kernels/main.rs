@@ -1,0 +1,16 @@
+//! Kernels that are not WGSL, and the kernel cache. The SPIR-V comes from `glslangValidator`, which must be on the path.
+
+mod c_api;
+mod cache;
+mod cuda;
+mod frames;
+mod glsl;
+mod glslang;
+mod hlsl;
+mod refusals;
+#[allow(dead_code)]
+#[path = "../support/api.rs"]
+mod support;
+
+/// Whether the shared pool must have one device, since a split would change the launches.
+const COUNTS_LAUNCHES: bool = true;

@@ -1,0 +1,76 @@
+//! SPIR-V that is malformed, or that asks for what sinter lacks.
+
+use sinter::{ErrorKind, KernelDesc};
+
+use crate::glslang::*;
+use crate::support::*;
+
+const BUSY: &str = "layout(local_size_x = 2) in;
+    layout(constant_id = 0) const uint N = 2;
+    layout(binding = 0, row_major) buffer Dst { mat2 m; uint v[]; } dst;
+    shared uint s[N * 2];
+    uint f(inout uint x) { switch (x) { default: x++; case 1: return x; } }
+    void main() { for (uint i = 0; i < N; i++) { s[i] = f(i); barrier(); atomicAdd(dst.v[i], s[0] % 3); } dst.m *= 2; }";
+
+#[test]
+fn what_sinter_lacks_is_named() {
+    for (declarations, body, expected) in [
+        (
+            "layout(binding = 2) uniform sampler2D sky;",
+            "uint(texelFetch(sky, ivec2(0), 0).x)",
+            "`sky`, which is a texture",
+        ),
+        ("layout(binding = 2) buffer B { uint x; } many[2];", "many[1].x", "`many` is an array of buffers"),
+        ("layout(binding = 2) volatile buffer B { uint x; } flag;", "flag.x", "use atomics"),
+        ("uint carry;", "uaddCarry(src.v[0], src.v[1], carry)", "OpIAddCarry"),
+        (
+            "#extension GL_EXT_buffer_reference : require\nlayout(buffer_reference) buffer R { uint x; }; layout(push_constant) uniform P { R r; };",
+            "r.x",
+            "buffer references",
+        ),
+    ] {
+        let source =
+            format!("{declarations} {WORDS} layout(local_size_x = 1) in; void main() {{ dst.v[0] = {body}; }}");
+        let fault = load(&compile(&source, &[]), &[]).err().expect(body);
+        assert_eq!(fault.kind, ErrorKind::Unsupported, "{fault}");
+        assert!(fault.message.starts_with("shader.spv: ") && fault.message.contains(expected), "{fault}");
+    }
+}
+
+#[test]
+fn a_file_that_is_not_a_whole_module_is_told_so() {
+    let spirv = compile(BUSY, &[]);
+    let fault = |bytes: &[u8]| load(bytes, &[]).err().expect("it was accepted");
+    assert!(fault(BUSY.as_bytes()).message.contains("magic number"));
+    assert!(fault(&spirv[..spirv.len() - 1]).message.contains("size in bytes"));
+    for words in 1..spirv.len() / 4 {
+        assert_eq!(fault(&spirv[..4 * words]).kind, ErrorKind::Kernel);
+    }
+    let desc = KernelDesc { spirv: &spirv, ..Default::default() };
+    assert_eq!(POOL.kernel(&KernelDesc { wgsl: MIX, ..desc }).err().unwrap().kind, ErrorKind::Argument);
+    let other = POOL.kernel(&KernelDesc { entry_point: Some("other"), ..desc }).err().unwrap();
+    assert!(other.message.contains("no compute entry point `other`; it has `main`"), "{other}");
+}
+
+#[test]
+fn either_byte_order_is_read() {
+    let source = format!("{WORDS} layout(local_size_x = 1) in; void main() {{ dst.v[0] = src.v[0] + 1; }}");
+    let swapped: Vec<u8> = compile(&source, &[]).chunks(4).flat_map(|word| word.iter().rev().copied()).collect();
+    assert_eq!(output(&load(&swapped, &[]).unwrap(), 1, &[41], 1), [42]);
+}
+
+#[test]
+fn a_changed_word_is_never_an_internal_error() {
+    // No device runs so large a workgroup, so a module that is still valid is not compiled.
+    let (spirv, mut random) =
+        (compile(&BUSY.replace("x = 2", "x = 1024, local_size_y = 4"), &["-g0"]), fastrand::Rng::with_seed(1));
+    let words: Vec<u32> = bytemuck::pod_collect_to_vec(&spirv);
+    for (at, &word) in words.iter().enumerate() {
+        for other in [0, word ^ 1 << random.u32(..32), random.u32(..words[3])] {
+            let changed = [&words[..at], &[other], &words[at + 1..]].concat();
+            if let Err(fault) = load(bytemuck::cast_slice(&changed), &[]) {
+                assert!(matches!(fault.kind, ErrorKind::Kernel | ErrorKind::Unsupported), "{other} at {at}: {fault}");
+            }
+        }
+    }
+}
