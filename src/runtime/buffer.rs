@@ -77,7 +77,7 @@ impl Pool {
         {
             // Plans find the memory for it.
             Some(_) if scratch => None,
-            Some(home) if has_room(home, size) || !can_be_divided => Some(home),
+            Some(home) if has_room(home, size) || budget(home).is_some() || !can_be_divided => Some(home),
             // It gets its memory when it is written or planned.
             _ if can_be_divided => None,
             _ => {

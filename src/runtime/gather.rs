@@ -1,5 +1,7 @@
 //! Reads ranges that the caller names at the time, with no plan: merged, and then copied or gathered.
 
+use std::sync::Arc;
+
 use rustc_hash::FxHashMap;
 
 use super::device::OpenDevice;
@@ -131,15 +133,27 @@ impl Gather {
     }
 }
 
-/// Starts to read ranges from wherever they are current, each as a slot. `gathers` has one for each device.
-pub fn read<'s>(
-    lines: &mut Lines,
-    gathers: &mut [Gather],
-    ranges: impl Iterator<Item = (&'s Storage, Span)>,
-    admit: bool,
-) -> Result<Started> {
-    let mut started = Started::new(0);
-    let outcome = (|| {
+/// Lends the devices' gathers to `work`, and empties them afterwards.
+fn with_gathers<T>(lines: &mut Lines, work: impl FnOnce(&mut Lines, &mut [Gather]) -> T) -> T {
+    let mut gathers = std::mem::take(&mut lines.gathers);
+    gathers.resize_with(lines.devices.len(), Gather::default);
+    let outcome = work(lines, &mut gathers);
+    gathers.iter_mut().for_each(Gather::clear);
+    lines.gathers = gathers;
+    outcome
+}
+
+/// Starts to read words of some replicas on one device, each as a slot.
+pub fn read_replicas(lines: &mut Lines, device: usize, pieces: &[(Arc<Replica>, Span)]) -> Result<Ran> {
+    with_gathers(lines, |lines, gathers| {
+        (0..).zip(pieces).try_for_each(|(slot, (from, words))| gathers[device].add(slot, *words, from, *words))?;
+        gathers[device].submit(lines, device, false)
+    })
+}
+
+/// Starts to read ranges from wherever they are current, each as a slot.
+pub fn read<'s>(lines: &mut Lines, ranges: impl Iterator<Item = (&'s Storage, Span)>, admit: bool) -> Result<Started> {
+    with_gathers(lines, |lines, gathers| {
         for (slot, (storage, bytes)) in (0..).zip(ranges).filter(|(_, (_, bytes))| bytes.size > 0) {
             lines.residents.touch(storage);
             let (replicas, words) = (storage.replicas.lock(), bytes.words());
@@ -150,12 +164,10 @@ pub fn read<'s>(
             }
         }
         // A read of nothing still ends only after the work before it.
-        let is_empty = gathers.iter().all(|gather| gather.slots.is_empty());
+        let (is_empty, mut started) = (gathers.iter().all(|gather| gather.slots.is_empty()), Started::new(0));
         for (device, gather) in gathers.iter_mut().enumerate().filter(|(_, it)| is_empty || !it.slots.is_empty()) {
             started.parts.push(gather.submit(lines, device, admit)?);
         }
-        Ok(())
-    })();
-    gathers.iter_mut().for_each(Gather::clear);
-    outcome.map(|()| started)
+        Ok(started)
+    })
 }

@@ -8,6 +8,7 @@ use parking_lot::{Condvar, Mutex};
 
 use super::device::OpenDevice;
 use super::evict::Residents;
+use super::gather::Gather;
 use super::memory::Block;
 use super::pace::Balance;
 use super::uploads::{Demand, Uploads};
@@ -40,6 +41,7 @@ pub struct Lines {
     /// Goes with the pool's lock. Signalled when a submission is to be watched, and when a run has started.
     pub changed: Arc<Condvar>,
     pub residents: Residents,
+    pub gathers: Vec<Gather>,
     /// Rises whenever there is a change in which bytes are current where.
     pub version: u64,
 }
@@ -64,6 +66,7 @@ impl Lines {
             devices,
             changed: Arc::default(),
             residents: Residents::default(),
+            gathers: Vec::new(),
             version: 1,
         }
     }

@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use super::device::OpenDevice;
 use super::flight::Flight;
-use super::gather::{self, Gather};
+use super::gather;
 use super::guard::catching;
 use super::lines::Lines;
 use super::prepare::Prepared;
@@ -49,31 +49,29 @@ pub struct Queue {
     flight: Option<Flight>,
     /// The failure of a write whose call had returned already. Every later run reports it.
     lost_write: Option<Error>,
-    gathers: Vec<Gather>,
     pub lines: Lines,
 }
 
 impl Queue {
     pub fn new(devices: Arc<[OpenDevice]>) -> Self {
-        let (gathers, lines) = (devices.iter().map(|_| Gather::default()).collect(), Lines::new(devices));
-        Self { backlog: VecDeque::new(), promised: 0, flight: None, lost_write: None, gathers, lines }
+        Self { backlog: VecDeque::new(), promised: 0, flight: None, lost_write: None, lines: Lines::new(devices) }
     }
 
     /// Refuses writes and a run that the staging has no room for, and else gives the bytes of the writes.
     pub fn admit<'a>(&mut self, writes: impl Iterator<Item = Change<'a>>, turn: Option<Turn<'_>>) -> Result<usize> {
         let (mut demand, mut written, mut count, mut bytes) = (Demand::default(), 0, 0, 0);
-        let is_alone = self.lines.devices.len() == 1;
+        let devices = self.lines.devices.len();
         let may_be_cold =
             std::cell::LazyCell::new(|| self.lines.devices.iter().any(|it| it.host_arenas.usage().taken > 0));
         for (storage, _, data) in writes {
             demand.add(data.len(), data.len() >= Demand::LARGE && *may_be_cold);
-            written |= if is_alone { 1 } else { storage.homes() };
+            written |= if devices == 1 { 1 } else { storage.homes() };
             (count, bytes) = (count + 1, bytes + data.len());
         }
         self.lines.expect_writes(count);
         let outputs = turn.map_or(&[][..], |(plan, _)| &plan.layout(0).outputs);
         let concerned = outputs.iter().fold(written, |all, (device, _)| all | 1 << device);
-        for device in bits(concerned).take_while(|&device| device < self.gathers.len()) {
+        for device in bits(concerned).take_while(|&device| device < devices) {
             let need = outputs.iter().find(|(other, _)| *other == device).map_or(Need::default(), |(_, need)| *need);
             let demand = if written >> device & 1 == 1 { demand } else { Demand::default() };
             self.lines.reserve(device, demand, Need { later: need.later + self.promised, ..need })?;
@@ -191,7 +189,7 @@ impl Queue {
         admit: bool,
     ) -> Result<Started> {
         self.lost_write.clone().map_or(Ok(()), Err)?;
-        gather::read(&mut self.lines, &mut self.gathers, ranges.map(|(storage, span)| (&**storage, span)), admit)
+        gather::read(&mut self.lines, ranges.map(|(storage, span)| (&**storage, span)), admit)
     }
 
     /// Hands a plan to its devices, or as much of it as can go now.

@@ -1,5 +1,8 @@
 //! Budgets, staging and host allocations, on the devices that `SINTER_DEVICES` names or else on the best one.
 
+mod allocations;
+#[path = "../support/allocator.rs"]
+mod allocator;
 mod budget;
 mod staging;
 #[path = "../support/api.rs"]

@@ -17,7 +17,13 @@ fn persist<T>(mut call: impl FnMut() -> sinter::Result<T>) -> T {
 
 #[test]
 fn results_that_are_held_fill_the_staging_and_a_refused_submit_writes_nothing() {
-    let pool = pool_with(None, Some(MIB));
+    let devices = POOL.devices()[0].id();
+    let pool = Pool::with_options(&PoolOptions {
+        devices: Some(&devices),
+        staging_budget: Some(MIB),
+        ..PoolOptions::default()
+    })
+    .unwrap();
     let (words, graph) = (zeros(&pool, 55_000), pool.graph("frame"));
     graph.read(&words.whole()).unwrap();
     let plan = graph.plan(DEFAULT).unwrap();
