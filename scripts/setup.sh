@@ -74,6 +74,7 @@ fi
 if [[ $* == --tests ]]; then
     need git "Git" command -v git
     need pkg-config "pkg-config" command -v pkg-config
+    need locales "the sources of locales" test -e /usr/share/i18n/locales/de_DE
     need graphviz "Graphviz" command -v dot
     need glslang-tools "glslang" command -v glslangValidator
     need openmpi-bin "Open MPI" command -v mpirun

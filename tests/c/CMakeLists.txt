@@ -1,12 +1,16 @@
 find_package(Threads REQUIRED)
 
-set(suites bindings descriptors devices fusion handles kernels ranges runs threads)
+set(suites bindings descriptors devices fusion handles kernels locale ranges runs threads)
 list(TRANSFORM suites APPEND .c OUTPUT_VARIABLE sources)
 add_executable(c-abi-test main.c harness.c ${sources})
 target_link_libraries(c-abi-test PRIVATE sinter::sinter Threads::Threads)
 foreach(suite IN LISTS suites)
     add_test(NAME c-abi-${suite} COMMAND c-abi-test ${suite})
 endforeach()
+add_test(NAME make-locale COMMAND localedef -i de_DE -f ISO-8859-1 "${CMAKE_CURRENT_BINARY_DIR}/de_DE")
+set_tests_properties(make-locale PROPERTIES FIXTURES_SETUP locale)
+set_tests_properties(c-abi-locale PROPERTIES
+    FIXTURES_REQUIRED locale ENVIRONMENT "LOCPATH=${CMAKE_CURRENT_BINARY_DIR}" FAIL_REGULAR_EXPRESSION skipped)
 
 # The header must compile by itself, and link, in each language that it promises.
 add_executable(header-c99 header.c)
@@ -40,6 +44,26 @@ if(CMAKE_SYSTEM_NAME STREQUAL Linux)
     add_output_test(info-no-drivers STATUS 1 OUTPUT "\ncuda is unavailable: .+\nwgpu is unavailable: .+"
         COMMAND sinter-info)
     set_tests_properties(info-no-drivers PROPERTIES ENVIRONMENT "CUDA_VISIBLE_DEVICES=-1;VK_ICD_FILENAMES=none.json")
+endif()
+
+add_executable(soak-test soak.cpp)
+target_include_directories(soak-test PRIVATE "${PROJECT_SOURCE_DIR}/examples/engine")
+target_link_libraries(soak-test PRIVATE sinter::sinter Threads::Threads)
+add_test(NAME soak COMMAND soak-test)
+
+if(CMAKE_SYSTEM_NAME STREQUAL Linux)
+    add_library(host-state MODULE host_state.c)
+    target_link_libraries(host-state PRIVATE m Threads::Threads)
+    add_test(NAME refusals
+        COMMAND python3 -B "${CMAKE_CURRENT_SOURCE_DIR}/refusals.py" "${PROJECT_SOURCE_DIR}/include/sinter.h"
+                "$<TARGET_FILE:sinter>" "$<TARGET_FILE:host-state>")
+
+    add_library(plugin MODULE plugin.c harness.c)
+    target_link_libraries(plugin PRIVATE sinter::sinter Threads::Threads)
+    add_executable(reload reload.c)
+    target_link_libraries(reload PRIVATE ${CMAKE_DL_LIBS} Threads::Threads)
+    add_test(NAME reload COMMAND reload "$<TARGET_FILE:plugin>")
+    set_target_properties(host-state plugin PROPERTIES LIBRARY_OUTPUT_DIRECTORY "${CMAKE_RUNTIME_OUTPUT_DIRECTORY}")
 endif()
 
 add_test(NAME abi COMMAND python3 -B "${CMAKE_CURRENT_SOURCE_DIR}/abi.py")

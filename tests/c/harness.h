@@ -68,6 +68,6 @@ typedef struct {
 
 // Each suite ends with an entry whose name is NULL.
 extern const Test binding_tests[], descriptor_tests[], device_tests[], fusion_tests[], handle_tests[], kernel_tests[],
-    range_tests[], run_tests[], thread_tests[];
+    locale_tests[], range_tests[], run_tests[], thread_tests[];
 
 #endif

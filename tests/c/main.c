@@ -8,8 +8,8 @@ static const struct {
     const Test *tests;
 } suites[] = {
     {"bindings", binding_tests}, {"descriptors", descriptor_tests}, {"devices", device_tests}, {"fusion", fusion_tests},
-    {"handles", handle_tests},   {"kernels", kernel_tests},         {"ranges", range_tests},   {"runs", run_tests},
-    {"threads", thread_tests},
+    {"handles", handle_tests},   {"kernels", kernel_tests},         {"locale", locale_tests},  {"ranges", range_tests},
+    {"runs", run_tests},         {"threads", thread_tests},
 };
 
 static void check_pool_works(sinter_pool pool) {

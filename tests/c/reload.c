@@ -1,0 +1,90 @@
+// Loads a plug-in that uses sinter, runs it and unloads it, again and again. Threads, file descriptors and memory must
+// not grow. This program does not link sinter itself. Usage: reload PLUGIN [ROUNDS]
+#define _DEFAULT_SOURCE
+#include <dirent.h>
+#include <dlfcn.h>
+#include <malloc.h>
+#include <pthread.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum { THREADS, FILES, MAPPINGS, HEAP, KINDS };
+static const char *const names[KINDS] = {"threads", "file descriptors", "memory mappings", "bytes of heap"};
+
+static void require(int passed, const char *complaint) {
+    if (!passed) {
+        fprintf(stderr, "reload: %s\n", complaint);
+        exit(1);
+    }
+}
+
+static long count_entries(const char *path) {
+    DIR *folder = opendir(path);
+    require(folder != NULL, "/proc cannot be read");
+    long count = 0;
+    for (const struct dirent *entry; (entry = readdir(folder));) {
+        count += entry->d_name[0] != '.';
+    }
+    closedir(folder);
+    return count;
+}
+
+static long count_lines(const char *path) {
+    FILE *file = fopen(path, "r");
+    require(file != NULL, "/proc cannot be read");
+    long count = 0;
+    for (int character; (character = getc(file)) != EOF;) {
+        count += character == '\n';
+    }
+    fclose(file);
+    return count;
+}
+
+// Lowers each of `least` to what the process has now.
+static void measure(long least[KINDS]) {
+    const struct mallinfo2 heap = mallinfo2();
+    const long now[KINDS] = {count_entries("/proc/self/task"), count_entries("/proc/self/fd"),
+                             count_lines("/proc/self/maps"), (long)(heap.uordblks + heap.hblkhd)};
+    for (int kind = 0; kind < KINDS; kind++) {
+        least[kind] = least[kind] && least[kind] < now[kind] ? least[kind] : now[kind];
+    }
+}
+
+// The thread ends after the unloading, which is when its thread-local destructors run.
+static void *load_run_unload(void *path) {
+    void *plugin = dlopen(path, RTLD_NOW | RTLD_LOCAL);
+    require(plugin != NULL, plugin ? "" : dlerror());
+    void *symbol = dlsym(plugin, "plugin_run");
+    int (*run)(void);
+    memcpy(&run, &symbol, sizeof run);
+    require(run && run() == 0, "the plug-in's frame failed");
+    require(dlclose(plugin) == 0 && !dlopen(path, RTLD_NOW | RTLD_NOLOAD), "the plug-in was not unloaded");
+    return NULL;
+}
+
+int main(int argc, char **argv) {
+    const int rounds = argc == 3 ? atoi(argv[2]) : 200;
+    if (argc < 2 || argc > 3 || rounds < 8) {
+        fputs("usage: reload PLUGIN [ROUNDS], with at least 8 rounds\n", stderr);
+        return 2;
+    }
+    // Caches fill in the first quarter. A device may close a moment after its last run, so the least of the second
+    // quarter is set against the least of the fourth.
+    long least[4][KINDS] = {{0}};
+    for (int round = 0; round < rounds; round++) {
+        pthread_t thread;
+        require(!pthread_create(&thread, NULL, load_run_unload, argv[1]) && !pthread_join(thread, NULL), "no thread");
+        measure(least[4 * round / rounds]);
+    }
+    // The allocator adds mappings for a while. Leaking one, or a few small objects, in each round goes past these.
+    const long slack[KINDS] = {[MAPPINGS] = rounds / 4 + 8, [HEAP] = 64L * rounds + (16 << 10)};
+    int grew = 0;
+    for (int kind = 0; kind < KINDS; kind++) {
+        const int more = least[3][kind] > least[1][kind] + slack[kind];
+        printf("%s: %ld, then %ld%s\n", names[kind], least[1][kind], least[3][kind], more ? ": GREW" : "");
+        grew += more;
+    }
+    printf("%d rounds, %d kinds of growth\n", rounds, grew);
+    return grew != 0;
+}

@@ -1,0 +1,158 @@
+"""A valid call of every export, for refusals.py to spoil. That test fails until a new export has a line in `calls`.
+
+A parameter that is left out is the world's handle of its type, a place for an output, an empty descriptor, or zero.
+`accepts` names what may have any value, as "desc.size", or one value that is refused elsewhere, as "desc.name=NULL".
+"""
+
+import ctypes
+import struct
+from dataclasses import dataclass
+from typing import Any
+
+from foreign import Call, Library, pointee
+
+# Fields and parameters of these names take any value, wherever they are.
+ANY_VALUE = {"label", "timeout_ns"}
+
+WGSL = b"""
+    override factor = 1u;
+    @group(0) @binding(0) var<storage, read_write> x: array<u32>;
+    @compute @workgroup_size(16) fn main(@builtin(global_invocation_id) id: vec3u) { x[id.x] += id.x * factor; }"""
+ROOM = 1 << 14
+
+
+@dataclass
+class Valid:
+    arguments: dict[str, Any]
+    accepts: set[str]
+
+
+def valid(accepts: str = "", **arguments: Any) -> Valid:
+    return Valid(arguments, set(accepts.split()))
+
+
+def span(buffer: int, offset: int = 0, size: int = 64) -> dict[str, int]:
+    return {"buffer": buffer, "offset": offset, "size": size}
+
+
+class World:
+    """A live handle of each type, all of one pool. The run has finished, and was measured."""
+
+    def __init__(self, library: Library, pool: int) -> None:
+        self.library, self.handles = library, {"sinter_pool": pool}
+        self.made: list[tuple[str, int]] = []
+        self.buffer = self.make("sinter_buffer_create", desc={"size": 128})
+        self.kernel = self.make("sinter_kernel_create", desc={"wgsl": WGSL})
+        self.dispatch = {"kernel": self.kernel, "groups": [1, 1, 1], "binding_count": 1}
+        self.dispatch["bindings"] = [{"name": b"x", "range": span(self.buffer)}]
+        self.body = self.make("sinter_graph_create")
+        self.call("sinter_graph_dispatch", desc=self.dispatch)
+        self.make("sinter_graph_create")
+        self.call("sinter_graph_dispatch", desc=self.dispatch)
+        self.call("sinter_graph_read", **{"from": span(self.buffer, 0, 128)})
+        self.make("sinter_plan_create")
+        self.make("sinter_plan_submit", desc={"flags": int(library.header.constants["SINTER_SUBMIT_MEASURE"])})
+        self.call("sinter_run_wait", timeout_ns=-1)
+        self.make("sinter_closure_create", desc={"tags": [7], "item_count": 1})
+
+    def complete(self, name: str, arguments: dict[str, Any]) -> dict[str, Any]:
+        """Adds the parameters that are left out."""
+        defaults: dict[str, Any] = {}
+        for parameter in self.library.header.functions[name].parameters:
+            element = pointee(parameter.type)
+            if element is None:
+                defaults[parameter.name] = self.handles.get(parameter.type, 0)
+            else:
+                defaults[parameter.name] = {} if self.library.header.is_sized(element) else b"\xa5" * ROOM
+        return defaults | arguments
+
+    def call(self, name: str, **arguments: Any) -> Call:
+        call = Call(self.library, name, self.complete(name, arguments))
+        assert call() == 0, self.library.last_error()
+        self.adopt(call)
+        return call
+
+    def make(self, name: str, **arguments: Any) -> int:
+        self.call(name, **arguments)
+        kind, handle = self.made[-1]
+        self.handles[kind] = handle
+        return handle
+
+    def adopt(self, call: Call) -> None:
+        """Notes the handle that a successful call has made, if any."""
+        for parameter in self.library.header.functions[call.name].parameters:
+            kind = pointee(parameter.type) or ""
+            if self.library.is_handle(kind) and call.values[parameter.name]:
+                self.made.append((kind, call.output(parameter.name, kind).id))
+
+    def is_untouched(self) -> bool:
+        """Plans the graph again and runs it. That is the buffer's second run."""
+        self.make("sinter_plan_create")
+        self.make("sinter_plan_submit")
+        self.call("sinter_run_wait", timeout_ns=-1)
+        words = struct.unpack("32I", ctypes.string_at(self.call("sinter_run_result").output("data", "void *"), 128))
+        steps = self.call("sinter_plan_get_stats").output("out", "sinter_plan_stats").steps
+        return steps == 2 and words == (*range(0, 32, 2), *[0] * 16)
+
+    def release(self) -> None:
+        for kind, handle in self.made:
+            self.library.loaded[f"{kind}_release"](ctypes.c_uint64(handle))
+
+
+def calls(w: World) -> dict[str, Valid]:
+    low, high, word = span(w.buffer), span(w.buffer, 64), span(w.buffer, 64, 4)
+    writes = [{"buffer": w.buffer, "offset": offset, "data": b"word", "size": 4} for offset in (0, 4)]
+    kernel = {"wgsl": WGSL, "entry_point": b"main", "constants": [{"name": b"factor", "value": 2}], "constant_count": 1}
+    partition = {"devices": [{"id": 1}], "device_count": 1, "items": [{"id": 1, "cost": 2}], "item_count": 1}
+    pressure = {"cost_ns": [1.0], "count": 1, "frontier_density": [1.0], "readback_bytes": [4]}
+    closure = {"tags": [7, 8], "item_count": 2, "edges": [{"from": 0, "to": 1}], "edge_count": 1}
+    return {
+        "sinter_version": valid("major minor patch"),
+        "sinter_device_count": valid(),
+        "sinter_device_get_info": valid(),
+        "sinter_backend_check": valid(backend=2),
+        "sinter_pool_create": valid("desc"),
+        "sinter_pool_get_device_count": valid(),
+        "sinter_pool_get_device_info": valid(),
+        "sinter_pool_release": valid("pool=null"),
+        "sinter_buffer_create": valid("desc.data", desc={"size": 4, "data": b"word"}),
+        "sinter_buffer_write": valid(data=b"word", size=4),
+        "sinter_buffer_read": valid(**{"from": low}),
+        "sinter_buffer_release": valid("buffer=null"),
+        "sinter_kernel_create": valid("desc.entry_point=NULL", desc=kernel),
+        "sinter_kernel_get_info": valid(),
+        "sinter_kernel_get_binding": valid(),
+        "sinter_kernel_release": valid("kernel=null"),
+        "sinter_graph_create": valid("desc"),
+        "sinter_graph_dispatch": valid("desc.bindings.name=NULL desc.bindings.group desc.bindings.binding", desc=w.dispatch),
+        "sinter_graph_copy": valid(**{"to": high, "from": low}),
+        "sinter_graph_fill": valid("word", to=high, word=1),
+        "sinter_graph_read": valid(**{"from": low}),
+        "sinter_graph_read_counted": valid(desc={"element_size": 4, "from": low, "count": word}),
+        "sinter_graph_repeat": valid("desc.max_count", desc={"max_count": 2, "body": w.body, "condition": word}),
+        "sinter_graph_release": valid("graph=null"),
+        "sinter_plan_create": valid("desc"),
+        "sinter_plan_get_stats": valid(),
+        "sinter_plan_submit": valid("desc out", desc={"writes": writes, "write_count": 2}),
+        "sinter_plan_tune": valid("stats", timeout_ns=-1),
+        "sinter_plan_get_launch": valid("device", capacity=16),
+        "sinter_plan_get_launch_lineage": valid(capacity=16),
+        "sinter_plan_get_slot_lineage": valid(capacity=16),
+        "sinter_plan_get_range_lineage": valid(range=low, capacity=16),
+        "sinter_plan_explain": valid(capacity=ROOM),
+        "sinter_plan_release": valid("plan=null"),
+        "sinter_run_wait": valid(),
+        "sinter_run_result": valid("size"),
+        "sinter_run_get_launch_count": valid(),
+        "sinter_run_get_launch_timing": valid(),
+        "sinter_run_get_step_timing": valid(),
+        "sinter_run_release": valid("run=null"),
+        "sinter_partition": valid("stats desc.devices.id desc.items.id desc.items.cost", desc=partition),
+        "sinter_fusion_pressure": valid("desc.steps desc.frontier_density=NULL desc.readback_bytes", desc=pressure),
+        "sinter_coalesce": valid(
+            "desc.max_gap desc.requests.handle", desc={"requests": [{"offset": 8, "size": 8}], "request_count": 1}
+        ),
+        "sinter_closure_create": valid("desc.pool=null", desc=closure | {"pool": w.handles["sinter_pool"]}),
+        "sinter_closure_get": valid(capacity=16),
+        "sinter_closure_release": valid("closure=null"),
+    }
