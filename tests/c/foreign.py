@@ -68,7 +68,7 @@ class Call:
         return [bytes(block) for block in self.blocks.values()]
 
     def output(self, name: str, type_name: str) -> Any:
-        return self.library.c_type(type_name).from_address(self.values[name].value)
+        return self.library.c_type(type_name).from_buffer(self.blocks[self.values[name].value])
 
     def lay_out(self, type_name: str, value: Any) -> Any:
         library, c_type = self.library, self.library.c_type(type_name)

@@ -8,6 +8,7 @@ Usage: refusals.py HEADER LIBRARY HOST_STATE_LIBRARY [FUNCTION...]
 
 import ctypes
 import math
+import mmap
 import os
 import sys
 import tempfile
@@ -23,6 +24,8 @@ from valid_calls import ANY_VALUE, World, calls
 
 REFUSALS = ("ARGUMENT", "RANGE", "BINDING", "KERNEL", "UNSUPPORTED", "MEMORY")
 END = 2**64
+# Shared with the parent process, which reports it after a crash.
+LAST_CALL = (ctypes.c_char * 1024).from_buffer(mmap.mmap(-1, 1024))
 
 
 @dataclass(frozen=True)
@@ -133,7 +136,7 @@ class Test:
     def attempt(self, world: World, name: str, spoilt: Spoilt) -> None:
         call = Call(self.library, name, spoilt.value)
         before, what = call.memory(), f"{name}, with {'.'.join(spoilt.path) or 'everything'} {spoilt.how}:"
-        Path("last call").write_text(what, encoding="utf-8")
+        LAST_CALL.value = what.encode()
         status = call()
         change = self.host.host_state_change()
         self.check(change is None, f"{what} it changed the host's {change}")
@@ -183,7 +186,6 @@ def main() -> int:
     """Runs the test in a child, to see all that the library prints and to survive its crashes."""
     header, library, host_state = (Path(path).resolve() for path in sys.argv[1:4])
     with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryFile("w+", errors="replace") as printed:
-        os.chdir(folder)
         os.environ.setdefault("XDG_RUNTIME_DIR", folder)  # Without it Mesa prints a complaint.
         if not (child := os.fork()):
             report, status = os.fdopen(os.dup(1), "w"), 1
@@ -197,7 +199,7 @@ def main() -> int:
             os._exit(status)
         status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
         if status < 0:
-            print(f"Signal {-status} in or after", Path("last call").read_text(encoding="utf-8"))
+            print(f"Signal {-status} in or after", LAST_CALL.value.decode())
         printed.seek(0)
         if text := printed.read():
             print(f"Something printed:\n{text}")

@@ -128,7 +128,7 @@ def calls(w: World) -> dict[str, Valid]:
         "sinter_graph_copy": valid(**{"to": high, "from": low}),
         "sinter_graph_fill": valid("word", to=high, word=1),
         "sinter_graph_read": valid(**{"from": low}),
-        "sinter_graph_read_counted": valid(desc={"element_size": 4, "from": low, "count": word}),
+        "sinter_graph_read_counted": valid("desc.element_size", desc={"element_size": 4, "from": low, "count": word}),
         "sinter_graph_repeat": valid("desc.max_count", desc={"max_count": 2, "body": w.body, "condition": word}),
         "sinter_graph_release": valid("graph=null"),
         "sinter_plan_create": valid("desc"),
