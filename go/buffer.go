@@ -71,9 +71,6 @@ func (r Range) c() C.sinter_range {
 
 // Read starts to read the range as it is after all earlier calls. Wait for the run, then take its slot 0.
 func (r Range) Read() (*Run, error) {
-	var handle C.sinter_run
-	if err := call(func() C.sinter_status { return C.sinter_buffer_read(r.c(), &handle) }); err != nil {
-		return nil, err
-	}
-	return &Run{handle: handle}, nil
+	var a arguments
+	return a.start(func(out *C.sinter_run) C.sinter_status { return C.sinter_buffer_read(r.c(), out) })
 }

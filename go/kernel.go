@@ -11,9 +11,11 @@ type KernelOptions struct {
 	// Label names the source in errors, as label:line:column.
 	Label string
 	WGSL  string
+	// SPIRV is a module for Vulkan, in place of WGSL.
+	SPIRV []byte
 	// EntryPoint may be left out if the source has only one.
 	EntryPoint string
-	// Constants are the values of overrides, by name.
+	// Constants are the values of overrides or specialisation constants, by name.
 	Constants map[string]float64
 }
 
@@ -23,9 +25,11 @@ func (p Pool) NewKernel(options KernelOptions) (kernel Kernel, err error) {
 	desc := C.sinter_kernel_desc{
 		struct_size: C.sizeof_sinter_kernel_desc,
 		label:       a.text(options.Label),
-		wgsl:        a.terminated(options.WGSL),
-		wgsl_size:   C.size_t(len(options.WGSL)),
 		entry_point: a.text(options.EntryPoint),
+	}
+	desc.spirv, desc.spirv_size = a.bytes(options.SPIRV)
+	if desc.spirv == nil || options.WGSL != "" {
+		desc.wgsl, desc.wgsl_size = a.terminated(options.WGSL), C.size_t(len(options.WGSL))
 	}
 	var constants []C.sinter_constant
 	for name, value := range options.Constants {

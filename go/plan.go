@@ -59,9 +59,5 @@ func (p Plan) Submit(writes ...Write) (*Run, error) {
 	}
 	desc := C.sinter_submit_desc{struct_size: C.sizeof_sinter_submit_desc}
 	desc.writes, desc.write_count = lend(&a, list)
-	var handle C.sinter_run
-	if err := a.call(func() C.sinter_status { return C.sinter_plan_submit(p.handle, &desc, &handle) }); err != nil {
-		return nil, err
-	}
-	return &Run{handle: handle}, nil
+	return a.start(func(out *C.sinter_run) C.sinter_status { return C.sinter_plan_submit(p.handle, &desc, out) })
 }

@@ -19,6 +19,15 @@ type Run struct {
 	results sync.RWMutex
 }
 
+// start is call, for a C function that starts a run.
+func (a *arguments) start(function func(out *C.sinter_run) C.sinter_status) (*Run, error) {
+	var handle C.sinter_run
+	if err := a.call(func() C.sinter_status { return function(&handle) }); err != nil {
+		return nil, err
+	}
+	return &Run{handle: handle}, nil
+}
+
 // A wait in C cannot be interrupted, so Wait looks at its context this often.
 const waitSlice = 50 * time.Millisecond
 

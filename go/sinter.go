@@ -37,6 +37,7 @@ const (
 	ErrMemory      Status = C.SINTER_ERROR_MEMORY
 	ErrDevice      Status = C.SINTER_ERROR_DEVICE
 	ErrInternal    Status = C.SINTER_ERROR_INTERNAL
+	ErrStagingFull Status = C.SINTER_ERROR_STAGING_FULL
 )
 
 func (s Status) Error() string { return fmt.Sprintf("sinter status %d", int32(s)) }

@@ -5,6 +5,9 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"os"
+	"os/exec"
+	"path/filepath"
 	"runtime"
 	"slices"
 	"strings"
@@ -74,7 +77,7 @@ func inGoroutines(count int, work func(n uint32)) {
 }
 
 func addition(kernel sinter.Kernel, x sinter.Buffer, count, amount uint32) sinter.Dispatch {
-	bindings := []sinter.Binding{{Name: "x", Range: x.Whole()}, {Group: 1, Binding: 2, Data: sinter.Bytes(amount)}}
+	bindings := []sinter.Binding{{Binding: 0, Range: x.Whole()}, {Group: 1, Binding: 2, Data: sinter.Bytes(amount)}}
 	return sinter.Dispatch{Kernel: kernel, Groups: [3]uint32{count, 1, 1}, Bindings: bindings}
 }
 
@@ -114,6 +117,46 @@ func TestEveryStep(t *testing.T) {
 	if device := must(pool.Devices())[0]; !strings.Contains(device.ID, ":") || device.Name == "" {
 		t.Errorf("the first device is %+v", device)
 	}
+}
+
+func TestSPIRV(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "add.spv")
+	glslang := exec.Command("glslangValidator", "--stdin", "-V", "-S", "comp", "-o", path)
+	glslang.Stdin = strings.NewReader(`#version 450
+		layout(binding = 0) buffer X { uint x[]; };
+		layout(set = 1, binding = 2) uniform Amount { uint amount; };
+		void main() { x[gl_GlobalInvocationID.x] += amount; }`)
+	check(glslang.Run())
+	pool := open(t)
+	add := closing(t, must(pool.NewKernel(sinter.KernelOptions{SPIRV: must(os.ReadFile(path))})))
+	x, graph := words(t, pool, "x", 1, 2, 3), closing(t, must(pool.NewGraph("")))
+	check(graph.Dispatch(addition(add, x, 2, 10)))
+	slot := must(graph.Read(x.Whole()))
+	expectWords(t, closing(t, must(closing(t, must(graph.Plan(0))).Submit())), slot, 11, 12, 3)
+}
+
+func TestMemory(t *testing.T) {
+	pool := closing(t, must(sinter.Open(sinter.PoolOptions{MemoryBudget: 1 << 28, StagingBudget: 1 << 20})))
+	x := words(t, pool, "x", 1, 2, 3)
+	run := closing(t, must(pool.Read(x.Range(8, 4), x.Range(0, 8))))
+	expectWords(t, run, 0, 3)
+	expectWords(t, run, 1, 1, 2)
+	before := must(pool.MemoryStats(0))
+	check(pool.SetMemoryBudget(0, 1<<29))
+	if after := must(pool.MemoryStats(0)); before.Budget != 1<<28 || after.Budget != 1<<29 || after.Used == 0 {
+		t.Errorf("the figures are %+v, and then %+v", before, after)
+	}
+
+	large := closing(t, must(pool.NewBuffer(sinter.BufferOptions{Size: 1 << 17})))
+	var err error
+	for held := 0; err == nil && held < 64; held++ {
+		if run, err = large.Whole().Read(); err == nil {
+			closing(t, run)
+		}
+	}
+	expectError(t, err, sinter.ErrStagingFull, "staging")
+	scratch := closing(t, must(pool.NewBuffer(sinter.BufferOptions{Size: 4, Scratch: true})))
+	expectError(t, scratch.Write(0, []byte{1}), sinter.ErrArgument, "scratch")
 }
 
 func TestErrors(t *testing.T) {

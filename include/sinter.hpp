@@ -297,12 +297,19 @@ struct Write : sinter_write {
 };
 static_assert(sizeof(Write) == sizeof(sinter_write));
 
+/// Counts along three axes.
+struct Size {
+    uint32_t x, y, z;
+
+    Size(uint32_t width, uint32_t height = 1, uint32_t depth = 1) : x(width), y(height), z(depth) {}
+    void copy_to(uint32_t (&counts)[3]) const { counts[0] = x, counts[1] = y, counts[2] = z; }
+};
+
 /// The workgroups of a dispatch: counts, or a range that holds three of them on the device.
-struct Groups {
-    uint32_t counts[3];
+struct Groups : Size {
     sinter_range counts_from{};
 
-    Groups(uint32_t x, uint32_t y = 1, uint32_t z = 1) : counts{x, y, z} {}
+    using Size::Size;
     static Groups indirect(sinter_range from, Groups at_most = {0, 0, 0}) {
         at_most.counts_from = from;
         return at_most;
@@ -344,9 +351,7 @@ class Graph : public Object<sinter_graph, sinter_graph_release> {
     Result<> dispatch(const Kernel &kernel, Groups groups, Span<Binding> bindings,
                       Options<sinter_dispatch_desc> desc = {}) const {
         desc.kernel = kernel;
-        for (int axis = 0; axis < 3; axis++) {
-            desc.groups[axis] = groups.counts[axis];
-        }
+        groups.copy_to(desc.groups);
         desc.indirect = groups.counts_from;
         desc.bindings = bindings.data();
         desc.binding_count = bindings.size();
@@ -438,6 +443,35 @@ class Pool : public Object<sinter_pool, sinter_pool_release> {
         desc.wgsl = wgsl.empty() ? "" : wgsl.data();
         desc.wgsl_size = wgsl.size();
         return detail::create<Kernel>(sinter_kernel_create, *this, &desc);
+    }
+
+    Result<Kernel> spirv_kernel(Span<uint32_t> words, Options<sinter_kernel_desc> desc = {}) const {
+        desc.spirv = words.data();
+        desc.spirv_size = words.size() * sizeof(uint32_t);
+        return detail::create<Kernel>(sinter_kernel_create, *this, &desc);
+    }
+    /// CUDA C++, or PTX with SINTER_CUDA_KERNEL_PTX. Nothing checks such a kernel's memory accesses.
+    Result<Kernel> cuda_kernel(std::string_view source, const char *entry_point, Size block,
+                               Span<sinter_cuda_argument> arguments, Options<sinter_cuda_kernel_desc> desc = {}) const {
+        desc.source = source.empty() ? "" : source.data();
+        desc.source_size = source.size();
+        desc.entry_point = entry_point;
+        block.copy_to(desc.block);
+        desc.arguments = arguments.data();
+        desc.argument_count = arguments.size();
+        return detail::create<Kernel>(sinter_kernel_create_cuda, *this, &desc);
+    }
+
+    /// Starts to read several ranges together. Range n becomes `Slot<T>{n}` of the run.
+    Result<Run> read(Span<sinter_range> ranges) const {
+        return detail::create<Run>(sinter_pool_read, *this, ranges.data(), ranges.size());
+    }
+
+    Result<sinter_memory_stats> memory_stats(uint32_t device = 0) const {
+        return detail::query<sinter_memory_stats>(sinter_pool_get_memory_stats, *this, device);
+    }
+    Result<> set_memory_budget(uint32_t device, uint64_t bytes) const {
+        return check(sinter_pool_set_memory_budget(*this, device, bytes));
     }
 
     Result<Graph> graph(Options<sinter_graph_desc> desc = {}) const {

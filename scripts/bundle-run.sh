@@ -6,6 +6,7 @@
 #     run.sh bench [ARGUMENT...]    the benchmarks
 set -uo pipefail
 cd "$(dirname "$0")" || exit
+export PATH=$PWD/tools:$PATH LOCPATH=$PWD/tools
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
 
@@ -37,6 +38,9 @@ test_on() {
         check "${program##*/}" "$program"
     done
     check sinter-info bin/sinter-info "$1"
+    check refusals python3 -B c/refusals.py include/sinter.h bin/libsinter.so.0 bin/libhost-state.so
+    check reload bin/reload bin/libplugin.so "${SINTER_RELOADS:-24}"
+    [[ $1 != cuda:+([0-9]) ]] || check warm-start c/warm_start.sh bin/engine
     check example bin/engine --frames 30 --output "$scratch/$1.png"
     wait
 }

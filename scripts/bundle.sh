@@ -5,12 +5,15 @@ set -euo pipefail
 cd "$(dirname "$0")/.."
 bundle=dist/sinter-bundle
 
-scripts/setup.sh
+scripts/setup.sh --tests
 scripts/build.sh release
 
 rm -rf "$bundle"
-mkdir -p "$bundle"/{bin,tests}
+mkdir -p "$bundle"/{bin,tests,c,tools}
 cp -r include tests/frames "$bundle"
+cp tests/c/*.py tests/c/warm_start.sh "$bundle/c"
+cp "$(command -v glslangValidator)" "$bundle/tools"
+localedef -i de_DE -f ISO-8859-1 "$bundle/tools/de_DE"
 cp scripts/bundle-run.sh "$bundle/run.sh"
 cp build/libsinter.so.0 build/bin/* "$bundle/bin"
 

@@ -26,7 +26,9 @@ SINTER_DEVICES=wgpu:0,wgpu:0,wgpu:0 SINTER_RANDOM_SEED=2000 SINTER_RANDOM_CASES=
 
 echo "== CUDA, compiled by NVRTC and run on the host"
 scripts/cuda-shim.sh "${frames[@]}" --launches --same-bits
-SINTER_RANDOM_CASES=16 scripts/cuda-shim.sh cargo test --locked --lib --test wgsl --test runtime --test fusion --test random --test vello
+SINTER_RANDOM_CASES=16 scripts/cuda-shim.sh cargo test --locked --lib --test wgsl --test runtime --test fusion --test kernels --test random --test vello
+scripts/cuda-shim.sh ctest --test-dir "$build" --output-on-failure -R '^(wrapper-test|refusals|c-abi-locale)$'
+scripts/cuda-shim.sh tests/c/warm_start.sh "$build/bin/engine"
 for link in working silent; do
     SINTER_SHIM_PEERS=$link SINTER_DEVICES=cuda:0,cuda:1 scripts/cuda-shim.sh cargo test --locked --test runtime devices
 done

@@ -25,7 +25,11 @@ NUMBERS = {
 
 
 def pointee(type_name: str) -> str | None:
-    return type_name[:-1].removeprefix("const ").strip() if type_name.endswith("*") else None
+    """What a pointer points to, without its own `const`."""
+    if not type_name.endswith("*"):
+        return None
+    element = type_name[:-1].strip()
+    return element.removesuffix("const").strip() if "*" in element else element.removeprefix("const ")
 
 
 class Library:
@@ -70,6 +74,12 @@ class Call:
     def output(self, name: str, type_name: str) -> Any:
         return self.library.c_type(type_name).from_buffer(self.blocks[self.values[name].value])
 
+    def handles(self) -> list[tuple[str, int]]:
+        """The types and ids of the handles that a successful call has made."""
+        kinds = {it.name: pointee(it.type) or "" for it in self.library.header.functions[self.name].parameters}
+        made = {name: kind for name, kind in kinds.items() if self.library.is_handle(kind) and self.values[name]}
+        return [(kind, self.output(name, kind).id) for name, kind in made.items()]
+
     def lay_out(self, type_name: str, value: Any) -> Any:
         library, c_type = self.library, self.library.c_type(type_name)
         if value is None:
@@ -92,6 +102,6 @@ class Call:
         return struct
 
     def to_bytes(self, type_name: str, value: Any) -> bytes:
-        if isinstance(value, bytes):
+        if isinstance(value, bytes) and not pointee(type_name):
             return value
         return bytes(self.lay_out(type_name, value)) + (value.get(TAIL, b"") if isinstance(value, dict) else b"")

@@ -20,7 +20,7 @@ from typing import Any, TextIO
 
 from declarations import Header, Variable
 from foreign import TAIL, Call, Library, pointee
-from valid_calls import ANY_VALUE, World, calls
+from valid_calls import ANY_VALUE, OPTIONAL, World, calls
 
 REFUSALS = ("ARGUMENT", "RANGE", "BINDING", "KERNEL", "UNSUPPORTED", "MEMORY")
 END = 2**64
@@ -60,7 +60,7 @@ class Spoiler:
 
     def value(self, type_name: str, value: Any) -> Iterator[Spoilt]:
         if element := pointee(type_name):
-            yield from self.pointer(element, type_name.startswith("const") and "*" not in element, value)
+            yield from self.pointer(element, type_name.endswith(("const *", f"const {element} *")), value)
         elif self.library.is_handle(type_name):
             yield from self.handle(type_name, value)
         elif type_name == "sinter_range":
@@ -94,7 +94,7 @@ class Spoiler:
         elif self.library.header.is_sized(element) and isinstance(value, dict):
             yield from self.struct_sizes(ctypes.sizeof(self.library.c_type(element)), is_input, value)
             yield from self.value(element, value) if is_input else ()
-        elif is_input and isinstance(value, list) and (element == "double" or element in self.library.structs):
+        elif is_input and isinstance(value, list) and (element in ("double", "const char *", *self.library.structs)):
             # The last, so that what came before it must be undone.
             yield from (replace(last, value=[*value[:-1], last.value]) for last in self.value(element, value[-1]))
 
@@ -121,12 +121,24 @@ class Test:
         dead.made.append(("sinter_pool", dead.handles["sinter_pool"]))
         dead.release()
         self.spoiler = Spoiler(self.library, strangers.handles, dead.handles)
+        self.unsupported = {name for name in OPTIONAL if not self.is_supported(name)}
         self.covered = calls(strangers).keys() | {"sinter_last_error"}
 
     def open_pool(self) -> int:
         call = Call(self.library, "sinter_pool_create", {"desc": None, "out": [0]})
         assert call() == 0, self.library.last_error()
         return call.output("out", "sinter_pool").id
+
+    def is_supported(self, name: str) -> bool:
+        world = World(self.library, self.pool)
+        call = Call(self.library, name, world.complete(name, calls(world)[name].arguments))
+        status = call()
+        if supported := status != int(self.statuses["UNSUPPORTED"]):
+            world.made += [] if status else call.handles()
+        else:
+            print(f"skipped the valid calls of {self.library.last_error()}", file=self.report)
+        world.release()
+        return supported
 
     def check(self, passed: bool, complaint: str) -> None:
         self.passed, self.failed = self.passed + passed, self.failed + (not passed)
@@ -142,12 +154,13 @@ class Test:
         self.check(change is None, f"{what} it changed the host's {change}")
         message = self.library.last_error() if status else ""
         expected = [int(self.statuses[kind]) for kind in spoilt.statuses] or [0]
+        expected += [int(self.statuses["UNSUPPORTED"])] if name in self.unsupported else []
         self.check(status in expected, f"{what} status {status}, not {' or '.join(spoilt.statuses) or 'OK'}. {message}")
         if status:
             self.check(message.startswith(f"{name}: "), f"{what} the message is {message!r}")
             self.check(call.memory() == before, f"{what} it failed, but wrote to its arguments")
         else:
-            world.adopt(call)
+            world.made += call.handles()
 
     def function(self, name: str) -> None:
         world = World(self.library, self.open_pool() if name == "sinter_pool_release" else self.pool)

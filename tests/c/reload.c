@@ -8,9 +8,12 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 enum { THREADS, FILES, MAPPINGS, HEAP, KINDS };
 static const char *const names[KINDS] = {"threads", "file descriptors", "memory mappings", "bytes of heap"};
+
+static const char *path;
 
 static void require(int passed, const char *complaint) {
     if (!passed) {
@@ -19,8 +22,8 @@ static void require(int passed, const char *complaint) {
     }
 }
 
-static long count_entries(const char *path) {
-    DIR *folder = opendir(path);
+static long count_entries(const char *name) {
+    DIR *folder = opendir(name);
     require(folder != NULL, "/proc cannot be read");
     long count = 0;
     for (const struct dirent *entry; (entry = readdir(folder));) {
@@ -30,8 +33,8 @@ static long count_entries(const char *path) {
     return count;
 }
 
-static long count_lines(const char *path) {
-    FILE *file = fopen(path, "r");
+static long count_lines(const char *name) {
+    FILE *file = fopen(name, "r");
     require(file != NULL, "/proc cannot be read");
     long count = 0;
     for (int character; (character = getc(file)) != EOF;) {
@@ -52,29 +55,35 @@ static void measure(long least[KINDS]) {
 }
 
 // The thread ends after the unloading, which is when its thread-local destructors run.
-static void *load_run_unload(void *path) {
+static void *load_run_unload(void *round) {
     void *plugin = dlopen(path, RTLD_NOW | RTLD_LOCAL);
     require(plugin != NULL, plugin ? "" : dlerror());
     void *symbol = dlsym(plugin, "plugin_run");
-    int (*run)(void);
+    int (*run)(int);
     memcpy(&run, &symbol, sizeof run);
-    require(run && run() == 0, "the plug-in's frame failed");
+    require(run && run(*(int *)round) == 0, "the plug-in's frame failed");
     require(dlclose(plugin) == 0 && !dlopen(path, RTLD_NOW | RTLD_NOLOAD), "the plug-in was not unloaded");
     return NULL;
 }
 
 int main(int argc, char **argv) {
+    // glibc counts the free blocks in each thread's cache as used. The cache can be turned off only at the start.
+    if (!getenv("GLIBC_TUNABLES")) {
+        setenv("GLIBC_TUNABLES", "glibc.malloc.tcache_count=0", 1);
+        execv("/proc/self/exe", argv);
+    }
     const int rounds = argc == 3 ? atoi(argv[2]) : 200;
     if (argc < 2 || argc > 3 || rounds < 8) {
         fputs("usage: reload PLUGIN [ROUNDS], with at least 8 rounds\n", stderr);
         return 2;
     }
+    path = argv[1];
     // Caches fill in the first quarter. A device may close a moment after its last run, so the least of the second
     // quarter is set against the least of the fourth.
     long least[4][KINDS] = {{0}};
     for (int round = 0; round < rounds; round++) {
         pthread_t thread;
-        require(!pthread_create(&thread, NULL, load_run_unload, argv[1]) && !pthread_join(thread, NULL), "no thread");
+        require(!pthread_create(&thread, NULL, load_run_unload, &round) && !pthread_join(thread, NULL), "no thread");
         measure(least[4 * round / rounds]);
     }
     // The allocator adds mappings for a while. Leaking one, or a few small objects, in each round goes past these.

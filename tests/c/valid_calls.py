@@ -13,6 +13,8 @@ from foreign import Call, Library, pointee
 
 # Fields and parameters of these names take any value, wherever they are.
 ANY_VALUE = {"label", "timeout_ns"}
+# Some devices cannot do these. A call of one is still refused there, but perhaps for that reason.
+OPTIONAL = {"sinter_kernel_create_cuda"}
 
 WGSL = b"""
     override factor = 1u;
@@ -69,7 +71,7 @@ class World:
     def call(self, name: str, **arguments: Any) -> Call:
         call = Call(self.library, name, self.complete(name, arguments))
         assert call() == 0, self.library.last_error()
-        self.adopt(call)
+        self.made += call.handles()
         return call
 
     def make(self, name: str, **arguments: Any) -> int:
@@ -77,13 +79,6 @@ class World:
         kind, handle = self.made[-1]
         self.handles[kind] = handle
         return handle
-
-    def adopt(self, call: Call) -> None:
-        """Notes the handle that a successful call has made, if any."""
-        for parameter in self.library.header.functions[call.name].parameters:
-            kind = pointee(parameter.type) or ""
-            if self.library.is_handle(kind) and call.values[parameter.name]:
-                self.made.append((kind, call.output(parameter.name, kind).id))
 
     def is_untouched(self) -> bool:
         """Plans the graph again and runs it. That is the buffer's second run."""
@@ -103,6 +98,8 @@ def calls(w: World) -> dict[str, Valid]:
     low, high, word = span(w.buffer), span(w.buffer, 64), span(w.buffer, 64, 4)
     writes = [{"buffer": w.buffer, "offset": offset, "data": b"word", "size": 4} for offset in (0, 4)]
     kernel = {"wgsl": WGSL, "entry_point": b"main", "constants": [{"name": b"factor", "value": 2}], "constant_count": 1}
+    cuda = {"source": b"__global__ void nothing(int k) {}", "entry_point": b"nothing", "block": [1, 1, 1]}
+    cuda |= {"arguments": [{"name": b"k", "size": 4}], "argument_count": 1, "options": [b"-DA"], "option_count": 1}
     partition = {"devices": [{"id": 1}], "device_count": 1, "items": [{"id": 1, "cost": 2}], "item_count": 1}
     pressure = {"cost_ns": [1.0], "count": 1, "frontier_density": [1.0], "readback_bytes": [4]}
     closure = {"tags": [7, 8], "item_count": 2, "edges": [{"from": 0, "to": 1}], "edge_count": 1}
@@ -111,15 +108,19 @@ def calls(w: World) -> dict[str, Valid]:
         "sinter_device_count": valid(),
         "sinter_device_get_info": valid(),
         "sinter_backend_check": valid(backend=2),
-        "sinter_pool_create": valid("desc"),
+        "sinter_pool_create": valid("desc desc.memory_budget desc.staging_budget"),
         "sinter_pool_get_device_count": valid(),
         "sinter_pool_get_device_info": valid(),
+        "sinter_pool_get_memory_stats": valid(),
+        "sinter_pool_set_memory_budget": valid("bytes"),
+        "sinter_pool_read": valid(ranges=[low, high], count=2),
         "sinter_pool_release": valid("pool=null"),
         "sinter_buffer_create": valid("desc.data", desc={"size": 4, "data": b"word"}),
         "sinter_buffer_write": valid(data=b"word", size=4),
         "sinter_buffer_read": valid(**{"from": low}),
         "sinter_buffer_release": valid("buffer=null"),
         "sinter_kernel_create": valid("desc.entry_point=NULL", desc=kernel),
+        "sinter_kernel_create_cuda": valid("desc.arguments.name=NULL", desc=cuda),
         "sinter_kernel_get_info": valid(),
         "sinter_kernel_get_binding": valid(),
         "sinter_kernel_release": valid("kernel=null"),
@@ -148,7 +149,7 @@ def calls(w: World) -> dict[str, Valid]:
         "sinter_run_get_step_timing": valid(),
         "sinter_run_release": valid("run=null"),
         "sinter_partition": valid("stats desc.devices.id desc.items.id desc.items.cost", desc=partition),
-        "sinter_fusion_pressure": valid("desc.steps desc.frontier_density=NULL desc.readback_bytes", desc=pressure),
+        "sinter_fusion_pressure": valid("desc.frontier_density=NULL desc.readback_bytes", desc=pressure),
         "sinter_coalesce": valid(
             "desc.max_gap desc.requests.handle", desc={"requests": [{"offset": 8, "size": 8}], "request_count": 1}
         ),

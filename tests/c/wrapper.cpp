@@ -139,6 +139,38 @@ void queries_fill_their_structs(const sinter::Pool &pool) {
     CHECK(std::any_of(all.begin(), all.end(), [&](const sinter_device_info &device) { return device.id == id; }));
 }
 
+void memory_is_read_together_and_counted(const sinter::Pool &pool) {
+    const auto words = pool.buffer<uint32_t>({1, 2, 3}).value();
+    const auto floats = pool.buffer<float>({0.5f}).value();
+    const auto run = pool.read({words.range(1), floats}).value();
+    CHECK(finish(run, sinter::Slot<uint32_t>{0}) == Words{2, 3} && finish(run, sinter::Slot<float>{1})[0] == 0.5f);
+    pool.set_memory_budget(0, 1 << 30).value();
+    CHECK(pool.memory_stats()->budget == 1 << 30 && pool.memory_stats(0)->peak_staging > 0);
+}
+
+void kernels_come_in_other_languages(const sinter::Pool &pool) {
+    // An empty `main` with a workgroup of 7.
+    const uint32_t spirv[] = {0x07230203, 0x10000, 0,       5, 0,  0x20011, 1, 0x3000e, 0,       1, 0x5000f, 5, 3,
+                              0x6e69616d, 0,       0x60010, 3, 17, 7,       1, 1,       0x20013, 1, 0x30021, 2, 1,
+                              0x50036,    1,       3,       0, 2,  0x200f8, 4, 0x100fd, 0x10038};
+    CHECK(pool.spirv_kernel(spirv)->info()->workgroup_size[0] == 7);
+
+    const auto set = pool.cuda_kernel("__global__ void set(unsigned *x, unsigned k) { x[threadIdx.y] = k; }", "set",
+                                      {1, 2}, {{"x", SINTER_ACCESS_WRITE, 4}, {"k", 0, 4}}, "set.cu");
+    const auto devices = pool.devices().value();
+    if (std::none_of(devices.begin(), devices.end(),
+                     [](auto &device) { return device.backend == SINTER_BACKEND_CUDA; })) {
+        CHECK(fails(set, SINTER_ERROR_UNSUPPORTED, "set.cu"));
+        std::puts("skipped running a CUDA kernel: the pool has no CUDA device");
+        return;
+    }
+    const auto x = pool.zeros<uint32_t>(3).value();
+    const auto graph = pool.graph().value();
+    graph.dispatch(*set, 1, {{"x", x}, {"k", Inline(7)}}).value();
+    graph.plan()->submit().value();
+    CHECK(contents(x) == Words{7, 7, 0});
+}
+
 void failures_keep_their_messages(const sinter::Pool &pool) {
     const auto broken = pool.kernel(std::string_view("\nfn !, and this is left out", 5), "broken.wgsl");
     CHECK(fails(sinter::Pool::open("abacus:0"), SINTER_ERROR_ARGUMENT, "abacus"));
@@ -165,6 +197,8 @@ int main() {
     ranges_count_elements(pool);
     every_step_is_recorded(pool);
     queries_fill_their_structs(pool);
+    memory_is_read_together_and_counted(pool);
+    kernels_come_in_other_languages(pool);
     failures_keep_their_messages(pool);
     std::printf("%d passed, %d failed\n", checks - failures, failures);
     return failures != 0;
