@@ -15,5 +15,6 @@ git ls-files -z '*.c' '*.cpp' '*.h' '*.hpp' '*.cu' '*.cuh' ':!include/sinter.h' 
 [[ -z $(scripts/toolchain.sh go gofmt -d go examples/go | tee /dev/stderr) ]]
 scripts/toolchain.sh zig zig fmt --check examples/zig/*.zig
 git ls-files -z '*.sh' .ci/run | xargs -0 shellcheck
+git ls-files -z '*.py' | xargs -0 ruff format --no-cache --line-length 120 --check
 git ls-files -z '*.py' | xargs -0 ruff check --no-cache --line-length 120
 git ls-files -z '*.py' | xargs -0 mypy --cache-dir target/lint/mypy --disallow-untyped-defs

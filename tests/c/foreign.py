@@ -62,7 +62,7 @@ class Call:
         self.library, self.name = library, name
         self.blocks: dict[int, Any] = {}
         parameters = library.header.functions[name].parameters
-        self.values = {parameter.name: self.lay_out(parameter.type, arguments[parameter.name]) for parameter in parameters}
+        self.values = {it.name: self.lay_out(it.type, arguments[it.name]) for it in parameters}
 
     def __call__(self) -> int:
         return self.library.loaded[self.name](*self.values.values())

@@ -2,7 +2,7 @@
 #define _XOPEN_SOURCE 700
 #include <fenv.h>
 #include <signal.h>
-#include <stddef.h>
+#include <stdio.h>
 #include <string.h>
 #include <sys/resource.h>
 #ifdef __SSE__
@@ -45,14 +45,24 @@ static void get(State *state) {
     getrlimit(RLIMIT_STACK, &state->stack_limit);
 }
 
+static void die(int number, siginfo_t *info, void *context) {
+    (void)info, (void)context;
+    raise(number);
+}
+
 // Chooses what is not the default, so that a call which resets something is noticed too.
 void host_state_set(void) {
     fesetround(FE_TOWARDZERO);
 #ifdef __SSE__
     _mm_setcsr(_mm_getcsr() | SSE_FLUSH_TO_ZERO);
 #endif
-    signal(SIGPIPE, SIG_DFL); // Python ignores it, and so do Rust's own programs.
-    signal(SIGUSR1, SIG_IGN);
+    // Restoring a handler with signal() would lose these flags.
+    const struct sigaction action = {.sa_sigaction = die, .sa_flags = SA_SIGINFO | SA_RESETHAND | SA_ONSTACK};
+    for (int number = 1; number < SIGNALS; number++) {
+        if (number != SIGCHLD) {
+            sigaction(number, &action, NULL);
+        }
+    }
     sigset_t blocked;
     sigemptyset(&blocked);
     sigaddset(&blocked, SIGUSR2);
@@ -64,13 +74,23 @@ void host_state_set(void) {
     get(&expected);
 }
 
+#define DIFFERS(part) memcmp(&before.part, &expected.part, sizeof before.part)
+
 // Names what has changed since the last look, or gives NULL.
 const char *host_state_change(void) {
     const State before = expected;
     get(&expected);
-#define DIFFERS(part) memcmp(&before.part, &expected.part, sizeof before.part)
-    return DIFFERS(floats)                             ? "floating-point mode"
-           : DIFFERS(signals) || DIFFERS(signal_stack) ? "handling of signals"
-           : DIFFERS(stack_limit)                      ? "stack limit"
-                                                       : NULL;
+    static char text[128];
+    for (int number = 1; number < SIGNALS; number++) {
+        if (DIFFERS(signals[number])) {
+            snprintf(text, sizeof text, "handling of signal %d: %s handler, flags %#x to %#x", number,
+                     DIFFERS(signals[number].handler) ? "another" : "the same", (unsigned)before.signals[number].flags,
+                     (unsigned)expected.signals[number].flags);
+            return text;
+        }
+    }
+    return DIFFERS(floats)         ? "floating-point mode"
+           : DIFFERS(signal_stack) ? "signal stack"
+           : DIFFERS(stack_limit)  ? "stack limit"
+                                   : NULL;
 }

@@ -145,13 +145,16 @@ class Test:
         if not passed:
             print(complaint, file=self.report, flush=True)
 
+    def check_host(self, what: str) -> None:
+        change = (self.host.host_state_change() or b"").decode()
+        self.check(not change, f"{what} it changed the host's {change}")
+
     def attempt(self, world: World, name: str, spoilt: Spoilt) -> None:
         call = Call(self.library, name, spoilt.value)
         before, what = call.memory(), f"{name}, with {'.'.join(spoilt.path) or 'everything'} {spoilt.how}:"
         LAST_CALL.value = what.encode()
         status = call()
-        change = self.host.host_state_change()
-        self.check(change is None, f"{what} it changed the host's {change}")
+        self.check_host(what)
         message = self.library.last_error() if status else ""
         expected = [int(self.statuses[kind]) for kind in spoilt.statuses] or [0]
         expected += [int(self.statuses["UNSUPPORTED"])] if name in self.unsupported else []
@@ -164,6 +167,7 @@ class Test:
 
     def function(self, name: str) -> None:
         world = World(self.library, self.open_pool() if name == "sinter_pool_release" else self.pool)
+        self.check_host("Opening a pool and running a frame:")
         valid = calls(world)[name]
         arguments = world.complete(name, valid.arguments)
         cases = list(self.spoiler.members(self.library.header.functions[name].parameters, arguments))

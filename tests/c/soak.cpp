@@ -72,7 +72,7 @@ struct Job {
 
 class Soak {
   public:
-    std::atomic<uint64_t> pools{0}, plans{0}, results{0}, abandoned{0}, overtaken{0};
+    std::atomic<uint64_t> pools{1}, plans{0}, results{0}, abandoned{0}, overtaken{0};
 
     void work(std::chrono::steady_clock::time_point end) {
         for (bool first = true;; first = false) {
@@ -122,7 +122,7 @@ class Soak {
     // Now and then a new pool takes over, and the old one's handle goes while its objects are still at work.
     std::shared_ptr<sinter::Pool> current_pool() {
         std::shared_ptr<sinter::Pool> pool = std::atomic_load(&pool_);
-        if (!pool || below(256) == 0) {
+        if (below(256) == 0) {
             pool = std::make_shared<sinter::Pool>(sinter::Pool::open().value());
             std::atomic_store(&pool_, pool);
             pools++;
@@ -223,7 +223,7 @@ class Soak {
 
     std::mutex lock_;
     std::vector<Chore> bag_;
-    std::shared_ptr<sinter::Pool> pool_;
+    std::shared_ptr<sinter::Pool> pool_ = std::make_shared<sinter::Pool>(sinter::Pool::open().value());
 };
 
 } // namespace

@@ -29,7 +29,7 @@ class Valid:
     accepts: set[str]
 
 
-def valid(accepts: str = "", **arguments: Any) -> Valid:
+def valid(accepts: str = "", /, **arguments: Any) -> Valid:
     return Valid(arguments, set(accepts.split()))
 
 
@@ -98,8 +98,9 @@ def calls(w: World) -> dict[str, Valid]:
     low, high, word = span(w.buffer), span(w.buffer, 64), span(w.buffer, 64, 4)
     writes = [{"buffer": w.buffer, "offset": offset, "data": b"word", "size": 4} for offset in (0, 4)]
     kernel = {"wgsl": WGSL, "entry_point": b"main", "constants": [{"name": b"factor", "value": 2}], "constant_count": 1}
-    cuda = {"source": b"__global__ void nothing(int k) {}", "entry_point": b"nothing", "block": [1, 1, 1]}
-    cuda |= {"arguments": [{"name": b"k", "size": 4}], "argument_count": 1, "options": [b"-DA"], "option_count": 1}
+    cuda: dict[str, Any] = {"source": b"__global__ void nothing(int k) {}", "entry_point": b"nothing"}
+    cuda |= {"block": [1, 1, 1], "options": [b"-DA"], "option_count": 1}
+    cuda |= {"arguments": [{"name": b"k", "size": 4}], "argument_count": 1}
     partition = {"devices": [{"id": 1}], "device_count": 1, "items": [{"id": 1, "cost": 2}], "item_count": 1}
     pressure = {"cost_ns": [1.0], "count": 1, "frontier_density": [1.0], "readback_bytes": [4]}
     closure = {"tags": [7, 8], "item_count": 2, "edges": [{"from": 0, "to": 1}], "edge_count": 1}
@@ -125,7 +126,9 @@ def calls(w: World) -> dict[str, Valid]:
         "sinter_kernel_get_binding": valid(),
         "sinter_kernel_release": valid("kernel=null"),
         "sinter_graph_create": valid("desc"),
-        "sinter_graph_dispatch": valid("desc.bindings.name=NULL desc.bindings.group desc.bindings.binding", desc=w.dispatch),
+        "sinter_graph_dispatch": valid(
+            "desc.bindings.name=NULL desc.bindings.group desc.bindings.binding", desc=w.dispatch
+        ),
         "sinter_graph_copy": valid(**{"to": high, "from": low}),
         "sinter_graph_fill": valid("word", to=high, word=1),
         "sinter_graph_read": valid(**{"from": low}),

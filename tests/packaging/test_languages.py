@@ -12,7 +12,7 @@ TOOLCHAIN = CHECKOUT / "scripts/toolchain.sh"
 def shell(language: str, commands: str, folder: Path, **variables: str | Path) -> str:
     """The toolchain keeps the real home folder, for its caches."""
     commands = commands.replace("$HOME/sinter", "$SINTER")
-    return run(TOOLCHAIN, language, "bash", "-ec", commands, cwd=folder, SINTER=installed(), **variables)
+    return run(TOOLCHAIN, language, "bash", "-ec", commands, cwd=folder, stdin="", SINTER=installed(), **variables)
 
 
 def go(commands: str, folder: Path) -> str:
