@@ -180,6 +180,31 @@ impl<'a> Session<'a> {
         call!(sinter_plan_create(self.graph, &sized!(sinter_plan_desc { flags: flags }), &mut self.plan));
     }
 
+    /// Replaces the plan with one of dispatches of a kernel, each with its counts and its named ranges.
+    pub fn replan<'n, const N: usize>(
+        &mut self,
+        kernel: usize,
+        dispatches: impl Iterator<Item = ([u32; 3], [(&'n CStr, Range); N])>,
+    ) {
+        self.release_plan();
+        call!(sinter_graph_create(self.pool, ptr::null(), &mut self.graph));
+        for (groups, ranges) in dispatches {
+            let bindings = ranges.map(|(name, range)| sinter_binding {
+                name: name.as_ptr(),
+                range: self.range(range),
+                ..Default::default()
+            });
+            let desc = sized!(sinter_dispatch_desc {
+                kernel: self.kernels[kernel],
+                groups: groups,
+                bindings: bindings.as_ptr(),
+                binding_count: N,
+            });
+            call!(sinter_graph_dispatch(self.graph, &desc));
+        }
+        call!(sinter_plan_create(self.graph, ptr::null(), &mut self.plan));
+    }
+
     /// Releases the graph, the plan and its run.
     pub fn release_plan(&mut self) {
         self.slots.clear();

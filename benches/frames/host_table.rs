@@ -8,7 +8,7 @@ use crate::measure::{Runner, Timing, sample, verify};
 use crate::plain_wgpu::Prepared;
 use crate::platform::{Native, Platform};
 use crate::report::{FAILED, Report, cells, header, row};
-use crate::workloads::{self, Frame, Settings, islands};
+use crate::workloads::{self, Frame, Settings, Workload, islands, programs};
 
 #[derive(Clone, Copy)]
 struct Cost {
@@ -45,14 +45,14 @@ pub fn print(platform: &Platform, settings: &Settings, report: &mut Report) {
     }
 
     let name = |count: u32| format!("Record, plan and submit {count} dispatches");
-    let rerecord = |count| {
-        let frame = dispatches(count);
+    let afresh = |frame: &Frame| {
         let mut session = Session::new(&platform.device, &frame.case, 0);
-        cost(&mut session, &frame, quick, Session::release_plan, |session| {
+        cost(&mut session, frame, quick, Session::release_plan, |session| {
             session.record_and_plan(0);
             session.submit(&[]);
         })
     };
+    let rerecord = |count| afresh(&dispatches(count));
     let first = table.row(&name(base), target, || rerecord(base), |cost| Some(cost.time.median <= limit));
     for count in [10 * base, 100 * base] {
         let n_log_n = |n: u32| f64::from(n) * f64::from(n).ln();
@@ -62,6 +62,10 @@ pub fn print(platform: &Platform, settings: &Settings, report: &mut Report) {
             Some(cost.time.median <= growth * time && cost.heap.bytes as f64 <= growth * bytes)
         };
         table.row(&name(count), &format!("{growth:.1}× the time and memory of {base}"), || rerecord(count), scales);
+    }
+    if let Ok(Workload { plain, .. }) = programs::engine(settings) {
+        let name = format!("Record, plan and submit the engine's {} steps", plain.case.steps.len());
+        table.row(&name, "", || afresh(&plain), |_| None);
     }
     println!();
 }

@@ -20,6 +20,7 @@ mod vello {
     pub mod scene;
 }
 mod workloads;
+mod world;
 
 use std::process::ExitCode;
 
@@ -39,8 +40,9 @@ result, but not if a target is missed. A NAME selects the rows that start with i
   --profile            in place of the tables: sinter's time for each launch, and what tuning finds
   --compile-cuda       only compile the hand-written CUDA kernels, which needs NVRTC but no GPU";
 
-/// The name that selects the table of host costs.
+/// The names that select the table of host costs, and that of the changing world.
 const HOST: &str = "host";
+const WORLD: &str = "world";
 
 struct Options {
     backends: Vec<Backend>,
@@ -88,7 +90,7 @@ impl Options {
 }
 
 fn names() -> impl Iterator<Item = &'static str> {
-    BENCHMARKS.iter().map(|benchmark| benchmark.name).chain([HOST])
+    BENCHMARKS.iter().map(|benchmark| benchmark.name).chain([WORLD, HOST])
 }
 
 fn run(backend: Backend, options: &Options, report: &mut Report) {
@@ -105,6 +107,9 @@ fn run(backend: Backend, options: &Options, report: &mut Report) {
     }
     if !benchmarks.is_empty() {
         frame_table::print(&platform, &benchmarks, &options.settings, report);
+    }
+    if options.selects(WORLD) {
+        world::print(&platform, &options.settings, report);
     }
     if options.selects(HOST) {
         host_table::print(&platform, &options.settings, report);

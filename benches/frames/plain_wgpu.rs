@@ -220,10 +220,7 @@ impl<'a> Prepared<'a> {
             let naga::ResourceBinding { group, binding } = variable.slot;
             let resource = match variable.resource(bindings) {
                 Resource::Inline(bytes) => self.constants[&bytes[..]].as_entire_binding(),
-                &Resource::Range(Range { buffer, offset, size }) => {
-                    let size = wgpu::BufferSize::new(size);
-                    wgpu::BindingResource::Buffer(wgpu::BufferBinding { buffer: &self.buffers[buffer], offset, size })
-                }
+                &Resource::Range(range) => self.resource(range),
             };
             groups.entry(group).or_default().push(wgpu::BindGroupEntry { binding, resource });
         }
@@ -232,6 +229,32 @@ impl<'a> Prepared<'a> {
             (*group, self.gpu.device.create_bind_group(&wgpu::BindGroupDescriptor { label: None, layout, entries }))
         };
         groups.iter().map(create).collect()
+    }
+
+    /// A kernel's first bind group, whose bindings count up from 0.
+    pub fn bind_in_order(&self, kernel: usize, ranges: &[Range]) -> wgpu::BindGroup {
+        let entry = |(binding, &range)| wgpu::BindGroupEntry { binding, resource: self.resource(range) };
+        let entries: Vec<_> = (0..).zip(ranges).map(entry).collect();
+        let layout = &self.pipelines[kernel].raw.get_bind_group_layout(0);
+        self.gpu.device.create_bind_group(&wgpu::BindGroupDescriptor { label: None, layout, entries: &entries })
+    }
+
+    /// Submits, in place of the case's steps, dispatches of a kernel: each a bind group and a count along x.
+    pub fn submit_pass<'g>(&self, kernel: usize, dispatches: impl Iterator<Item = (&'g wgpu::BindGroup, u32)>) {
+        let mut encoder = self.gpu.device.create_command_encoder(&Default::default());
+        let mut pass = encoder.begin_compute_pass(&Default::default());
+        pass.set_pipeline(&self.pipelines[kernel].raw);
+        for (group, count) in dispatches {
+            pass.set_bind_group(0, group, &[]);
+            pass.dispatch_workgroups(count, 1, 1);
+        }
+        drop(pass);
+        self.gpu.submit(encoder, None);
+    }
+
+    fn resource(&self, Range { buffer, offset, size }: Range) -> wgpu::BindingResource<'_> {
+        let size = wgpu::BufferSize::new(size);
+        wgpu::BindingResource::Buffer(wgpu::BufferBinding { buffer: &self.buffers[buffer], offset, size })
     }
 
     fn encode_pass(&self, encoder: &mut wgpu::CommandEncoder, dispatches: &[Dispatch]) {

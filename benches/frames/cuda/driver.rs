@@ -127,6 +127,7 @@ impl Prepared {
                     sizes.iter().scan(this.results as u64, |at, &size| Some(std::mem::replace(at, *at + size as u64)));
                 Replay::Copies { function, to: to.collect(), from: sources, sizes }
             }
+            (_, []) => Replay::Nothing,
             (_, [launch]) => Replay::Launch(Box::new(this.call(launch))),
             _ => Replay::Graph(this.instantiate(program)),
         };
@@ -143,13 +144,36 @@ impl Prepared {
         }
     }
 
-    fn address(&self, range: Range) -> u64 {
+    pub fn address(&self, range: Range) -> u64 {
         self.buffers[range.buffer] + range.offset
     }
 
+    pub fn function(&self, name: &str) -> sys::CUfunction {
+        let (name, mut function) = (CString::new(name).expect("it has no NUL"), ptr::null_mut());
+        cuda!(cuModuleGetFunction(&mut function, self.module, name.as_ptr()));
+        function
+    }
+
+    /// Launches a function on a line of blocks, apart from the program.
+    pub fn launch<const N: usize>(&self, function: sys::CUfunction, blocks: u32, width: u32, mut arguments: [u64; N]) {
+        let mut pointers = arguments.each_mut().map(|value| ptr::from_mut(value).cast());
+        cuda!(cuLaunchKernel(
+            function,
+            blocks,
+            1,
+            1,
+            width,
+            1,
+            1,
+            0,
+            self.stream,
+            pointers.as_mut_ptr(),
+            ptr::null_mut()
+        ));
+    }
+
     fn call(&self, launch: &Launch) -> Call {
-        let (name, mut func) = (CString::new(launch.function).expect("it has no NUL"), ptr::null_mut());
-        cuda!(cuModuleGetFunction(&mut func, self.module, name.as_ptr()));
+        let func = self.function(launch.function);
         // CUDA's hosts are little-endian, so a word is the start of its eight bytes. With unified addressing, mapped
         // memory has the same address on the device.
         let value = |argument: &Argument| match *argument {
@@ -206,7 +230,7 @@ impl Runner for Prepared {
     fn submit(&mut self, writes: &[Write]) {
         assert!(writes.is_empty(), "the hand-written CUDA frames take no writes");
         match &mut self.replay {
-            Replay::Nothing => unreachable!("`new` chose how to replay"),
+            Replay::Nothing => {}
             Replay::Launch(call) => {
                 let it = &call.node;
                 let ([x, y], [width, height]) = ([it.gridDimX, it.gridDimY], [it.blockDimX, it.blockDimY]);

@@ -49,11 +49,11 @@ pub fn of_size(count: u32, n: u32) -> Workload {
     }
 }
 
-fn ping_pong(front: Range, back: Range) -> [(Range, Range); STEPS as usize] {
+pub fn ping_pong(front: Range, back: Range) -> [(Range, Range); STEPS as usize] {
     [(front, back), (back, front), (front, back), (back, front)]
 }
 
-fn reference(island: &[f32]) -> Vec<f32> {
+pub fn reference(island: &[f32]) -> Vec<f32> {
     let n = island.len();
     (0..STEPS).fold(island.to_vec(), |src, _| {
         (0..n).map(|i| 0.25 * src[(i + n - 1) % n] + 0.5 * src[i] + 0.25 * src[(i + 1) % n]).collect()

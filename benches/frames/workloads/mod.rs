@@ -2,7 +2,7 @@
 
 mod chain;
 pub mod islands;
-mod programs;
+pub mod programs;
 mod readback;
 mod single;
 mod solver;
@@ -104,7 +104,7 @@ impl Frame {
 }
 
 /// Seeded values between -1 and 1.
-fn random(seed: u64, count: u32) -> Vec<f32> {
+pub fn random(seed: u64, count: u32) -> Vec<f32> {
     let mut rng = Rng::with_seed(seed);
     (0..count).map(|_| 2.0 * rng.f32() - 1.0).collect()
 }
@@ -118,7 +118,7 @@ fn dispatch(kernel: usize, groups: [u32; 3], uniform: Option<(&str, &[u32])>, ra
 }
 
 /// Checks that the outputs, end to end, are `expected`.
-fn all_floats(expected: Vec<f32>, tolerance: f64) -> Check {
+pub fn all_floats(expected: Vec<f32>, tolerance: f64) -> Check {
     Rc::new(move |outputs| {
         let size: usize = outputs.iter().map(Vec::len).sum();
         if size != 4 * expected.len() {
