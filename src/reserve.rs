@@ -1,11 +1,15 @@
 //! Host allocations whose size the caller controls. When one fails the call is refused, and the process lives.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::hash_map::Entry;
+use std::collections::{BinaryHeap, HashMap, HashSet, VecDeque};
 use std::hash::{BuildHasher, Hash};
+
+use smallvec::{Array, SmallVec};
 
 use crate::error::{Error, Result, error};
 
 /// The error for `count` elements of `T`, which were wanted for `what`.
+#[cold]
 pub fn out_of_memory<T>(count: u128, what: &str) -> Error {
     let bytes = count * size_of::<T>() as u128;
     error!(Memory, "cannot reserve {bytes} bytes of host memory for {what}; free some, or pass less in one call")
@@ -18,8 +22,16 @@ pub trait Reserve {
 }
 
 impl<T> Reserve for Vec<T> {
+    #[inline]
     fn room_for(&mut self, more: usize, what: &str) -> Result<()> {
         self.try_reserve(more).map_err(|_| out_of_memory::<T>(self.len() as u128 + more as u128, what))
+    }
+}
+
+impl Reserve for String {
+    #[inline]
+    fn room_for(&mut self, more: usize, what: &str) -> Result<()> {
+        self.try_reserve(more).map_err(|_| out_of_memory::<u8>(self.len() as u128 + more as u128, what))
     }
 }
 
@@ -29,9 +41,22 @@ impl<T> Reserve for VecDeque<T> {
     }
 }
 
+impl<T: Ord> Reserve for BinaryHeap<T> {
+    fn room_for(&mut self, more: usize, what: &str) -> Result<()> {
+        self.try_reserve(more).map_err(|_| out_of_memory::<T>(self.len() as u128 + more as u128, what))
+    }
+}
+
 impl<K: Eq + Hash, V, S: BuildHasher> Reserve for HashMap<K, V, S> {
+    #[inline]
     fn room_for(&mut self, more: usize, what: &str) -> Result<()> {
         self.try_reserve(more).map_err(|_| out_of_memory::<(K, V)>(self.len() as u128 + more as u128, what))
+    }
+}
+
+impl<T: Eq + Hash, S: BuildHasher> Reserve for HashSet<T, S> {
+    fn room_for(&mut self, more: usize, what: &str) -> Result<()> {
+        self.try_reserve(more).map_err(|_| out_of_memory::<T>(self.len() as u128 + more as u128, what))
     }
 }
 
@@ -46,4 +71,80 @@ pub fn refill<T: Clone>(list: &mut Vec<T>, length: usize, value: T, what: &str) 
 /// For code that changes nothing outside itself: unwinds to the nearest `catching`, which returns the error.
 pub fn or_unwind<T>(outcome: Result<T>) -> T {
     outcome.unwrap_or_else(|fault| std::panic::resume_unwind(Box::new(fault)))
+}
+
+/// A list of `length` copies of `value`, or else an unwinding.
+pub fn filled<T: Clone>(value: T, length: usize, what: &str) -> Vec<T> {
+    let mut list = with_room(length, what);
+    list.resize(length, value);
+    list
+}
+
+/// An empty list with room for `count` elements, or else an unwinding.
+pub fn with_room<T>(count: usize, what: &str) -> Vec<T> {
+    let mut list = Vec::new();
+    or_unwind(list.room_for(count, what));
+    list
+}
+
+/// A list of some elements, or else an unwinding.
+pub fn list_of<T>(elements: impl IntoIterator<Item = T>, what: &str) -> Vec<T> {
+    let mut list = Vec::new();
+    list.add_all(elements, what);
+    list
+}
+
+/// A list that unwinds if it cannot grow.
+pub trait Grow<T> {
+    fn add(&mut self, element: T, what: &str);
+    fn add_all(&mut self, elements: impl IntoIterator<Item = T>, what: &str);
+}
+
+#[cold]
+fn grow<T>(list: &mut Vec<T>, more: usize, what: &str) {
+    or_unwind(list.room_for(more, what));
+}
+
+impl<T> Grow<T> for Vec<T> {
+    #[inline]
+    fn add(&mut self, element: T, what: &str) {
+        if self.len() == self.capacity() {
+            grow(self, 1, what);
+        }
+        self.push(element);
+    }
+
+    #[inline]
+    fn add_all(&mut self, elements: impl IntoIterator<Item = T>, what: &str) {
+        let elements = elements.into_iter();
+        let (least, most) = elements.size_hint();
+        if self.capacity() - self.len() < least {
+            grow(self, least, what);
+        }
+        if most == Some(least) { self.extend(elements) } else { elements.for_each(|it| self.add(it, what)) }
+    }
+}
+
+impl<A: Array> Grow<A::Item> for SmallVec<A> {
+    fn add(&mut self, element: A::Item, what: &str) {
+        or_unwind(self.try_reserve(1).map_err(|_| out_of_memory::<A::Item>(self.len() as u128 + 1, what)));
+        self.push(element);
+    }
+
+    fn add_all(&mut self, elements: impl IntoIterator<Item = A::Item>, what: &str) {
+        elements.into_iter().for_each(|element| self.add(element, what));
+    }
+}
+
+/// A map that unwinds if it cannot grow.
+pub trait GrowMap<K, V> {
+    fn slot(&mut self, key: K, what: &str) -> Entry<'_, K, V>;
+}
+
+impl<K: Eq + Hash, V, S: BuildHasher> GrowMap<K, V> for HashMap<K, V, S> {
+    #[inline]
+    fn slot(&mut self, key: K, what: &str) -> Entry<'_, K, V> {
+        or_unwind(self.room_for(1, what));
+        self.entry(key)
+    }
 }

@@ -94,7 +94,15 @@ fn program(addressing: Addressing) -> Program {
     );
     let module = naga::front::wgsl::parse_str(&wgsl).unwrap();
     let info = Validator::new(ValidationFlags::all(), Capabilities::all()).validate(&module).unwrap();
-    Program { module, info, label: "step".into(), overlapped: false, param_words: 12, view_windows: vec![0] }
+    Program {
+        module,
+        info,
+        label: "step".into(),
+        overlapped: false,
+        native: None,
+        param_words: 12,
+        view_windows: vec![0],
+    }
 }
 
 struct Rig {

@@ -6,10 +6,11 @@ use smallvec::SmallVec;
 
 use super::arguments::{bytes, descriptor, descriptors, label, optional_descriptor, output, slice, text};
 use super::boundary::boundary;
-use super::handles::{GRAPHS, KERNELS, POOLS, range};
+use super::handles::{BUFFERS, GRAPHS, KERNELS, Loan, POOLS, range};
 use super::types::*;
 use crate::error::{Error, Result, bail};
-use crate::runtime::{Binding, Dispatch, Range, Repeat, Resource, Variable};
+use crate::reserve::out_of_memory;
+use crate::runtime::{Binding, Buffer, Dispatch, Repeat, Resource, Variable};
 
 /// Dispatch flag: give this dispatch a launch of its own.
 pub const SINTER_DISPATCH_NO_FUSION: u64 = 1;
@@ -132,17 +133,18 @@ pub unsafe extern "C" fn sinter_graph_create(
 }
 
 /// A range that may be left all zeros.
-fn optional_range(given: sinter_range) -> Result<Option<Range>> {
-    (given.buffer.id | given.offset | given.size != 0).then(|| range(given)).transpose()
+fn optional(given: sinter_range) -> Option<sinter_range> {
+    (given.buffer.id | given.offset | given.size != 0).then_some(given)
 }
 
 /// `None` for an entry that gives its variable nothing.
-unsafe fn binding<'a>(given: &sinter_binding) -> Result<Option<Binding<'a>>> {
+unsafe fn binding<'a>(given: &sinter_binding, buffers: &'a Loan<'_, Buffer>) -> Result<Option<Binding<'a>>> {
     // SAFETY: the header's rule for pointers.
     let (name, data) = unsafe { (text(given.name, "name")?, bytes(given.data, given.data_size, "data")?) };
     let variable = name.map_or(Variable::Slot { group: given.group, binding: given.binding }, Variable::Name);
-    let resource = match (optional_range(given.range).map_err(|fault| fault.at(variable))?, given.data.is_null()) {
-        (Some(range), true) => Resource::Range(range),
+    let buffer = optional(given.range).map(|range| buffers.get(range.buffer.id)).transpose();
+    let resource = match (buffer.map_err(|fault| fault.at(variable))?, given.data.is_null()) {
+        (Some(buffer), true) => Resource::Lent(buffer, given.range.offset, given.range.size),
         (None, false) => Resource::Inline(data),
         (None, true) => return Ok(None),
         (Some(_), false) => bail!(Argument, "{variable} is given both a range and inline data; give it one"),
@@ -167,17 +169,23 @@ pub unsafe extern "C" fn sinter_graph_dispatch(
         let (desc, label) = unsafe { descriptor(desc).map(|desc| (desc, label(desc.label)))? };
         let labelled =
             |fault: Error| if label.is_empty() { fault } else { fault.at(format_args!("dispatch \"{label}\"")) };
-        let (graph, entry) = (GRAPHS.get(graph.id).map_err(labelled)?, KERNELS.get(desc.kernel.id).map_err(labelled)?);
-        let mut bindings = SmallVec::<[Binding; 8]>::new();
+        let indirect =
+            optional(desc.indirect).map(range).transpose().map_err(|fault| labelled(fault.at("indirect")))?;
+        let (graphs, kernels, buffers) = (GRAPHS.lend(), KERNELS.lend(), BUFFERS.lend());
+        let (graph, entry) = (graphs.get(graph.id).map_err(labelled)?, kernels.get(desc.kernel.id).map_err(labelled)?);
         // SAFETY: the header's rule for pointers.
-        unsafe {
-            for (index, given) in
-                slice(desc.bindings, desc.binding_count, "bindings").map_err(labelled)?.iter().enumerate()
-            {
-                bindings.extend(binding(given).map_err(|fault| labelled(fault.at(format_args!("binding {index}"))))?);
+        let given = unsafe { slice(desc.bindings, desc.binding_count, "bindings") }.map_err(labelled)?;
+        let mut bindings = SmallVec::<[Binding; 8]>::new();
+        if given.len() > bindings.inline_size() && bindings.try_reserve(given.len()).is_err() {
+            return Err(labelled(out_of_memory::<Binding>(given.len() as u128, "the bindings")));
+        }
+        for (index, given) in given.iter().enumerate() {
+            // SAFETY: the header's rule for pointers.
+            let binding = unsafe { binding(given, &buffers) };
+            if let Some(binding) = binding.map_err(|fault| labelled(fault.at(format_args!("binding {index}"))))? {
+                bindings.push(binding);
             }
         }
-        let indirect = optional_range(desc.indirect).map_err(|fault| labelled(fault.at("indirect")))?;
         let label = Some(&*label).filter(|label| !label.is_empty());
         let no_fusion = desc.flags & SINTER_DISPATCH_NO_FUSION != 0;
         graph.dispatch(&Dispatch {

@@ -3,7 +3,7 @@
 //! An id is a type tag in the top byte and a serial number that is never used again, so a stale or mistyped handle
 //! is always told from a live one.
 
-use parking_lot::RwLock;
+use parking_lot::{RwLock, RwLockReadGuard};
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use super::closure::ClosureEntry;
@@ -44,7 +44,13 @@ impl<T: Clone> Table<T> {
     }
 
     pub fn get(&self, id: u64) -> Result<T> {
-        self.entries.read().1.get(&id).cloned().ok_or_else(|| self.refusal(id))
+        self.lend().get(id).cloned()
+    }
+
+    /// Lends the objects, which is cheaper than cloning them. No handle of the kind can be made or released meanwhile,
+    /// so this is for short calls that wait for no device, and use the table only through the loan.
+    pub fn lend(&self) -> Loan<'_, T> {
+        Loan { table: self, entries: self.entries.read() }
     }
 
     /// Drops an object, outside the lock. Null is accepted.
@@ -53,6 +59,7 @@ impl<T: Clone> Table<T> {
         if object.is_some() || id == 0 { Ok(()) } else { Err(self.refusal(id)) }
     }
 
+    #[cold]
     fn refusal(&self, id: u64) -> Error {
         let wanted = KINDS[self.kind];
         match (id >> 56).checked_sub(FIRST_TAG).and_then(|kind| KINDS.get(kind as usize)) {
@@ -63,6 +70,18 @@ impl<T: Clone> Table<T> {
             Some(kind) => error!(Handle, "the handle {id:#x} is a {kind}'s, not a {wanted}'s; pass a {wanted}"),
             None => error!(Handle, "{id:#x} is no handle of sinter's; pass a live {wanted}"),
         }
+    }
+}
+
+pub struct Loan<'t, T> {
+    table: &'t Table<T>,
+    entries: RwLockReadGuard<'t, (u64, FxHashMap<u64, T>)>,
+}
+
+impl<T: Clone> Loan<'_, T> {
+    #[inline]
+    pub fn get(&self, id: u64) -> Result<&T> {
+        self.entries.1.get(&id).ok_or_else(|| self.table.refusal(id))
     }
 }
 

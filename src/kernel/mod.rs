@@ -23,7 +23,7 @@ mod summary;
 mod target;
 mod wgsl;
 
-pub use analysis::{Evaluator, Pin, Touch, Values, Word, Work};
+pub use analysis::{Evaluator, Pin, Pins, Touch, Values, Word, Work};
 pub use builtin::*;
 pub use interface::BindingInfo;
 use lines::Lines;

@@ -67,10 +67,21 @@ pub enum Home {
         /// A bit for each word of the element that is loaded before the first stage. The others are when needed.
         preloaded: u32,
     },
+    /// As [`Self::Registers`], but nowhere else: the element starts as zeros, and is not stored.
+    Local {
+        at_global_x: bool,
+    },
     /// In memory, from where they are copied to this many bytes of workgroup memory, and back if they are written.
     Workgroup {
         capacity: u32,
     },
+}
+
+impl Home {
+    /// Whether the port needs an address and a window.
+    pub fn is_in_memory(self) -> bool {
+        !matches!(self, Self::Row | Self::Local { .. })
+    }
 }
 
 /// A range that a program reaches.
@@ -174,7 +185,7 @@ impl Body {
 
     /// Whether the device has enough views for each port to have a window of its own, in any launch.
     pub fn has_window_per_port(&self, target: &Target) -> bool {
-        let views = self.ports.iter().filter(|port| port.home != Home::Row).map(|port| self.layout(port).views.len());
+        let views = self.ports.iter().filter(|port| port.home.is_in_memory()).map(|port| self.layout(port).views.len());
         views.sum::<usize>() + Extra::ALL.len() <= target.max_views as usize
     }
 
@@ -233,7 +244,7 @@ impl Recipe {
 
     /// The window that holds an extra. They follow the ports'.
     pub fn window_of(&self, extra: Extra) -> u32 {
-        let ports = self.body.ports.iter().filter(|port| port.home != Home::Row).map(|port| port.window + 1).max();
+        let ports = self.body.ports.iter().filter(|port| port.home.is_in_memory()).map(|port| port.window + 1).max();
         ports.unwrap_or(0) + Extra::ALL[..extra as usize].iter().filter(|&&earlier| self.has(earlier)).count() as u32
     }
 }

@@ -60,7 +60,7 @@ impl Row {
         // Addresses come first, where 64-bit ones are aligned.
         let address_words = if addressing == Addressing::Flat { 2 } else { 1 };
         let address = |port: &super::Port| PortWords {
-            address: if port.home == Home::Row { 0 } else { take(address_words) },
+            address: if port.home.is_in_memory() { take(address_words) } else { 0 },
             ..PortWords::default()
         };
         let mut ports: SmallVec<[PortWords; 8]> = body.ports.iter().map(address).collect();
@@ -70,7 +70,9 @@ impl Row {
             words.clip = port.clipped.then(|| take(2));
             match port.home {
                 Home::Row => words.address = take(layout.min_size.div_ceil(4) as usize),
-                Home::Registers { at_global_x: false, .. } => words.index = Some(take(7)),
+                Home::Registers { at_global_x: false, .. } | Home::Local { at_global_x: false } => {
+                    words.index = Some(take(7))
+                }
                 _ => {}
             }
         }

@@ -6,51 +6,68 @@
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
-use super::depend::Dag;
+use super::dag::{Dag, Groups};
+use crate::reserve::{Grow, Reserve, filled, list_of, or_unwind};
 
 /// The most items in a batch: each needs a line of the launch's grid.
-const LARGEST_BATCH: usize = 65_535;
+pub const LARGEST_BATCH: usize = 65_535;
+const WHAT: &str = "the batches";
 
 /// Partitions the nodes into batches, in an order in which they can run. `kinds` has, for each item, a small number
 /// that those it may share a batch with have too, or `None`. A join is a batch of its own.
-pub fn batches(dag: &Dag, kinds: &[Option<u32>]) -> Vec<Vec<u32>> {
-    let after = dag.successors();
-    let mut path = vec![0u32; dag.len()];
-    for node in (0..dag.len()).rev() {
-        let ahead = after[node].iter().map(|&next| path[next as usize]).max().unwrap_or(0);
-        path[node] = ahead + u32::from(dag.items[node].is_some());
+pub fn batches(dag: &Dag, kinds: &[Option<u32>]) -> Groups {
+    let (after, nodes) = (dag.successors(), 0..dag.len() as u32);
+    let mut path = filled(0u32, dag.len(), WHAT);
+    for node in nodes.clone().rev() {
+        path[node as usize] += u32::from(dag.items[node as usize].is_some());
+        let own = path[node as usize];
+        dag.before(node).iter().for_each(|&earlier| path[earlier as usize] = path[earlier as usize].max(own));
     }
     let kind_of = |node: u32| dag.items[node as usize].and_then(|item| kinds[item as usize]).map(|kind| kind as usize);
 
-    let mut waiting: Vec<usize> = (0..dag.len() as u32).map(|node| dag.before(node).len()).collect();
-    let mut arrived: Vec<u32> = (0..dag.len() as u32).filter(|&node| waiting[node as usize] == 0).collect();
-    let mut ready_of_kind = vec![Vec::new(); kinds.iter().flatten().max().map_or(0, |&most| most as usize + 1)];
-    let (mut ready, mut done, mut all) = (BinaryHeap::new(), vec![false; dag.len()], Vec::new());
+    // For each node, how many others it waits for, until it is done.
+    const DONE: u32 = u32::MAX;
+    let mut waiting = list_of(nodes.clone().map(|node| dag.before(node).len() as u32), WHAT);
+    let mut arrived = list_of(nodes.filter(|&node| waiting[node as usize] == 0), WHAT);
+    // For each kind, its ready nodes and the rank of the most urgent. The others need no place in the heap.
+    let kind_count = kinds.iter().flatten().max().map_or(0, |&most| most as usize + 1);
+    let mut ready_of_kind = filled((Vec::new(), None), kind_count, WHAT);
+    let (mut ready, mut batch, mut all) = (BinaryHeap::new(), Vec::new(), Groups::with_room(0, dag.len()));
     loop {
         for node in arrived.drain(..) {
-            let urgency = if dag.items[node as usize].is_some() { path[node as usize] } else { u32::MAX };
-            ready.push((urgency, Reverse(node)));
-            kind_of(node).into_iter().for_each(|kind| ready_of_kind[kind].push(node));
+            let rank = (if dag.items[node as usize].is_some() { path[node as usize] } else { u32::MAX }, Reverse(node));
+            if let Some((members, best)) = kind_of(node).map(|kind| &mut ready_of_kind[kind]) {
+                members.add(node, WHAT);
+                if *best > Some(rank) {
+                    continue;
+                }
+                *best = Some(rank);
+            }
+            or_unwind(ready.room_for(1, WHAT));
+            ready.push(rank);
         }
         let Some((_, Reverse(first))) = ready.pop() else { return all };
-        if done[first as usize] {
+        if waiting[first as usize] == DONE {
             continue;
         }
-        let batch = kind_of(first).map_or_else(|| vec![first], |kind| std::mem::take(&mut ready_of_kind[kind]));
+        batch.clear();
+        match kind_of(first).map(|kind| &mut ready_of_kind[kind]) {
+            Some((members, best)) => {
+                std::mem::swap(members, &mut batch);
+                *best = None;
+            }
+            None => batch.add(first, WHAT),
+        }
         for &node in &batch {
-            done[node as usize] = true;
-            for &next in &after[node as usize] {
+            waiting[node as usize] = DONE;
+            for &next in after.get(node) {
                 waiting[next as usize] -= 1;
                 if waiting[next as usize] == 0 {
-                    arrived.push(next);
+                    arrived.add(next, WHAT);
                 }
             }
         }
-        if batch.len() <= LARGEST_BATCH {
-            all.push(batch);
-        } else {
-            all.extend(batch.chunks(LARGEST_BATCH).map(<[u32]>::to_vec));
-        }
+        batch.chunks(LARGEST_BATCH).for_each(|part| all.push(part));
     }
 }
 
@@ -58,12 +75,20 @@ pub fn batches(dag: &Dag, kinds: &[Option<u32>]) -> Vec<Vec<u32>> {
 ///
 /// A member takes as many lines as it needs, and the rest of its last line exits at once. Long lines waste
 /// workgroups, and short ones make the table large.
-pub fn line_width(totals: impl Iterator<Item = u32> + Clone) -> u32 {
-    let largest = totals.clone().max().unwrap_or(1);
-    let lines = |width: u32| totals.clone().map(|total| u64::from(total.div_ceil(width))).sum::<u64>();
-    let widths = std::iter::successors(Some(largest), |width| (*width > 1).then(|| width.div_ceil(2)));
-    let possible = widths.map(|width| (width, lines(width))).take_while(|&(_, lines)| lines <= LARGEST_BATCH as u64);
-    possible.min_by_key(|&(width, lines)| lines * (u64::from(width) + 2)).map_or(largest, |(width, _)| width)
+pub fn line_width(totals: &[u32]) -> u32 {
+    let (largest, all) = totals.iter().fold((1, 0), |(most, all), &total| (total.max(most), all + u64::from(total)));
+    let (mut width, mut best) = (largest, (u64::MAX, largest));
+    // The workgroups themselves, and a row for each full line, cost this much at the least.
+    while all + 2 * (all / u64::from(width)) < best.0 {
+        let lines: u64 = totals.iter().map(|total| u64::from(total.div_ceil(width))).sum();
+        let cost = lines * (u64::from(width) + 2);
+        best = if lines <= LARGEST_BATCH as u64 && cost < best.0 { (cost, width) } else { best };
+        if width == 1 || lines > LARGEST_BATCH as u64 {
+            break;
+        }
+        width = width.div_ceil(2);
+    }
+    best.1
 }
 
 #[cfg(test)]
@@ -81,12 +106,12 @@ mod tests {
                 kinds.push(Some(kind));
             }
         }
-        assert_eq!(batches(&dag, &kinds), [vec![0, 2, 5], vec![3, 6], vec![7], vec![1, 4, 8]]);
+        assert_eq!(Vec::from_iter(batches(&dag, &kinds).iter()), [&[0, 2, 5][..], &[3, 6], &[7], &[1, 4, 8]]);
     }
 
     #[test]
     fn one_large_member_does_not_widen_every_line() {
-        assert_eq!(line_width([8; 256].into_iter()), 8);
-        assert!(line_width([1; 1000].into_iter().chain([5000])) <= 8);
+        assert_eq!(line_width(&[8; 256]), 8);
+        assert!(line_width(&[&[1; 1000][..], &[5000]].concat()) <= 8);
     }
 }

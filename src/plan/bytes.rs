@@ -6,10 +6,12 @@ use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use super::recording::Span;
+use crate::reserve::{Grow, GrowMap, list_of};
 
 /// The end of each interval, by its start. No two touch.
 type Intervals = BTreeMap<u64, u64>;
 type Spans = SmallVec<[Span; 2]>;
+const WHAT: &str = "the ranges that steps use";
 
 /// The default is the empty set.
 #[derive(Default)]
@@ -42,7 +44,7 @@ impl Bytes {
     pub fn outside(&self, span: Span) -> Spans {
         let (mut gaps, mut end) = (Spans::new(), span.end());
         for part in self.within(span).chain([Span { size: 0, ..span }]) {
-            gaps.extend((part.end() < end).then(|| between(span.buffer, part.end(), end)));
+            gaps.add_all((part.end() < end).then(|| between(span.buffer, part.end(), end)), WHAT);
             end = part.offset;
         }
         gaps
@@ -54,7 +56,7 @@ impl Bytes {
             .buffers
             .iter()
             .flat_map(|(&buffer, all)| all.iter().map(move |(&start, &end)| between(buffer, start, end)));
-        let mut spans: Vec<Span> = listed.collect();
+        let mut spans = list_of(listed, WHAT);
         spans.sort_unstable_by_key(|span| (span.buffer, span.offset));
         spans
     }
@@ -67,7 +69,8 @@ impl Bytes {
         if span.size == 0 || self.within(span).next() == Some(span) {
             return;
         }
-        let (intervals, mut start, mut end) = (self.buffers.entry(span.buffer).or_default(), span.offset, span.end());
+        let (intervals, mut start, mut end) =
+            (self.buffers.slot(span.buffer, WHAT).or_default(), span.offset, span.end());
         while let Some((&first, &last)) = intervals.range(..=end).next_back().filter(|&(_, &last)| last >= start) {
             intervals.remove(&first);
             (start, end) = (start.min(first), end.max(last));
@@ -77,9 +80,10 @@ impl Bytes {
 
     /// Takes `span` out, and gives the parts of it that were in the set.
     pub fn remove(&mut self, span: Span) -> Spans {
-        let parts: Spans = self.within(span).collect();
+        let mut parts = Spans::new();
+        parts.add_all(self.within(span), WHAT);
         for part in &parts {
-            let intervals = self.buffers.entry(span.buffer).or_insert_with(|| [(0, u64::MAX)].into());
+            let intervals = self.buffers.slot(span.buffer, WHAT).or_insert_with(|| [(0, u64::MAX)].into());
             let (&start, &end) = intervals.range(..=part.offset).next_back().expect("each part is in an interval");
             intervals.remove(&start);
             intervals.extend([(start, part.offset), (part.end(), end)].into_iter().filter(|(start, end)| start < end));

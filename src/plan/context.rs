@@ -1,10 +1,9 @@
 //! What every part of the planner can ask about an operation and about the device.
 
-use smallvec::SmallVec;
-
 use super::cost::{Measurement, Model};
 use super::operations::{Extent, Operation, Operations, Region};
-use crate::kernel::{Addressing, Pin, Recipe, Target, Values, Word};
+use super::shape::{Shape, Shapes};
+use crate::kernel::{Recipe, Target, Values, Word};
 
 /// How a graph is planned. The default fuses what pays.
 #[derive(Clone, Copy, Debug, Default)]
@@ -45,22 +44,16 @@ pub struct Assumption {
     pub most: u32,
 }
 
-pub type Assumptions = SmallVec<[Assumption; 1]>;
-
 /// Where the window that holds some bytes of a heap starts, if one binding can hold them.
+#[inline]
 pub fn window_start(offset: u64, size: u64, target: &Target) -> Option<u64> {
     let limit = target.max_binding_size;
+    if offset + size <= limit {
+        return Some(0);
+    }
     // Coarse starts let more ranges share a window, and so a launch.
     let coarse = 1 << (limit / 2).ilog2();
-    [0, offset & !(coarse - 1), offset & !255].into_iter().find(|start| offset + size - start <= limit)
-}
-
-/// What two extents have in common if one window can show both.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub enum WindowKey {
-    Anywhere,
-    Heap(usize, Option<u64>),
-    Own(Region, Option<u64>),
+    [offset & !(coarse - 1), offset & !255].into_iter().find(|start| offset + size - start <= limit)
 }
 
 #[derive(Clone, Copy)]
@@ -68,6 +61,7 @@ pub struct Context<'a> {
     pub operations: &'a Operations,
     pub device: &'a DeviceView<'a>,
     pub options: PlanOptions,
+    pub shapes: &'a Shapes<'a>,
     /// Whether the launches being planned are those of a repeated body, on a device that has no loops of its own.
     pub gated: bool,
 }
@@ -81,39 +75,26 @@ impl<'a> Context<'a> {
         self.operations.arguments_of(self.operation(operation))
     }
 
-    pub fn window_key(&self, extent: &Extent) -> WindowKey {
-        let target = self.device.target;
-        let start = || window_start(extent.offset, extent.size, target);
-        match (target.addressing, extent.region) {
-            (Addressing::Flat, _) => WindowKey::Anywhere,
-            (Addressing::Windows, Region::Buffer(buffer)) => {
-                WindowKey::Heap(self.device.heaps[buffer as usize], start())
-            }
-            (Addressing::Windows, region) => WindowKey::Own(region, start()),
-        }
-    }
-
-    /// What the access analysis may know about an operation.
-    pub fn values(&self, operation: u32) -> OperationValues<'a> {
-        OperationValues { context: *self, operation: self.operation(operation), arguments: self.arguments(operation) }
+    pub fn shape(&self, operation: u32) -> &'a Shape {
+        &self.shapes.memo.shapes[self.shapes.numbers[operation as usize] as usize]
     }
 }
 
+/// What the access analysis may know about an operation.
 pub struct OperationValues<'a> {
-    context: Context<'a>,
+    operations: &'a Operations,
     operation: &'a Operation,
-    arguments: &'a [Extent],
+    pub arguments: &'a [Extent],
+    host_word: &'a dyn Fn(u32, u64) -> Option<u32>,
 }
 
-impl OperationValues<'_> {
-    pub fn assumptions(&self, pins: &[Pin]) -> Assumptions {
-        let assume = |&Pin { binding, offset, least, most }: &Pin| match self.arguments[binding] {
-            Extent { region: Region::Buffer(buffer), offset: start, .. } => {
-                Assumption { buffer, offset: start + u64::from(offset), least, most }
-            }
-            _ => unreachable!("only a word of a buffer can change"),
-        };
-        pins.iter().map(assume).collect()
+impl<'a> OperationValues<'a> {
+    pub fn new(
+        operations: &'a Operations,
+        operation: &'a Operation,
+        host_word: &'a dyn Fn(u32, u64) -> Option<u32>,
+    ) -> Self {
+        Self { operations, operation, arguments: operations.arguments_of(operation), host_word }
     }
 }
 
@@ -129,11 +110,12 @@ impl Values for OperationValues<'_> {
     fn word(&self, binding: usize, offset: u32) -> Word {
         let extent = self.arguments[binding];
         match extent.region {
-            Region::Constants => Word::Frozen(bytemuck::pod_read_unaligned(
-                &self.context.operations.bytes(extent)[offset as usize..][..4],
-            )),
-            Region::Buffer(buffer) => (self.context.device.host_word)(buffer, extent.offset + u64::from(offset))
-                .map_or(Word::Unknown, Word::Current),
+            Region::Constants => {
+                Word::Frozen(bytemuck::pod_read_unaligned(&self.operations.bytes(extent)[offset as usize..][..4]))
+            }
+            Region::Buffer(buffer) => {
+                (self.host_word)(buffer, extent.offset + u64::from(offset)).map_or(Word::Unknown, Word::Current)
+            }
             _ => Word::Unknown,
         }
     }

@@ -3,9 +3,10 @@
 //! A launch costs a fixed overhead, plus the *span* of one workgroup, plus the time for which its work keeps the
 //! device's units *busy*. A megakernel pays the overhead once, but has one unit to itself.
 
-use super::context::{Assumptions, Context};
+use super::context::OperationValues;
+use super::operations::Operation;
 use super::recording::{ASSUMED_GROUPS, volume};
-use crate::kernel::{Evaluator, Work};
+use crate::kernel::{Evaluator, Pins, Work};
 
 /// A device's speeds.
 #[derive(Clone, Copy, Debug)]
@@ -41,34 +42,28 @@ pub struct Estimate {
     pub bytes: f64,
     /// An upper bound on the turns of one invocation's loops, if there is one, and what it rests on.
     pub turns: Option<u64>,
-    pub turns_assume: Assumptions,
+    pub turns_pins: Pins,
 }
 
 impl Estimate {
-    pub fn of(context: &Context<'_>, index: u32) -> Self {
-        let (operation, values) = (context.operation(index), context.values(index));
+    /// `slowdown` is as in [`Measurement`].
+    pub fn of(operation: &Operation, values: &OperationValues<'_>, slowdown: f64) -> Self {
         let kernel = &operation.kernel;
-        let groups = volume(operation.workgroups().1).min(operation.indirect.map_or(u64::MAX, |_| ASSUMED_GROUPS));
+        let groups =
+            volume(operation.workgroups().1).min(operation.indirect.as_ref().map_or(u64::MAX, |_| ASSUMED_GROUPS));
         let invocations = groups as f64 * f64::from(kernel.invocations());
-        let (Work { operations, turns }, turns_assume) = match Evaluator::new(kernel, &values) {
-            Some(mut evaluator) => (evaluator.work(), values.assumptions(&evaluator.pins)),
-            None => (Work { operations: kernel.summary.cost as f64, turns: None }, Assumptions::new()),
+        let (Work { operations, turns }, turns_pins) = match Evaluator::new(kernel, values) {
+            Some(mut evaluator) => (evaluator.work(), evaluator.pins),
+            None => (Work { operations: kernel.summary.cost as f64, turns: None }, Pins::new()),
         };
         // Zeroing workgroup memory loops too.
         let turns =
             turns.map(|turns| turns.saturating_add((2 * kernel.workgroup_memory / kernel.invocations()).into()));
-        let moved = context.arguments(index).iter().zip(&kernel.bindings).map(|(extent, binding)| {
+        let moved = values.arguments.iter().zip(&kernel.bindings).map(|(extent, binding)| {
             let passes = f64::from(u8::from(binding.reads) + u8::from(binding.writes));
             passes * (extent.size as f64).min(invocations * f64::from(binding.stride.max(4)))
         });
-        let slowdown = context.device.measured.map_or(1.0, |measured| measured[index as usize].slowdown);
-        Self {
-            invocations,
-            operations: operations * slowdown,
-            bytes: moved.sum::<f64>() * slowdown,
-            turns,
-            turns_assume,
-        }
+        Self { invocations, operations: operations * slowdown, bytes: moved.sum::<f64>() * slowdown, turns, turns_pins }
     }
 }
 

@@ -6,175 +6,195 @@
 
 use std::collections::BTreeMap;
 
-use rustc_hash::FxHashMap;
-use smallvec::SmallVec;
-
-use super::operations::{Extent, Region};
+use super::dag::Dag;
+use super::operations::{Extent, Item, Operations, Region};
+use super::trail::{Link, Trails};
+use crate::reserve::{Grow, list_of};
 
 /// The most segments that a read spans before they are merged behind a join.
 const MOST_SEGMENTS: usize = 32;
-/// The most readers that are copied when a segment is cut, in place of being joined.
-const MOST_READERS: usize = 4;
+/// The most readers that both halves keep when a segment is cut, in place of their being joined.
+const MOST_READERS: u32 = 4;
+const WHAT: &str = "the ranges' dependencies";
 
-/// A graph whose nodes come after everything that they depend on.
-#[derive(Debug, Default)]
-pub struct Dag {
-    /// For each node, the item that it stands for, or `None` for a join.
-    pub items: Vec<Option<u32>>,
-    ends: Vec<usize>,
-    edges: Vec<u32>,
-}
-
-impl Dag {
-    /// Adds a node after `earlier`, which is sorted and has its repeats removed.
-    pub fn push(&mut self, item: Option<u32>, earlier: &mut Vec<u32>) -> u32 {
-        earlier.sort_unstable();
-        earlier.dedup();
-        self.edges.extend_from_slice(earlier);
-        self.ends.push(self.edges.len());
-        self.items.push(item);
-        self.items.len() as u32 - 1
-    }
-
-    pub fn len(&self) -> usize {
-        self.items.len()
-    }
-
-    /// The nodes that `node` depends on directly, in rising order.
-    pub fn before(&self, node: u32) -> &[u32] {
-        let start = node.checked_sub(1).map_or(0, |previous| self.ends[previous as usize]);
-        &self.edges[start..self.ends[node as usize]]
-    }
-
-    /// The graph in which each item has been merged into its `leader`. The merged nodes must form no cycle.
-    pub fn contract(&self, leader: &[u32]) -> Self {
-        // Each group of nodes is known by its leader's node.
-        let mut node_of = vec![0; leader.len()];
-        (0..).zip(&self.items).for_each(|(node, item)| item.iter().for_each(|&item| node_of[item as usize] = node));
-        let group = |node: u32| self.items[node as usize].map_or(node, |item| node_of[leader[item as usize] as usize]);
-        let mut before = vec![SmallVec::<[u32; 4]>::new(); self.len()];
-        for node in 0..self.len() as u32 {
-            before[group(node) as usize]
-                .extend(self.before(node).iter().map(|&earlier| group(earlier)).filter(|&other| other != group(node)));
-        }
-
-        // Depth first, so that the order stays close to the one recorded.
-        let (mut merged, mut renumbered) = (Self::default(), vec![None; self.len()]);
-        let (mut stack, mut earlier) = (Vec::<(u32, usize)>::new(), Vec::new());
-        for root in (0..self.len() as u32).filter(|&node| group(node) == node) {
-            stack.extend(renumbered[root as usize].is_none().then_some((root, 0)));
-            while let Some((node, next)) = stack.pop() {
-                if let Some(&other) = before[node as usize].get(next) {
-                    stack.push((node, next + 1));
-                    stack.extend(renumbered[other as usize].is_none().then_some((other, 0)));
-                    assert!(stack.len() <= self.len(), "fusion made a cycle");
-                } else {
-                    earlier.clear();
-                    earlier.extend(before[node as usize].iter().filter_map(|&other| renumbered[other as usize]));
-                    renumbered[node as usize] = Some(merged.push(self.items[node as usize], &mut earlier));
-                }
-            }
-        }
-        merged
-    }
-
-    /// For each node, those that depend on it directly.
-    pub fn successors(&self) -> Vec<SmallVec<[u32; 4]>> {
-        let mut after = vec![SmallVec::new(); self.len()];
-        for node in 0..self.len() as u32 {
-            self.before(node).iter().for_each(|&earlier| after[earlier as usize].push(node));
-        }
-        after
-    }
-}
-
-#[derive(Clone, Default)]
+#[derive(Clone, Copy, Default)]
 struct Segment {
+    end: u64,
     writer: Option<u32>,
-    readers: SmallVec<[u32; 4]>,
+    readers: Link,
+    reader_count: u32,
 }
 
 impl Segment {
-    fn users(&self) -> impl Iterator<Item = u32> {
-        // Readers come after the writer, so where there are any they stand for it.
-        self.readers.iter().copied().chain(self.writer.filter(|_| self.readers.is_empty()))
+    fn written(end: u64, writer: u32) -> Self {
+        Self { end, writer: Some(writer), ..Self::default() }
+    }
+
+    /// Adds the nodes that a write must follow. Readers come after the writer, so any that there are stand for it.
+    fn add_users(&self, readers: &Trails<u32>, users: &mut Vec<u32>) {
+        readers.backwards(self.readers).for_each(|&reader| users.add(reader, WHAT));
+        self.writer.filter(|_| self.reader_count == 0).into_iter().for_each(|writer| users.add(writer, WHAT));
     }
 }
 
-/// Segments by their first byte. Each ends where the next starts, and bytes before the first are untouched.
-#[derive(Default)]
-struct Segments(BTreeMap<u64, Segment>);
+enum Segments {
+    /// Most regions are only ever used through one range, which starts here.
+    One(u64, Segment),
+    /// By their first bytes. Each ends where the next starts, and bytes before the first are untouched.
+    Many(BTreeMap<u64, Segment>),
+}
 
 impl Segments {
-    /// Makes a segment start at `at`.
-    fn cut(&mut self, at: u64, dag: &mut Dag) {
-        let copy = match self.0.range_mut(..=at).next_back() {
-            Some((&start, _)) if start == at => return,
-            Some((_, segment)) => {
-                if segment.readers.len() > MOST_READERS {
-                    segment.readers = [dag.push(None, &mut segment.readers.to_vec())].into_iter().collect();
-                }
-                segment.clone()
-            }
-            None => Segment::default(),
+    /// Makes segments start at both ends of some bytes. Says whether there may be several in between.
+    #[inline]
+    fn cut(&mut self, start: u64, end: u64, readers: &mut Trails<u32>, dag: &mut Dag) -> bool {
+        let is_one = match self {
+            Self::One(first, only) => (*first, only.end) == (start, end),
+            Self::Many(all) => all.get(&start).is_some_and(|segment| segment.end == end),
         };
-        self.0.insert(at, copy);
+        if !is_one {
+            [start, end].into_iter().for_each(|at| self.cut_at(at, readers, dag));
+        }
+        !is_one
     }
 
-    /// Makes `start..end`, whose ends are cut, one segment that `writer` wrote last.
-    fn overwrite(&mut self, start: u64, end: u64, writer: u32) {
-        while let Some((&inner, _)) = self.0.range(start + 1..end).next() {
-            self.0.remove(&inner);
+    fn cut_at(&mut self, at: u64, readers: &mut Trails<u32>, dag: &mut Dag) {
+        let all = match *self {
+            Self::Many(ref mut all) => all,
+            Self::One(start, only) => {
+                *self = Self::Many([(start, only), (only.end, Segment { end: u64::MAX, ..Segment::default() })].into());
+                return self.cut_at(at, readers, dag);
+            }
+        };
+        let upper = match all.range_mut(..=at).next_back() {
+            Some((&start, _)) if start == at => return,
+            Some((_, lower)) => {
+                if lower.reader_count > MOST_READERS {
+                    let join = dag.push(None, &mut list_of(readers.backwards(lower.readers).copied(), WHAT));
+                    (lower.readers, lower.reader_count) = (readers.add(Link::default(), join), 1);
+                }
+                std::mem::replace(lower, Segment { end: at, ..*lower })
+            }
+            None => Segment { end: all.first_key_value().map_or(u64::MAX, |(&first, _)| first), ..Segment::default() },
+        };
+        all.insert(at, upper);
+    }
+
+    /// Visits the segments of some bytes, whose ends are cut.
+    #[inline]
+    fn each(&mut self, start: u64, end: u64, mut visit: impl FnMut(&mut Segment)) {
+        match self {
+            Self::One(_, only) => visit(only),
+            Self::Many(all) => match all.get_mut(&start) {
+                Some(only) if only.end == end => visit(only),
+                _ => all.range_mut(start..end).for_each(|(_, segment)| visit(segment)),
+            },
         }
-        self.0.insert(start, Segment { writer: Some(writer), readers: SmallVec::new() });
+    }
+
+    /// Makes some bytes, whose ends are cut, one segment that `writer` wrote last.
+    #[inline]
+    fn overwrite(&mut self, start: u64, end: u64, writer: u32) {
+        match self {
+            Self::One(_, only) => *only = Segment::written(end, writer),
+            Self::Many(all) => {
+                let mut replaced = all.insert(start, Segment::written(end, writer));
+                while let Some(inner) = replaced.filter(|segment| segment.end < end) {
+                    replaced = all.remove(&inner.end);
+                }
+            }
+        }
     }
 }
 
-/// Builds the graph of items that are added in the order in which they must seem to run.
+/// Builds graphs of items, which come in the order in which they must seem to run.
 #[derive(Default)]
 pub struct Dependencies {
-    pub dag: Dag,
-    regions: FxHashMap<Region, Segments>,
+    dag: Dag,
+    /// The regions that the graph has used: each one's entry in `places`, and its segments.
+    regions: Vec<(usize, Segments)>,
+    places: Vec<Option<u32>>,
+    readers: Trails<u32>,
+    /// An item's accesses: the place of the region, the first byte, the end, and whether they are written.
+    tracked: Vec<(usize, u64, u64, bool)>,
     earlier: Vec<u32>,
 }
 
 impl Dependencies {
-    /// Adds an item that touches these extents, none of them empty, and writes those marked so.
-    pub fn add(&mut self, item: u32, accesses: &[(Extent, bool)]) {
-        // Nothing writes the constants, and each byte of the output is written once and read by no kernel.
-        let tracked =
-            accesses.iter().filter(|(extent, _)| !matches!(extent.region, Region::Constants | Region::Output));
-        let tracked = tracked.map(|&(Extent { region, offset, size }, writes)| (region, offset, offset + size, writes));
+    pub fn of(&mut self, operations: &Operations, items: &[Item]) -> Dag {
+        self.regions.drain(..).for_each(|(entry, _)| self.places[entry] = None);
+        self.readers.clear();
+        self.dag = Dag::with_room(items.len());
+        let mut accesses = Vec::new();
+        for (index, item) in (0..).zip(items) {
+            operations.accesses(item, &mut accesses);
+            self.add(index, &accesses);
+        }
+        std::mem::take(&mut self.dag)
+    }
 
-        for (region, start, end, writes) in tracked.clone() {
-            let segments = self.regions.entry(region).or_default();
-            segments.cut(start, &mut self.dag);
-            segments.cut(end, &mut self.dag);
-            if !writes && segments.0.range(start..end).nth(MOST_SEGMENTS).is_some() {
-                let mut users = segments.0.range(start..end).flat_map(|(_, segment)| segment.users()).collect();
-                segments.overwrite(start, end, self.dag.push(None, &mut users));
+    /// The place of an extent's region, unless nothing can depend on its bytes.
+    fn place(&mut self, Extent { region, offset, size }: Extent) -> Option<usize> {
+        let entry = match region {
+            // Nothing writes the constants, and each byte of the output is written once and read by no kernel.
+            Region::Constants | Region::Output => return None,
+            Region::Grids => 0,
+            Region::Buffer(buffer) => 2 * buffer as usize + 1,
+            Region::Owned(block) => 2 * block as usize + 2,
+        };
+        if entry >= self.places.len() {
+            self.places.add_all(std::iter::repeat_n(None, 2 * entry + 1 - self.places.len()), WHAT);
+        }
+        let place = self.places[entry].get_or_insert_with(|| {
+            let untouched = Segment { end: offset + size, ..Segment::default() };
+            self.regions.add((entry, Segments::One(offset, untouched)), WHAT);
+            self.regions.len() as u32 - 1
+        });
+        Some(*place as usize)
+    }
+
+    /// Adds an item that touches these extents, none of them empty, and writes those marked so.
+    fn add(&mut self, item: u32, accesses: &[(Extent, bool)]) {
+        self.tracked.clear();
+        for &(extent, writes) in accesses {
+            let Some(place) = self.place(extent) else { continue };
+            let (segments, start, end) = (&mut self.regions[place].1, extent.offset, extent.offset + extent.size);
+            self.tracked.add((place, start, end, writes), WHAT);
+            if segments.cut(start, end, &mut self.readers, &mut self.dag)
+                && !writes
+                && matches!(segments, Segments::Many(all) if all.range(start..end).nth(MOST_SEGMENTS).is_some())
+            {
+                self.earlier.clear();
+                segments.each(start, end, |segment| segment.add_users(&self.readers, &mut self.earlier));
+                segments.overwrite(start, end, self.dag.push(None, &mut self.earlier));
             }
         }
-        // Merging may have undone the cuts of an overlapping read. Cutting again makes no join: there are no readers.
         self.earlier.clear();
-        for (region, start, end, writes) in tracked.clone() {
-            let segments = self.regions.entry(region).or_default();
-            if self.dag.items.last() == Some(&None) {
-                segments.cut(start, &mut self.dag);
-                segments.cut(end, &mut self.dag);
+        let has_joined = self.dag.items.last() == Some(&None);
+        for &(place, start, end, writes) in &self.tracked {
+            let segments = &mut self.regions[place].1;
+            // Merging may have undone the cuts of an overlapping read. Cutting again makes no join: there are no readers.
+            if has_joined {
+                segments.cut(start, end, &mut self.readers, &mut self.dag);
             }
-            for (_, segment) in segments.0.range(start..end) {
-                if writes { self.earlier.extend(segment.users()) } else { self.earlier.extend(segment.writer) }
-            }
+            segments.each(start, end, |segment| match segment.writer {
+                _ if writes => segment.add_users(&self.readers, &mut self.earlier),
+                Some(writer) => self.earlier.add(writer, WHAT),
+                None => {}
+            });
         }
         let node = self.dag.push(Some(item), &mut self.earlier);
-        for (region, start, end, _) in tracked.clone().filter(|access| !access.3) {
-            let segments = self.regions.entry(region).or_default();
-            segments.0.range_mut(start..end).for_each(|(_, segment)| segment.readers.push(node));
-        }
         // An item's writes overlap none of its other accesses.
-        for (region, start, end, _) in tracked.filter(|access| access.3) {
-            self.regions.entry(region).or_default().overwrite(start, end, node);
+        for &(place, start, end, writes) in &self.tracked {
+            let segments = &mut self.regions[place].1;
+            if writes {
+                segments.overwrite(start, end, node);
+            } else {
+                segments.each(start, end, |segment| {
+                    segment.readers = self.readers.add(segment.readers, node);
+                    segment.reader_count += 1;
+                });
+            }
         }
     }
 }
@@ -246,7 +266,7 @@ mod tests {
         let parts = (0..300).map(|n| vec![(extent(0, 8 * n, 8), true)]);
         let wholes = (0..300).map(|_| vec![(extent(0, 0, 2400), false)]);
         let (after, dag) = order(&parts.clone().chain(wholes).chain(parts).collect::<Vec<_>>());
-        assert!(dag.edges.len() < 5 * 900, "{} edges", dag.edges.len());
+        assert!(dag.edges().len() < 5 * 900, "{} edges", dag.edges().len());
         assert!(!after[599][300], "the readers stay independent of each other");
     }
 }

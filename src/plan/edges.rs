@@ -2,19 +2,25 @@
 //!
 //! CUDA replays a straight line of kernels faster than the same line with redundant edges across it.
 
-use super::depend::Dag;
+use super::dag::{Dag, Groups};
+use crate::reserve::{Grow, filled};
 
 /// The most edges that are followed in search of implied ones, for each launch.
 const SEARCH_BUDGET: usize = 64;
+const WHAT: &str = "the graph of launches";
 
 /// The graph of `batches`, whose items are indices into it. Joins that join nothing are left out.
-pub fn launch_graph(nodes: &Dag, batches: &[Vec<u32>]) -> Dag {
+pub fn launch_graph(nodes: &Dag, batches: &Groups) -> Dag {
     let mut launches = Dag::default();
-    let mut launch_of: Vec<Option<u32>> = vec![None; nodes.len()];
+    let mut launch_of: Vec<Option<u32>> = filled(None, nodes.len(), WHAT);
     let (mut earlier, mut implied) = (Vec::new(), Vec::new());
-    for (index, batch) in (0..).zip(batches) {
+    for (index, batch) in (0..).zip(batches.iter()) {
         earlier.clear();
-        earlier.extend(batch.iter().flat_map(|&node| nodes.before(node)).filter_map(|&node| launch_of[node as usize]));
+        for launch in batch.iter().flat_map(|&node| nodes.before(node)).filter_map(|&node| launch_of[node as usize]) {
+            if earlier.last() != Some(&launch) {
+                earlier.add(launch, WHAT);
+            }
+        }
         earlier.sort_unstable();
         earlier.dedup();
         drop_implied(&launches, &mut earlier, &mut implied);
@@ -33,10 +39,10 @@ fn drop_implied(launches: &Dag, earlier: &mut Vec<u32>, implied: &mut Vec<u32>) 
     let recent =
         |launch: u32| launches.before(launch).iter().rev().take_while(|&&other| other >= oldest).take(SEARCH_BUDGET);
     implied.clear();
-    implied.extend(earlier.iter().flat_map(|&launch| recent(launch)));
+    implied.add_all(earlier.iter().flat_map(|&launch| recent(launch)).copied(), WHAT);
     for next in 0..SEARCH_BUDGET {
         let Some(&launch) = implied.get(next) else { break };
-        implied.extend(recent(launch));
+        implied.add_all(recent(launch).copied(), WHAT);
     }
     implied.sort_unstable();
     earlier.retain(|launch| implied.binary_search(launch).is_err());
@@ -48,11 +54,12 @@ mod tests {
 
     #[test]
     fn a_ping_pong_becomes_a_straight_line() {
-        let mut nodes = Dag::default();
+        let (mut nodes, mut batches) = (Dag::default(), Groups::default());
         for node in 0..6u32 {
             nodes.push(Some(node), &mut (node.saturating_sub(3)..node).collect());
+            batches.push(&[node]);
         }
-        let launches = launch_graph(&nodes, &(0..6).map(|node| vec![node]).collect::<Vec<_>>());
+        let launches = launch_graph(&nodes, &batches);
         assert!((1..6).all(|launch| launches.before(launch) == [launch - 1]));
     }
 }

@@ -15,8 +15,8 @@ pub fn lineage(recording: &Recording, steps: &[u32], seeds: &[u32], at_end: Opti
     found
 }
 
-/// Removes from `steps`, which depend on no others, those whose output neither a read nor the buffers after the frame
-/// can show. Repeats stay, and so do dispatches that are kept out of fusion.
+/// Removes from `steps`, which depend on no others, those whose output neither a read nor the buffers that are kept
+/// after the frame can show. Repeats stay, and so do dispatches that are kept out of fusion.
 pub fn drop_unobservable(recording: &Recording, steps: &mut Vec<u32>) {
     let stays = |step: &Step| match step {
         Step::Dispatch(dispatch) => dispatch.alone,
@@ -24,8 +24,12 @@ pub fn drop_unobservable(recording: &Recording, steps: &mut Vec<u32>) {
         Step::Read { .. } | Step::Repeat { .. } => true,
     };
     let step = |index: &u32| &recording.steps[*index as usize];
-    if steps.iter().map(step).any(|step| matches!(step, Step::Copy { .. } | Step::Fill { .. })) {
-        sweep(recording, steps, Bytes::everything(), |_, step| stays(step));
+    let mut scratch = (0..).zip(&recording.buffers).filter(|(_, facts)| facts.scratch).peekable();
+    if scratch.peek().is_some() || steps.iter().map(step).any(|it| matches!(it, Step::Copy { .. } | Step::Fill { .. }))
+    {
+        let mut kept = Bytes::everything();
+        scratch.for_each(|(buffer, _)| _ = kept.remove(Span { buffer, offset: 0, size: u64::MAX }));
+        sweep(recording, steps, kept, |_, step| stays(step));
     } else {
         // Nothing is overwritten for certain, so every byte that is written can be observed.
         steps.retain(|index| match step(index) {

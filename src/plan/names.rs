@@ -34,10 +34,10 @@ pub struct Name {
 }
 
 impl Name {
-    pub fn of(step: &Step) -> Self {
+    pub fn of(recording: &Recording, step: &Step) -> Self {
         match step {
-            Step::Dispatch(dispatch) => Self { kind: "dispatch", label: dispatch.label.clone() },
-            Step::Repeat { label, .. } => Self { kind: "repeat", label: label.clone() },
+            Step::Dispatch(dispatch) => Self { kind: "dispatch", label: recording.label(dispatch.label).into() },
+            Step::Repeat { label, .. } => Self { kind: "repeat", label: recording.label(*label).into() },
             Step::Copy { .. } => Self::unlabelled("copy"),
             Step::Fill { .. } => Self::unlabelled("fill"),
             Step::Read { .. } => Self::unlabelled("read"),
@@ -120,7 +120,7 @@ impl Namesakes {
     }
 
     pub fn of(recording: &Recording, steps: impl IntoIterator<Item = u32>) -> Vec<Self> {
-        Self::group(steps.into_iter().map(|step| (step, Name::of(&recording.steps[step as usize]))))
+        Self::group(steps.into_iter().map(|step| (step, Name::of(recording, &recording.steps[step as usize]))))
     }
 }
 

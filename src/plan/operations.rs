@@ -3,12 +3,14 @@
 use super::context::{DeviceView, window_start};
 use super::outputs::{Download, Outputs, Slot};
 use super::recording::{Dispatch, Recording, Source, Span, Step, volume};
+use super::scratch::ScratchBuffers;
 use super::spread::{Piece, Portion};
 use crate::kernel::{Addressing, BYTES_PER_MOVE_GROUP, COPY, FILL, FOLD_GRID, KernelRef, LATCH};
-use crate::reserve::or_unwind;
+use crate::reserve::{Grow, Reserve, or_unwind, with_room};
 
 /// The most bytes that one copy or fill operation covers. Every device can bind that much at any offset.
 pub(super) const LARGEST_MOVE: u64 = 32 << 20;
+pub(super) const WHAT: &str = "the frame's operations";
 
 /// A piece of device memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -17,8 +19,8 @@ pub enum Region {
     Buffer(u32),
     /// [`Operations::constants`].
     Constants,
-    /// A block that the plan owns, sized by [`Operations::scratch`].
-    Scratch(u32),
+    /// A block that the plan owns, sized by [`Operations::owned`].
+    Owned(u32),
     /// The grids of indirect launches, which need a heap of their own.
     Grids,
     /// The bytes that a run hands back.
@@ -73,13 +75,15 @@ pub struct Operation {
     pub groups: [u32; 3],
     /// Where its arguments start in [`Operations::arguments`]: one for each of the kernel's bindings.
     pub arguments: usize,
-    pub indirect: Option<Indirect>,
+    pub indirect: Option<Box<Indirect>>,
     /// Which of its workgroups run here, unless all do.
     pub part: Option<Box<Part>>,
     /// Whether the kernel is one of sinter's own.
     pub builtin: bool,
     /// Whether it must have a launch to itself.
     pub alone: bool,
+    /// Whether it is inside a repeat.
+    pub repeated: bool,
     /// The recorded step that it serves, or the repeat that it is inside.
     pub step: u32,
 }
@@ -90,7 +94,7 @@ pub struct Repeat {
     pub items: Vec<Item>,
     pub most: u32,
     pub condition: Extent,
-    /// A scratch word, and the operation that sets it to whether the next turn runs.
+    /// A word of the plan's own, and the operation that sets it to whether the next turn runs.
     pub cell: Extent,
     pub latch: u32,
 }
@@ -100,7 +104,7 @@ pub struct Repeat {
 pub enum Item {
     /// An index into [`Operations::list`].
     Operation(u32),
-    Repeat(Repeat),
+    Repeat(Box<Repeat>),
 }
 
 /// One device's share of a frame.
@@ -112,8 +116,9 @@ pub struct Operations {
     pub arguments: Vec<Extent>,
     /// Inline bindings and the arguments of sinter's own kernels, each aligned to 16 bytes.
     pub constants: Vec<u8>,
-    /// The sizes of the scratch blocks.
-    pub scratch: Vec<u64>,
+    /// The sizes of the blocks that the plan owns.
+    pub owned: Vec<u64>,
+    pub scratch: ScratchBuffers,
     /// The size of [`Region::Grids`].
     pub grids: u64,
     /// An operation and a read that was merged into it, rising.
@@ -154,6 +159,8 @@ impl Operations {
     pub fn new(recording: &Recording, portions: &[Portion], device: &DeviceView<'_>) -> Self {
         let (mut all, origin) = (Self::default(), Origin { recording, device });
         let mut outputs = or_unwind(Outputs::new(origin, portions));
+        (all.list, all.items) = (with_room(portions.len(), WHAT), with_room(portions.len(), WHAT));
+        all.arguments = with_room(recording.sources.len() * portions.len() / recording.steps.len().max(1), WHAT);
         all.output_size = outputs.size();
         for portion in portions {
             match recording.steps[portion.step as usize] {
@@ -166,6 +173,7 @@ impl Operations {
         }
         all.riders.sort_unstable();
         all.slots.sort_unstable_by_key(|slot| (slot.slot, slot.skip));
+        all.scratch = ScratchBuffers::new(recording, &all, device.target);
         all
     }
 
@@ -200,14 +208,17 @@ impl Operations {
         match item {
             &Item::Operation(index) => {
                 let operation = &self.list[index as usize];
-                let bound = self.arguments_of(operation).iter().zip(&operation.kernel.bindings);
-                let touched = bound.filter(|(extent, binding)| extent.size > 0 && (binding.reads || binding.writes));
-                all.extend(touched.map(|(&extent, binding)| (extent, binding.writes)));
-                let counts = operation.indirect.iter().flat_map(|indirect| [Some(indirect.counts), indirect.grid]);
-                all.extend(counts.flatten().map(|extent| (extent, false)));
+                for (&extent, binding) in self.arguments_of(operation).iter().zip(&operation.kernel.bindings) {
+                    if extent.size > 0 && (binding.reads || binding.writes) {
+                        all.add((extent, binding.writes), WHAT);
+                    }
+                }
+                if let Some(indirect) = &operation.indirect {
+                    all.add_all([indirect.counts].into_iter().chain(indirect.grid).map(|it| (it, false)), WHAT);
+                }
             }
             Item::Repeat(repeat) => {
-                all.push((repeat.condition, false));
+                all.add((repeat.condition, false), WHAT);
                 repeat.items.iter().for_each(|item| self.add_accesses(item, all));
             }
         }
@@ -219,39 +230,35 @@ impl Operations {
         match *what {
             Step::Dispatch(ref dispatch) => self.dispatch(origin, portion, dispatch),
             Step::Copy { to, from } => self.copy(step, extent(to), extent(from)),
-            Step::Fill { to, word } => {
-                let word = self.constant(&word.to_le_bytes());
-                self.in_parts(step, &FILL, extent(to), |_| word);
-            }
+            Step::Fill { to, word } => self.fill(step, extent(to), word),
             Step::Read { .. } => unreachable!("a repeated body has no reads"),
             Step::Repeat { most: 0, .. } => {}
             Step::Repeat { ref body, most, condition, .. } => {
-                let (condition, cell, outer) = (extent(condition), self.scratch(4), std::mem::take(&mut self.items));
+                let (condition, cell, outer) = (extent(condition), self.own(4), std::mem::take(&mut self.items));
                 let (open, latch) =
                     (gate.unwrap_or_else(|| self.constant(&1u32.to_le_bytes())), self.list.len() as u32);
                 self.builtin(step, &LATCH, 1, &[open, condition, cell]);
                 self.items.clear();
                 body.iter().for_each(|inner| self.add(origin, portion, inner, Some(cell)));
                 let items = std::mem::replace(&mut self.items, outer);
-                self.items.extend((!items.is_empty()).then_some(Item::Repeat(Repeat {
-                    items,
-                    most,
-                    condition,
-                    cell,
-                    latch,
-                })));
+                if gate.is_none() {
+                    self.list[latch as usize..].iter_mut().for_each(|operation| operation.repeated = true);
+                }
+                if !items.is_empty() {
+                    self.items.add(Item::Repeat(Box::new(Repeat { items, most, condition, cell, latch })), WHAT);
+                }
             }
         }
     }
 
     fn push(&mut self, operation: Operation) {
-        self.items.push(Item::Operation(self.list.len() as u32));
-        self.list.push(operation);
+        self.items.add(Item::Operation(self.list.len() as u32), WHAT);
+        self.list.add(operation, WHAT);
     }
 
-    fn scratch(&mut self, size: u64) -> Extent {
-        self.scratch.push(size);
-        Extent { region: Region::Scratch(self.scratch.len() as u32 - 1), offset: 0, size }
+    fn own(&mut self, size: u64) -> Extent {
+        self.owned.add(size, WHAT);
+        Extent { region: Region::Owned(self.owned.len() as u32 - 1), offset: 0, size }
     }
 
     fn dispatch(&mut self, origin: Origin<'_>, portion: &Portion, dispatch: &Dispatch) {
@@ -274,7 +281,7 @@ impl Operations {
                 self.builtin(step, &FOLD_GRID, 1, &[counts, bound, grid]);
                 grid
             });
-            Indirect { counts, grid }
+            Box::new(Indirect { counts, grid })
         });
         let (arguments, mut part, mut reaches) = (self.arguments.len(), None, &[][..]);
         if let Some(&Piece::Groups { first, counts, reaches: ref all }) = portion.piece.as_deref() {
@@ -293,7 +300,7 @@ impl Operations {
                 }
                 (&Source::Buffer(span), _) => origin.extent(span),
             };
-            self.arguments.push(extent);
+            self.arguments.add(extent, WHAT);
         }
         let alone =
             dispatch.alone || kernel.summary.may_wait || part.as_ref().is_some_and(|part| !part.clips.is_empty());
@@ -305,12 +312,14 @@ impl Operations {
             part,
             builtin: false,
             alone,
+            repeated: false,
             step,
         });
     }
 
     pub(super) fn constant(&mut self, bytes: &[u8]) -> Extent {
         let offset = self.constants.len();
+        or_unwind(self.constants.room_for(bytes.len() + 15, "the plan's inline bytes"));
         self.constants.extend_from_slice(bytes);
         self.constants.resize(self.constants.len().next_multiple_of(16), 0);
         Extent { region: Region::Constants, offset: offset as u64, size: bytes.len() as u64 }
@@ -318,9 +327,14 @@ impl Operations {
 
     /// Keeps the bytes that `from` has at this point of the frame.
     pub(super) fn snapshot(&mut self, step: u32, from: Extent) -> Extent {
-        let kept = self.scratch(from.size);
+        let kept = self.own(from.size);
         self.copy(step, kept, from);
         kept
+    }
+
+    pub(super) fn fill(&mut self, step: u32, to: Extent, word: u32) {
+        let word = self.constant(&word.to_le_bytes());
+        self.in_parts(step, &FILL, to, |_| word);
     }
 
     pub(super) fn copy(&mut self, step: u32, to: Extent, from: Extent) {
@@ -337,7 +351,7 @@ impl Operations {
 
     pub(super) fn builtin(&mut self, step: u32, kernel: &KernelRef, groups: u32, extents: &[Extent]) {
         let (kernel, arguments) = (kernel.clone(), self.arguments.len());
-        self.arguments.extend_from_slice(extents);
+        self.arguments.add_all(extents.iter().copied(), WHAT);
         self.push(Operation {
             kernel,
             groups: [groups, 1, 1],
@@ -346,6 +360,7 @@ impl Operations {
             part: None,
             builtin: true,
             alone: false,
+            repeated: false,
             step,
         });
     }

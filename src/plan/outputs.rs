@@ -1,12 +1,12 @@
 //! Turns a share's reads into operations and downloads that fill its output.
 
-use super::operations::{Extent, LARGEST_MOVE, Operations, Origin, Region};
+use super::operations::{Extent, LARGEST_MOVE, Operations, Origin, Region, WHAT};
 use super::reads::{Copying, Reads};
 use super::recording::{Count, Span, Step};
 use super::spread::Portion;
 use crate::error::Result;
 use crate::kernel::{BYTES_PER_MOVE_GROUP, COPY_COUNTED};
-use crate::reserve::refill;
+use crate::reserve::{Grow, refill};
 
 /// The most workgroups that share one part of a counted read, of which few bytes may be wanted.
 const COUNTED_GROUPS: u64 = 256;
@@ -18,6 +18,8 @@ const VERSION_BITS: u32 = 25;
 pub struct Download {
     pub from: Extent,
     pub output_offset: u64,
+    /// The first read that it serves.
+    pub step: u32,
 }
 
 /// Where a read's bytes are in the output.
@@ -97,9 +99,9 @@ impl Outputs {
         let (from, step, place) = (portion.part_of(whole), portion.step, self.reads.place(self.added));
         self.added += 1;
         let Some((index, offset)) = place else { return };
-        all.slots.push(Slot { slot, stride: 0, skip: from.offset - whole.offset, offset, size: from.size });
+        all.slots.add(Slot { slot, stride: 0, skip: from.offset - whole.offset, offset, size: from.size }, WHAT);
         if let Some([first, end]) = self.operations[index] {
-            return all.riders.extend((first..end).map(|operation| (operation, step)));
+            return all.riders.add_all((first..end).map(|operation| (operation, step)), WHAT);
         }
         let (it, first) = (self.reads.moves[index], all.list.len() as u32);
         let words = origin.extent(Span { offset: it.offset, size: it.size, ..from });
@@ -107,7 +109,7 @@ impl Outputs {
             all.copy(step, Extent { region: Region::Output, offset: it.output_offset, size: it.size }, words);
         } else {
             let from = if self.lasts(it.source) { words } else { all.snapshot(step, words) };
-            all.downloads.push(Download { from, output_offset: it.output_offset });
+            all.downloads.add(Download { from, output_offset: it.output_offset, step }, WHAT);
         }
         self.operations[index] = Some([first, all.list.len() as u32]);
     }
@@ -128,7 +130,7 @@ impl Operations {
                 (self.constant(bytemuck::bytes_of(&shape)), source.size.div_ceil(BYTES_PER_MOVE_GROUP));
             self.builtin(step, &COPY_COUNTED, groups.min(COUNTED_GROUPS) as u32, &[source, destination, word, shape]);
         }
-        self.slots.push(Slot { slot, stride: count.stride, skip: 0, offset, size: from.size });
+        self.slots.add(Slot { slot, stride: count.stride, skip: 0, offset, size: from.size }, WHAT);
         self.output_size = offset + words.size.next_multiple_of(16);
     }
 

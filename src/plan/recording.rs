@@ -1,12 +1,13 @@
 //! A frame as its user recorded it. Every step in it has been checked.
 
 use std::ops::Range;
-use std::sync::Arc;
 
 use crate::kernel::{BindingInfo, KernelRef};
+use crate::reserve::{Reserve, filled, list_of, or_unwind};
 
 /// The workgroups that an indirect dispatch is guessed to have, unless its bound is lower.
 pub const ASSUMED_GROUPS: u64 = 256;
+const COPY: &str = "a copy of the graph";
 
 /// Some bytes of one of the recording's buffers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -71,6 +72,13 @@ pub enum Source {
     Inline(Range<usize>),
 }
 
+/// Bytes of [`Recording::labels`].
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Text {
+    start: u32,
+    end: u32,
+}
+
 #[derive(Clone, Debug)]
 pub struct Dispatch {
     /// An index into [`Recording::kernels`].
@@ -86,8 +94,8 @@ pub struct Dispatch {
     /// Whether it is to be kept out of fusion.
     pub alone: bool,
     /// What messages call it, and what they call its kernel's source.
-    pub label: Arc<str>,
-    pub source: Arc<str>,
+    pub label: Text,
+    pub source: Text,
 }
 
 /// Cuts a read down to as many elements of `stride` bytes as a word says.
@@ -118,11 +126,22 @@ pub enum Step {
         body: Vec<Step>,
         most: u32,
         condition: Span,
-        label: Arc<str>,
+        label: Text,
     },
 }
 
 impl Step {
+    /// Copies some steps, or unwinds.
+    pub fn copies(steps: &[Self]) -> Vec<Self> {
+        let copy = |step: &Self| match *step {
+            Self::Repeat { ref body, most, condition, label } => {
+                Self::Repeat { body: Self::copies(body), most, condition, label }
+            }
+            _ => step.clone(),
+        };
+        list_of(steps.iter().map(copy), COPY)
+    }
+
     /// Calls `visit` with each dispatch in it, and the most times that it runs.
     pub fn visit_dispatches(&self, times: f64, visit: &mut dyn FnMut(&Dispatch, f64)) {
         match self {
@@ -140,26 +159,55 @@ pub struct BufferFacts {
     pub size: u64,
     /// The devices that it may be on, as bits.
     pub devices: u64,
+    /// Whether it is zero at the start of each run, and not kept.
+    pub scratch: bool,
 }
 
-#[derive(Clone, Debug, Default)]
+#[derive(Debug, Default)]
 pub struct Recording {
     pub steps: Vec<Step>,
     pub kernels: Vec<KernelRef>,
     pub sources: Vec<Source>,
     pub inline: Vec<u8>,
+    pub labels: String,
     pub buffers: Vec<BufferFacts>,
     /// The number of reads.
     pub slots: u32,
 }
 
 impl Recording {
+    /// Copies it, or unwinds.
+    pub fn copy(&self) -> Self {
+        let mut labels = String::new();
+        or_unwind(labels.room_for(self.labels.len(), COPY));
+        Self {
+            steps: Step::copies(&self.steps),
+            kernels: list_of(self.kernels.iter().cloned(), COPY),
+            sources: list_of(self.sources.iter().cloned(), COPY),
+            inline: list_of(self.inline.iter().copied(), COPY),
+            labels: labels + &self.labels,
+            buffers: list_of(self.buffers.iter().copied(), COPY),
+            slots: self.slots,
+        }
+    }
+
+    #[inline]
+    pub fn label(&self, text: Text) -> &str {
+        &self.labels[text.start as usize..text.end as usize]
+    }
+
+    pub fn add_label(&mut self, label: &str) -> Text {
+        let start = self.labels.len() as u32;
+        self.labels.push_str(label);
+        Text { start, end: self.labels.len() as u32 }
+    }
+
     pub fn sources_of(&self, dispatch: &Dispatch) -> &[Source] {
         &self.sources[dispatch.sources..][..self.kernels[dispatch.kernel as usize].bindings.len()]
     }
 
     /// Calls `visit` with each range that a step names, and whether the step may write it.
-    pub fn visit_spans(&self, step: &Step, visit: &mut dyn FnMut(Span, bool)) {
+    pub fn visit_spans(&self, step: &Step, visit: &mut impl FnMut(Span, bool)) {
         match *step {
             Step::Dispatch(ref dispatch) => {
                 let bindings = &self.kernels[dispatch.kernel as usize].bindings;
@@ -186,42 +234,39 @@ impl Recording {
         }
     }
 
-    /// Takes in what the steps of another recording refer to, and gives those steps as they are in this one. `buffers`
-    /// and `kernels` have this one's number for each of the other's.
-    pub fn adopt(&mut self, other: Self, buffers: &[u32], kernels: &[u32]) -> Vec<Step> {
-        let (sources, inline, mut steps) = (self.sources.len(), self.inline.len(), other.steps);
-        let renumber = |span: &mut Span| span.buffer = buffers[span.buffer as usize];
-        self.inline.extend(other.inline);
-        self.sources.extend(other.sources);
-        for source in &mut self.sources[sources..] {
-            match source {
-                Source::Buffer(span) => renumber(span),
-                Source::Inline(bytes) => *bytes = inline + bytes.start..inline + bytes.end,
-            }
-        }
-        let mut left: Vec<&mut Step> = steps.iter_mut().collect();
-        while let Some(step) = left.pop() {
-            match step {
-                Step::Dispatch(dispatch) => {
-                    (dispatch.kernel, dispatch.sources) =
-                        (kernels[dispatch.kernel as usize], sources + dispatch.sources);
-                    dispatch.indirect.iter_mut().for_each(renumber);
+    /// Takes in what another recording refers to, and makes copies of its `steps` refer to that. `buffers` and
+    /// `kernels` have this one's number for each of the other's.
+    pub fn adopt(&mut self, other: &Self, steps: &mut [Step], buffers: &[u32], kernels: &[u32]) {
+        let (sources, inline, labels) = (self.sources.len(), self.inline.len(), self.add_label(&other.labels).start);
+        let renumber = |span: Span| Span { buffer: buffers[span.buffer as usize], ..span };
+        let shift = |text: Text| Text { start: labels + text.start, end: labels + text.end };
+        self.inline.extend_from_slice(&other.inline);
+        self.sources.extend(other.sources.iter().map(|source| match source {
+            Source::Buffer(span) => Source::Buffer(renumber(*span)),
+            Source::Inline(bytes) => Source::Inline(inline + bytes.start..inline + bytes.end),
+        }));
+        let mut left = vec![steps.iter_mut()];
+        while let Some(innermost) = left.last_mut() {
+            match innermost.next() {
+                None => _ = left.pop(),
+                Some(Step::Dispatch(it)) => {
+                    (it.kernel, it.sources) = (kernels[it.kernel as usize], sources + it.sources);
+                    (it.indirect, it.label, it.source) = (it.indirect.map(renumber), shift(it.label), shift(it.source));
                 }
-                Step::Copy { to, from } => [to, from].into_iter().for_each(renumber),
-                Step::Fill { to, .. } => renumber(to),
-                Step::Read { .. } => unreachable!("a repeated body has no reads"),
-                Step::Repeat { body, condition, .. } => {
-                    renumber(condition);
-                    left.extend(body);
+                Some(Step::Copy { to, from }) => (*to, *from) = (renumber(*to), renumber(*from)),
+                Some(Step::Fill { to, .. }) => *to = renumber(*to),
+                Some(Step::Read { .. }) => unreachable!("a repeated body has no reads"),
+                Some(Step::Repeat { body, condition, label, .. }) => {
+                    (*condition, *label) = (renumber(*condition), shift(*label));
+                    left.push(body.iter_mut());
                 }
             }
         }
-        steps
     }
 
     /// For each buffer, the last step that may write it.
     pub fn last_writers(&self) -> Vec<Option<u32>> {
-        let mut last = vec![None; self.buffers.len()];
+        let mut last = filled(None, self.buffers.len(), "the buffers' writers");
         for (index, step) in (0..).zip(&self.steps) {
             self.visit_spans(step, &mut |span, writes| {
                 if writes {

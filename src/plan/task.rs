@@ -4,74 +4,143 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
-use super::context::{Assumptions, Context};
-use super::operations::{Extent, Indirect, Operations, Region};
-use super::recording::volume;
-use crate::kernel::{Addressing, Body, Form, Home, Recipe, Row};
+use super::context::{Assumption, Context};
+use super::memo::Kind;
+use super::operations::{Extent, Indirect, Operation, Operations, Region};
+use crate::kernel::{Addressing, Body, Form, Home, Pin, Recipe, Row, Target};
+use crate::reserve::Grow;
 
-/// A task with more workgroups than this gains nothing by sharing a launch.
-const WORTH_BATCHING: u64 = 8192;
+const WHAT: &str = "the tasks";
 
-#[derive(Clone, Debug)]
+/// Its lists are kept with those of all the others, and a [`TaskView`] shows them.
+#[derive(Clone, Copy, Debug)]
 pub struct Task {
-    pub body: Arc<Body>,
-    /// In the order in which they run.
-    pub operations: SmallVec<[u32; 2]>,
-    /// The recorded counts, and the first and the counts of the workgroups that run here.
-    pub groups: [u32; 3],
-    pub first: [u32; 3],
-    pub counts: [u32; 3],
-    pub indirect: Option<Indirect>,
-    /// One for each of the body's ports.
-    pub ports: SmallVec<[Extent; 4]>,
-    /// What only a fused body has in its row, as [`Self::fill_row`] takes it.
-    pub numbers: Vec<u32>,
-    pub assumptions: Assumptions,
+    pub(super) kind: Kind,
+    /// The operation that runs first.
+    pub(super) first: u32,
+    /// Whether it may share a launch.
+    pub(super) may_share: bool,
+    /// Whether its kernel is one of sinter's own.
+    pub(super) builtin: bool,
+    is_mega: bool,
+    /// Where its lists start, and how far from there each of them ends.
+    start: usize,
+    ends: [u32; 4],
 }
 
-impl Task {
-    /// An operation as it is. `body` is its kernel's plain one.
-    pub(super) fn plain(context: &Context<'_>, index: u32, body: &Arc<Body>) -> Self {
-        let (operation, ports, mut body) = (context.operation(index), context.arguments(index), body.clone());
-        if context.device.target.addressing == Addressing::Flat {
-            if let Some(port) = ports.iter().position(|extent| extent.region == Region::Output) {
-                Arc::make_mut(&mut body).ports[port].home = Home::Output;
-            }
-        } else if !body.has_window_per_port(context.device.target) {
-            assign_windows(context, Arc::make_mut(&mut body), ports, true);
+/// For each task: its operations, the argument behind each port, the numbers for its row, and its pins.
+#[derive(Debug, Default)]
+pub struct Lists(Vec<u32>);
+
+impl Lists {
+    /// Adds the lists of a task that fuses `operations`. Each pin comes with its operation's first argument.
+    pub(super) fn fused(
+        &mut self,
+        (kind, is_mega, may_share): (Kind, bool, bool),
+        operations: &[u32],
+        ports: impl Iterator<Item = u32>,
+        numbers: impl Iterator<Item = u32>,
+        pins: impl Iterator<Item = (usize, Pin)>,
+    ) -> Task {
+        let (words, mut ends) = (&mut self.0, [0; 4]);
+        let start = words.len();
+        words.add_all(operations.iter().copied(), WHAT);
+        ends[0] = (words.len() - start) as u32;
+        words.add_all(ports, WHAT);
+        ends[1] = (words.len() - start) as u32;
+        words.add_all(numbers, WHAT);
+        ends[2] = (words.len() - start) as u32;
+        for (arguments, Pin { binding, offset, least, most }) in pins {
+            words.add_all([(arguments + binding) as u32, offset, least, most], WHAT);
         }
-        let (operations, ports, (first, counts), mut numbers) =
-            ([index].into_iter().collect(), ports.into(), operation.workgroups(), Vec::new());
-        for &(port, clip) in operation.part.iter().flat_map(|part| &part.clips) {
-            Arc::make_mut(&mut body).ports[port].clipped = true;
-            numbers.extend(clip);
-        }
-        Self {
-            body,
-            operations,
-            groups: operation.groups,
-            first,
-            counts,
-            indirect: operation.indirect,
-            ports,
-            numbers,
-            assumptions: Assumptions::new(),
-        }
+        ends[3] = (words.len() - start) as u32;
+        Task { kind, first: operations[0], may_share, builtin: false, is_mega, start, ends }
     }
 
-    /// Whether all its kernels are sinter's own.
-    pub fn is_builtin(&self, operations: &Operations) -> bool {
-        self.operations.iter().all(|&operation| operations.list[operation as usize].builtin)
+    /// Adds the lists of an operation as it is.
+    pub(super) fn plain(&mut self, index: u32, operation: &Operation, kind: Kind, may_share: bool) -> Task {
+        let (start, first) = (self.0.len(), operation.arguments as u32);
+        self.0.add(index, WHAT);
+        self.0.add_all(first..first + operation.kernel.bindings.len() as u32, WHAT);
+        let ports = (self.0.len() - start) as u32;
+        operation.part.iter().flat_map(|part| &part.clips).for_each(|&(_, clip)| self.0.add_all(clip, WHAT));
+        let end = (self.0.len() - start) as u32;
+        let ends = [1, ports, end, end];
+        Task { kind, first: index, may_share, builtin: operation.builtin, is_mega: false, start, ends }
+    }
+
+    /// A task's operations, in the order in which they run.
+    pub fn operations(&self, task: &Task) -> &[u32] {
+        &self.0[task.start..][..task.ends[0] as usize]
+    }
+
+    pub(super) fn view<'a>(&'a self, task: &'a Task, all: &'a Operations) -> TaskView<'a> {
+        TaskView { task, words: &self.0[task.start..], all }
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct TaskView<'a> {
+    task: &'a Task,
+    words: &'a [u32],
+    all: &'a Operations,
+}
+
+impl<'a> TaskView<'a> {
+    /// In the order in which they run.
+    pub fn operations(self) -> &'a [u32] {
+        &self.words[..self.task.ends[0] as usize]
+    }
+
+    fn list(self, number: usize) -> &'a [u32] {
+        &self.words[self.task.ends[number - 1] as usize..self.task.ends[number] as usize]
+    }
+
+    /// One for each of the body's ports.
+    pub fn ports(self) -> impl Iterator<Item = Extent> + use<'a> {
+        self.list(1).iter().map(move |&argument| self.all.arguments[argument as usize])
+    }
+
+    pub fn port(self, number: usize) -> Extent {
+        self.all.arguments[self.list(1)[number] as usize]
+    }
+
+    pub fn assumptions(self) -> impl Iterator<Item = Assumption> + use<'a> {
+        self.list(3).as_chunks().0.iter().map(move |&[argument, offset, least, most]| {
+            let Extent { region: Region::Buffer(buffer), offset: start, .. } = self.all.arguments[argument as usize]
+            else {
+                unreachable!("only a word of a buffer can change")
+            };
+            Assumption { buffer, offset: start + u64::from(offset), least, most }
+        })
+    }
+
+    fn first(self) -> &'a Operation {
+        &self.all.list[self.task.first as usize]
+    }
+
+    /// The recorded counts.
+    pub fn groups(self) -> [u32; 3] {
+        if self.task.is_mega { [1; 3] } else { self.first().groups }
+    }
+
+    /// The first of the workgroups that run here, and their counts.
+    pub fn workgroups(self) -> ([u32; 3], [u32; 3]) {
+        if self.task.is_mega { ([0; 3], [1; 3]) } else { self.first().workgroups() }
+    }
+
+    pub fn indirect(self) -> Option<&'a Indirect> {
+        self.first().indirect.as_deref()
     }
 
     /// Writes the parts of a row that say neither where a port is nor how long. The numbers are each port's index
     /// or clip that the row has, then whether a chain's counts agree, or a megakernel's counts and turns.
-    pub fn fill_row(&self, layout: &Row, operations: &Operations, row: &mut [u32]) {
-        let mut numbers = self.numbers.as_slice();
-        for ((port, words), &extent) in self.body.ports.iter().zip(&layout.ports).zip(&self.ports) {
+    pub fn fill_row(self, body: &Body, layout: &Row, row: &mut [u32]) {
+        let mut numbers = self.list(2);
+        for (number, (port, words)) in body.ports.iter().zip(&layout.ports).enumerate() {
             if port.home == Home::Row {
-                bytemuck::cast_slice_mut(&mut row[words.address..])[..extent.size as usize]
-                    .copy_from_slice(operations.bytes(extent));
+                let bytes = self.all.bytes(self.port(number));
+                bytemuck::cast_slice_mut(&mut row[words.address..])[..bytes.len()].copy_from_slice(bytes);
             } else if let Some((word, count)) = words.index.map(|word| (word, 7)).or(words.clip.map(|word| (word, 2))) {
                 row[word..][..count].copy_from_slice(&numbers[..count]);
                 numbers = &numbers[count..];
@@ -79,22 +148,19 @@ impl Task {
         }
         row[layout.counts_agree.unwrap_or(layout.stage_groups)..][..numbers.len()].copy_from_slice(numbers);
     }
+}
 
-    /// Whether it may share a launch.
-    pub(super) fn may_share(&self, context: &Context<'_>) -> bool {
-        let largest = if context.options.eager { 65_535 } else { WORTH_BATCHING };
-        let fusible =
-            !context.options.no_fusion && !context.operation(self.operations[0]).alone && self.indirect.is_none();
-        self.is_builtin(context.operations) || fusible && volume(self.counts) <= largest
+impl Task {
+    pub(super) fn body(&self, context: &Context<'_>) -> Arc<Body> {
+        context.shapes.memo.bodies.borrow().get(self.kind.body)
     }
 
     /// The recipe for launching it with others, or alone, if that is allowed and its program is to be had. It is
     /// `overlapped` or not as asked, unless only the other is to be had.
     pub(super) fn recipe(&self, context: &Context<'_>, shared: bool, overlapped: bool) -> Option<Recipe> {
         // sinter's own kernels are compiled as batches only, when the pool opens.
-        let builtin = self.is_builtin(context.operations);
-        let form = match (shared || builtin, self.indirect) {
-            (true, _) if !self.may_share(context) => return None,
+        let form = match (shared || self.builtin, &context.operation(self.first).indirect) {
+            (true, _) if !self.may_share => return None,
             (true, _) => Form::Batch,
             (false, Some(_)) => Form::Indirect,
             (false, None) => Form::Direct,
@@ -105,24 +171,22 @@ impl Task {
         let mut recipes = choices.map(|overlapped| Recipe {
             gated: context.gated,
             overlapped,
-            ..Recipe::new(self.body.clone(), form)
+            ..Recipe::new(self.body(context), form)
         });
         recipes.find(|recipe| {
-            builtin && !recipe.overlapped || !recipe.is_optional() || (context.device.has_program)(recipe)
+            self.builtin && !recipe.overlapped || !recipe.is_optional() || (context.device.has_program)(recipe)
         })
     }
 }
 
-/// Numbers a body's windows. A window for each port serves whichever buffers are bound, so ports in one heap share
-/// one only if they `must`, or if the device has too few.
-pub(super) fn assign_windows(context: &Context<'_>, body: &mut Body, extents: &[Extent], must: bool) {
-    let share = context.device.target.addressing == Addressing::Windows
-        && (must || !body.has_window_per_port(context.device.target));
-    let mut windows = SmallVec::<[_; 8]>::new();
-    for (port, extent) in body.ports.iter_mut().zip(extents).filter(|(port, _)| port.home != Home::Row) {
-        let key = context.window_key(extent);
-        port.window = windows.iter().position(|&other| share && other == key).unwrap_or_else(|| {
-            windows.push(key);
+/// Numbers a body's windows, given those that its ports lie in. A window for each port serves whichever buffers are
+/// bound, so ports in one heap share one only if they `must`, or if the device has too few.
+pub(super) fn assign_windows(target: &Target, body: &mut Body, lie_in: &[u32], must: bool) {
+    let share = target.addressing == Addressing::Windows && (must || !body.has_window_per_port(target));
+    let mut windows = SmallVec::<[u32; 16]>::new();
+    for (port, &own) in body.ports.iter_mut().zip(lie_in).filter(|(port, _)| port.home.is_in_memory()) {
+        port.window = windows.iter().position(|&other| share && other == own).unwrap_or_else(|| {
+            windows.push(own);
             windows.len() - 1
         }) as u32;
     }

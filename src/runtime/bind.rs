@@ -34,6 +34,8 @@ pub enum Variable<'a> {
 pub enum Resource<'a> {
     /// Bytes of a buffer.
     Range(Range),
+    /// The same, for a caller that only lends the buffer: its offset and its size are as in a [`Range`].
+    Lent(&'a Buffer, u64, u64),
     /// Bytes that are frozen into the plan, for a variable that is only read.
     Inline(&'a [u8]),
 }
@@ -91,9 +93,13 @@ pub(super) struct Checked<'a> {
 
 impl<'a> Checked<'a> {
     pub fn new(pool: &Pool, range: &'a Range) -> Result<Self> {
-        let Range { buffer, offset, size } = range;
+        Self::of(pool, &range.buffer, range.offset, range.size)
+    }
+
+    #[inline]
+    fn of(pool: &Pool, buffer: &'a Buffer, offset: u64, size: u64) -> Result<Self> {
         pool.require_own(&buffer.pool, &buffer.storage)?;
-        Ok(Self { buffer, offset: *offset, size: buffer.check(*offset, *size)? })
+        Ok(Self { buffer, offset, size: buffer.check(offset, size)? })
     }
 
     /// Checks a range of whole words.
@@ -117,14 +123,16 @@ impl fmt::Display for Checked<'_> {
     }
 }
 
+#[derive(Clone, Copy)]
 pub(super) enum Bound<'a> {
-    Range(Checked<'a>),
+    /// With as many of its bytes as the variable covers.
+    Range(Checked<'a>, u64),
     Inline(&'a [u8]),
 }
 
-/// What each of the kernel's variables is bound to, and the devices that can bind it all whole, as bits.
-pub(super) fn bind<'a>(kernel: &Kernel, given: &'a [Binding<'a>]) -> Result<(SmallVec<[Bound<'a>; 8]>, u64)> {
-    let (variables, mut all, mut devices) = (kernel.bindings(), SmallVec::<[Bound; 8]>::new(), kernel.devices());
+/// Lists what each of the kernel's variables is bound to. Gives the devices that can bind it all whole, as bits.
+pub(super) fn bind<'a>(kernel: &Kernel, given: &'a [Binding<'a>], all: &mut SmallVec<[Bound<'a>; 8]>) -> Result<u64> {
+    let (variables, mut devices) = (kernel.bindings(), kernel.devices());
     for info in variables {
         let mut matching = given.iter().filter(|binding| binding.variable.selects(info));
         let bound = match (matching.next(), matching.next()) {
@@ -141,7 +149,7 @@ pub(super) fn bind<'a>(kernel: &Kernel, given: &'a [Binding<'a>]) -> Result<(Sma
         };
 
         let (offset, size) = match bound {
-            Bound::Range(range) => (range.offset, info.reach(range.size)),
+            Bound::Range(range, reach) => (range.offset, reach),
             // Inline bytes may come to lie at any offset, and a window starts up to 256 bytes before.
             Bound::Inline(bytes) => (0, bytes.len() as u64 + 256),
         };
@@ -159,7 +167,7 @@ pub(super) fn bind<'a>(kernel: &Kernel, given: &'a [Binding<'a>]) -> Result<(Sma
         }
 
         for (other, other_info) in all.iter().zip(variables).filter(|(_, other)| info.writes || other.writes) {
-            if let (&Bound::Range(range), &Bound::Range(other)) = (&bound, other)
+            if let (&Bound::Range(range, _), &Bound::Range(other, _)) = (&bound, other)
                 && range.overlaps(other)
             {
                 bail!(
@@ -173,20 +181,21 @@ pub(super) fn bind<'a>(kernel: &Kernel, given: &'a [Binding<'a>]) -> Result<(Sma
         }
         all.push(bound);
     }
-    Ok((all, devices))
+    Ok(devices)
 }
 
 fn check<'a>(pool: &Pool, info: &BindingInfo, resource: &'a Resource<'a>) -> Result<Bound<'a>> {
     let least = info.min_size;
     let range = match resource {
-        Resource::Range(_) if info.by_value => {
+        Resource::Range(_) | Resource::Lent(..) if info.by_value => {
             bail!(
                 Binding,
                 "the kernel takes {} by value, so it cannot be bound to a buffer; bind inline bytes",
                 describe(info)
             )
         }
-        Resource::Range(range) => Checked::new(pool, range).map_err(|fault| fault.at(describe(info)))?,
+        Resource::Range(range) => Checked::new(pool, range),
+        &Resource::Lent(buffer, offset, size) => Checked::of(pool, buffer, offset, size),
         Resource::Inline(_) if info.writes => {
             bail!(Binding, "the kernel writes {}, so it cannot be bound to inline bytes; bind a buffer", describe(info))
         }
@@ -195,6 +204,7 @@ fn check<'a>(pool: &Pool, info: &BindingInfo, resource: &'a Resource<'a>) -> Res
         }
         Resource::Inline(bytes) => return Ok(Bound::Inline(&bytes[..info.reach(bytes.len() as u64) as usize])),
     };
+    let range = range.map_err(|fault| fault.at(describe(info)))?;
     let Checked { buffer: Buffer { storage, .. }, offset, size } = range;
     if size < least {
         bail!(
@@ -203,7 +213,7 @@ fn check<'a>(pool: &Pool, info: &BindingInfo, resource: &'a Resource<'a>) -> Res
             describe(info)
         );
     }
-    if !offset.is_multiple_of(info.alignment.into()) {
+    if offset & u64::from(info.alignment - 1) != 0 {
         let alignment = info.alignment;
         bail!(
             Range,
@@ -211,13 +221,13 @@ fn check<'a>(pool: &Pool, info: &BindingInfo, resource: &'a Resource<'a>) -> Res
             describe(info)
         );
     }
-    if info.length(size) > MAX_ELEMENTS {
-        let length = info.length(size);
+    let length = info.length(size);
+    if length > MAX_ELEMENTS {
         bail!(
             Unsupported,
             "{} would have {length} elements, and the limit is {MAX_ELEMENTS}; bind a smaller range",
             describe(info)
         );
     }
-    Ok(Bound::Range(range))
+    Ok(Bound::Range(range, least + length * u64::from(info.stride)))
 }

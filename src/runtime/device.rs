@@ -11,7 +11,7 @@ use crate::backend::{self, Device, DeviceInfo, DeviceKind, Opaque, Settings};
 use crate::error::{ErrorKind, Result};
 use crate::kernel::{Addressing, COPY, FILL, FOLD_GRID, Form, Home, Recipe, SCATTER, Target, lower};
 use crate::parallel::in_parallel;
-use crate::plan::Model;
+use crate::plan::{Model, SharedMemo};
 
 /// Devices whose pool has gone while they still had work. Dropping one would wait for that work.
 static RETIRED: Mutex<Vec<Arc<dyn Device>>> = Mutex::new(Vec::new());
@@ -25,6 +25,9 @@ pub struct OpenDevice {
     /// The recipes of the kernels that move small writes and reads.
     pub scatter: Recipe,
     pub gather: Recipe,
+    pub memo: SharedMemo,
+    #[cfg(test)]
+    pub before_compile: OnceLock<Box<dyn Fn() + Send + Sync>>,
     programs: Mutex<FxHashMap<Recipe, Arc<OnceLock<Result<Opaque>>>>>,
 }
 
@@ -42,6 +45,9 @@ impl OpenDevice {
             scratch: Mutex::default(),
             scatter,
             gather,
+            memo: SharedMemo::default(),
+            #[cfg(test)]
+            before_compile: OnceLock::new(),
             programs: Mutex::default(),
         };
 
@@ -114,7 +120,11 @@ impl OpenDevice {
         let mut programs = self.programs.lock();
         let cell = programs.get(recipe).cloned().unwrap_or_else(|| programs.entry(recipe.clone()).or_default().clone());
         drop(programs);
-        let compile = || self.driver.compile(&lower(recipe, self.target())?);
+        let compile = || {
+            #[cfg(test)]
+            self.before_compile.get().into_iter().for_each(|hook| hook());
+            self.driver.compile(&lower(recipe, self.target())?)
+        };
         let program = cell.get_or_init(|| on_large_stack(compile).map_err(|fault| fault.at(self.info()))).clone();
         if program.as_ref().is_err_and(|fault| fault.kind == ErrorKind::Memory) {
             self.programs.lock().remove(recipe);

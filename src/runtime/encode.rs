@@ -14,13 +14,15 @@ use crate::plan::window_start;
 pub struct Place<'a> {
     /// `None` for the submission's output.
     pub heap: Option<&'a Heap>,
+    /// Where in the heap its windows count from.
+    pub base: u64,
     pub offset: u64,
     pub size: u64,
 }
 
 impl<'a> Place<'a> {
     pub fn in_block(block: &'a Block, offset: u64, size: u64) -> Self {
-        Self { heap: Some(&block.heap), offset: block.offset + offset, size }
+        Self { heap: Some(&block.heap), base: 0, offset: block.offset + offset, size }
     }
 
     /// Its address under `Flat`.
@@ -29,7 +31,8 @@ impl<'a> Place<'a> {
     }
 
     fn window_start(self, target: &Target) -> u64 {
-        window_start(self.offset, self.size, target).expect("a range that no window holds is refused when recorded")
+        let start = window_start(self.offset - self.base, self.size, target);
+        self.base + start.expect("a range that no window holds is refused when recorded")
     }
 
     fn window(self, target: &Target) -> Window {
@@ -59,14 +62,14 @@ impl<'a> Encoder<'a> {
     }
 
     /// Writes a row's counts, and the addresses and lengths of its ports.
-    pub fn row(&self, row: &mut [u32], groups: [u32; 3], ports: &[Place<'_>]) {
+    pub fn row<'p>(&self, row: &mut [u32], groups: [u32; 3], ports: impl Iterator<Item = Place<'p>>) {
         row[ROW_GROUPS..][..3].copy_from_slice(&groups);
         for ((port, words), place) in self.recipe.body.ports.iter().zip(&self.layout.ports).zip(ports) {
             words
                 .length
                 .into_iter()
                 .for_each(|word| row[word] = self.recipe.body.layout(port).length(place.size) as u32);
-            if port.home != Home::Row {
+            if port.home.is_in_memory() {
                 place.write_address(self.target, &mut row[words.address..]);
             }
         }
@@ -76,7 +79,7 @@ impl<'a> Encoder<'a> {
     pub fn launch(&self, grid: Grid, ports: &[Place<'_>]) -> Launch {
         let (body, mut windows) = (&self.recipe.body, SmallVec::new());
         for (port, place) in body.ports.iter().zip(ports).filter(|_| self.target.addressing == Addressing::Windows) {
-            if port.home != Home::Row && port.window as usize == windows.len() {
+            if port.home.is_in_memory() && port.window as usize == windows.len() {
                 windows.push(place.window(self.target));
             }
         }
@@ -111,7 +114,7 @@ impl<'a> Encoder<'a> {
         for first in starts(2).flat_map(|z| starts(1).flat_map(move |y| starts(0).map(move |x| [x, y, z]))) {
             let grid = [0, 1, 2].map(|axis| most[axis].min(end(axis) - first[axis]));
             let mut launch = self.launch(Grid::Direct(grid), ports);
-            self.row(&mut launch.params[PARAM_ROW..], groups, ports);
+            self.row(&mut launch.params[PARAM_ROW..], groups, ports.iter().copied());
             launch.params[PARAM_ROW + ROW_FIRST..][..3].copy_from_slice(&first);
             emit(launch);
         }

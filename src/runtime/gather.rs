@@ -91,7 +91,7 @@ impl Gather {
         let pieces = moves(true).flat_map(|it| {
             (0..it.size).step_by(BYTES_PER_MOVE_GROUP as usize).map(move |start| {
                 let size = BYTES_PER_MOVE_GROUP.min(it.size - start);
-                let to = Place { heap: None, offset: it.output_offset + start, size };
+                let to = Place { heap: None, base: 0, offset: it.output_offset + start, size };
                 [place(&heaps[it.source as usize], it.offset + start, size), to]
             })
         });
@@ -105,7 +105,7 @@ impl Gather {
             for ports in std::iter::from_fn(|| pieces.next_if(|ports| windows(ports) == shared)).take(MOST_ROWS) {
                 let at = self.rows.len();
                 self.rows.resize(at + words, 0);
-                encoder.row(&mut self.rows[at..], [1; 3], &ports);
+                encoder.row(&mut self.rows[at..], [1; 3], ports.into_iter());
                 self.rows[at + ROW_FIRST + 1] = 1;
             }
             let length = self.rows.len() - start;

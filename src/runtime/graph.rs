@@ -3,18 +3,20 @@
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
 
 use super::bind::{Binding, Bound, Checked, bind};
 use super::buffer::Range;
+use super::guard::catching;
 use super::kernel::Kernel;
 use super::plan::Plan;
 use super::pool::{Named, Pool};
 use super::prepare::Frame;
-use super::storage::Storage;
+use super::recorder::{Draft, Recorder, Room, Snapshot};
 use crate::error::{Error, Result, bail, error};
-use crate::kernel::{KernelRef, MAX_GROUPS};
-use crate::plan::{self, BufferFacts, Count, PlanOptions, Recording, Source, Span, Step, volume};
+use crate::kernel::MAX_GROUPS;
+use crate::plan::{self, Count, PlanOptions, Source, Step, volume};
+use crate::reserve::with_room;
 
 /// The most steps in a graph.
 const MAX_STEPS: usize = 1 << 24;
@@ -63,98 +65,89 @@ struct Shared {
     pool: Pool,
 }
 
-#[derive(Clone, Default)]
-struct Recorder {
-    recording: Recording,
-    /// The steps inside repeats, and how deep those nest.
-    inner_steps: usize,
-    depth: u32,
-    buffers: Vec<Arc<Storage>>,
-    buffer_numbers: FxHashMap<usize, u32>,
-    kernel_numbers: FxHashMap<u64, u32>,
+/// The room for a step that has only some ranges.
+fn ranges(buffers: usize) -> Room {
+    Room { buffers, ..Room::default() }
+}
+
+impl Draft<'_> {
+    fn keep(self, step: Step) {
+        self.recording.steps.push(step);
+    }
 }
 
 impl Recorder {
-    fn buffer(&mut self, storage: &Arc<Storage>) -> u32 {
-        *self.buffer_numbers.entry(Arc::as_ptr(storage).addr()).or_insert_with(|| {
-            self.recording.buffers.push(BufferFacts { size: storage.size, devices: storage.devices });
-            self.buffers.push(storage.clone());
-            self.buffers.len() as u32 - 1
-        })
-    }
-
-    fn span(&mut self, range: Checked<'_>) -> Span {
-        let buffer = self.buffer(&range.buffer.storage);
-        Span { buffer, offset: if range.size == 0 { 0 } else { range.offset }, size: range.size }
-    }
-
-    fn kernel(&mut self, kernel: &KernelRef) -> u32 {
-        *self.kernel_numbers.entry(kernel.id).or_insert_with(|| {
-            self.recording.kernels.push(kernel.clone());
-            self.recording.kernels.len() as u32 - 1
-        })
-    }
-
-    fn repeat(&mut self, pool: &Pool, repeat: &Repeat<'_>, label: &str, body: Self) -> Result<Step> {
+    fn repeat(&mut self, pool: &Pool, repeat: &Repeat<'_>, label: &str, snapshot: Snapshot) -> Result<()> {
         pool.require_own(&repeat.body.0.pool, Named("graph", &repeat.body.0.label))?;
         let condition = leading_words(pool, &repeat.condition, 1).map_err(|fault| fault.at("condition"))?;
-        let (reads, inner_steps) =
-            (body.recording.slots, self.inner_steps + body.inner_steps + body.recording.steps.len());
+        let (body, depth) = (&*snapshot.recording, snapshot.depth + 1);
+        let (reads, inner_steps) = (body.slots, self.inner_steps() + snapshot.inner_steps + body.steps.len());
         if reads > 0 {
             bail!(
                 Argument,
                 "the body has {reads} reads, which would have a result for each turn; record them after the repeat"
             );
         }
-        if body.depth == MAX_DEPTH || inner_steps > MAX_STEPS {
-            let depth = body.depth + 1;
+        if depth > MAX_DEPTH || inner_steps > MAX_STEPS {
             bail!(
                 Unsupported,
                 "repeats would hold {inner_steps} steps and nest {depth} deep, and the limits are {MAX_STEPS} and {MAX_DEPTH}; use several graphs"
             );
         }
-        (self.inner_steps, self.depth) = (inner_steps, self.depth.max(body.depth + 1));
-        let buffers: Vec<u32> = body.buffers.iter().map(|storage| self.buffer(storage)).collect();
-        let kernels: Vec<u32> = body.recording.kernels.iter().map(|kernel| self.kernel(kernel)).collect();
-        let body = self.recording.adopt(body.recording, &buffers, &kernels);
-        Ok(Step::Repeat { body, most: repeat.most, condition: self.span(condition), label: label.into() })
+        let numbers = || with_room(body.buffers.len() + body.kernels.len(), "the body's buffers");
+        let (mut steps, mut numbers) = catching(|| Ok((Step::copies(&body.steps), numbers())))?;
+        let mut draft = self.make_room(Room {
+            buffers: body.buffers.len() + 1,
+            kernels: body.kernels.len(),
+            bindings: body.sources.len(),
+            inline: body.inline.len(),
+            labels: body.labels.len() + label.len(),
+        })?;
+        (draft.tables.inner_steps, draft.tables.depth) = (inner_steps, draft.tables.depth.max(depth));
+        numbers.extend(snapshot.buffers.iter().map(|storage| draft.buffer(storage)));
+        numbers.extend(body.kernels.iter().map(|kernel| draft.kernel(kernel, "").0));
+        let (buffers, kernels) = numbers.split_at(body.buffers.len());
+        draft.recording.adopt(body, &mut steps, buffers, kernels);
+        let (condition, label) = (draft.span(condition), draft.recording.add_label(label));
+        draft.keep(Step::Repeat { body: steps, most: repeat.most, condition, label });
+        Ok(())
     }
 
-    fn dispatch(&mut self, pool: &Pool, dispatch: &Dispatch<'_>) -> Result<Step> {
+    fn dispatch(&mut self, pool: &Pool, dispatch: &Dispatch<'_>) -> Result<()> {
         let kernel = dispatch.kernel;
         pool.require_own(&kernel.pool, Named("kernel", &kernel.label))?;
         let groups = check_groups(dispatch)?;
         let counts =
             dispatch.indirect.as_ref().map(|range| leading_words(pool, range, 3).map_err(|fault| fault.at("indirect")));
-        let counts = counts.transpose()?;
-        let ((bound, bindable), devices) =
-            (bind(kernel, dispatch.bindings)?, kernel.devices() & pool.pinned_to(dispatch.device)?);
+        let (counts, mut bound) = (counts.transpose()?, SmallVec::new());
+        let bindable = bind(kernel, dispatch.bindings, &mut bound)?;
+        let devices = kernel.devices() & pool.pinned_to(dispatch.device)?;
 
-        let sources = self.recording.sources.len();
-        for (bound, info) in bound.into_iter().zip(kernel.bindings()) {
-            let source = match bound {
-                Bound::Range(range) => Source::Buffer(self.span(Checked { size: info.reach(range.size), ..range })),
+        let mut draft = self.make_room(Room {
+            buffers: bound.len() + 1,
+            kernels: 1,
+            bindings: bound.len(),
+            inline: bound.iter().map(|bound| if let Bound::Inline(bytes) = bound { bytes.len() } else { 0 }).sum(),
+            labels: kernel.label.len() + dispatch.label.map_or(0, str::len),
+        })?;
+        let sources = draft.recording.sources.len();
+        for bound in &bound {
+            let source = match *bound {
+                Bound::Range(range, reach) => Source::Buffer(draft.span(Checked { size: reach, ..range })),
                 Bound::Inline(bytes) => {
-                    let start = self.recording.inline.len();
-                    self.recording.inline.extend_from_slice(bytes);
+                    let start = draft.recording.inline.len();
+                    draft.recording.inline.extend_from_slice(bytes);
                     Source::Inline(start..start + bytes.len())
                 }
             };
-            self.recording.sources.push(source);
+            draft.recording.sources.push(source);
         }
-        let (label, source) = (dispatch.label.map_or_else(|| kernel.label.clone(), Arc::from), kernel.label.clone());
-        let (kernel, indirect) = (self.kernel(kernel.code()), counts.map(|counts| self.span(counts)));
-        Ok(Step::Dispatch(plan::Dispatch {
-            kernel,
-            groups,
-            sources,
-            indirect,
-            devices,
-            bindable,
-            alone: dispatch.no_fusion,
-            label,
-            source,
-        }))
+        let ((kernel, source), alone) = (draft.kernel(kernel.code(), &kernel.label), dispatch.no_fusion);
+        let label = dispatch.label.map_or(source, |label| draft.recording.add_label(label));
+        let indirect = counts.map(|counts| draft.span(counts));
+        let step = plan::Dispatch { kernel, groups, sources, indirect, devices, bindable, alone, label, source };
+        draft.keep(Step::Dispatch(step));
+        Ok(())
     }
 }
 
@@ -225,14 +218,20 @@ impl Graph {
             if to.overlaps(from) {
                 bail!(Range, "{to} overlap their source, {from}; copy through another buffer");
             }
-            Ok(Step::Copy { to: recorder.span(to), from: recorder.span(from) })
+            let mut draft = recorder.make_room(ranges(2))?;
+            let (to, from) = (draft.span(to), draft.span(from));
+            draft.keep(Step::Copy { to, from });
+            Ok(())
         })
     }
 
     /// Records that every word of a range is set to `word`.
     pub fn fill(&self, to: &Range, word: u32) -> Result<()> {
         self.record("fill", "", |recorder| {
-            Ok(Step::Fill { to: recorder.span(Checked::words(&self.0.pool, to)?), word })
+            let (to, mut draft) = (Checked::words(&self.0.pool, to)?, recorder.make_room(ranges(1))?);
+            let to = draft.span(to);
+            draft.keep(Step::Fill { to, word });
+            Ok(())
         })
     }
 
@@ -248,7 +247,7 @@ impl Graph {
     }
 
     fn record_read(&self, label: &str, from: &Range, count: Option<(&Range, u32)>) -> Result<u32> {
-        let (pool, mut slot) = (&self.0.pool, 0);
+        let pool = &self.0.pool;
         self.record("read", label, |recorder| {
             let mut from = Checked::new(pool, from)?;
             let count = count.map(|(word, stride)| {
@@ -258,22 +257,22 @@ impl Graph {
                     bail!(Range, "{from} do not start at a whole word; make the offset a multiple of 4");
                 }
                 from.size = (from.size / u64::from(stride)).min(u32::MAX.into()) * u64::from(stride);
-                let word = leading_words(pool, word, 1).map_err(|fault| fault.at("count"))?;
-                Ok(Count { word: recorder.span(word), stride })
+                Ok((leading_words(pool, word, 1).map_err(|fault| fault.at("count"))?, stride))
             });
-            let (count, from) = (count.transpose()?, recorder.span(from));
-            slot = recorder.recording.slots;
-            recorder.recording.slots += 1;
-            Ok(Step::Read { from, slot, count })
-        })?;
-        Ok(slot)
+            let (count, mut draft) = (count.transpose()?, recorder.make_room(ranges(2))?);
+            let count = count.map(|(word, stride)| Count { word: draft.span(word), stride });
+            let (from, slot) = (draft.span(from), draft.recording.slots);
+            draft.recording.slots += 1;
+            draft.keep(Step::Read { from, slot, count });
+            Ok(slot)
+        })
     }
 
     /// Records a repeat. With `most` set to 1 it is an `if`.
     pub fn repeat(&self, repeat: &Repeat<'_>) -> Result<()> {
-        // The body is copied before this graph is locked, so that it may be this graph, or be repeating this one.
-        let (body, label) = (repeat.body.0.recorder.lock().clone(), repeat.label.unwrap_or(&repeat.body.0.label));
-        self.record("repeat", label, |recorder| recorder.repeat(&self.0.pool, repeat, label, body))
+        // The body is taken before this graph is locked, so that it may be this graph, or be repeating this one.
+        let (body, label) = (repeat.body.0.recorder.lock().snapshot(), repeat.label.unwrap_or(&repeat.body.0.label));
+        self.record("repeat", label, |recorder| recorder.repeat(&self.0.pool, repeat, label, body?))
     }
 
     /// Plans the steps recorded so far. Later steps do not change the plan.
@@ -283,17 +282,15 @@ impl Graph {
 
     /// Plans, under another label than the graph's.
     pub fn plan_as(&self, label: &str, options: PlanOptions) -> Result<Plan> {
-        let recorder = self.0.recorder.lock();
-        let (recording, buffers, pool) = (recorder.recording.clone(), recorder.buffers.clone(), &self.0.pool);
-        drop(recorder);
+        let (snapshot, pool) = (self.0.recorder.lock().snapshot(), &self.0.pool);
         Plan::new(pool, if label.is_empty() { &self.0.label } else { label }, || {
-            Frame::new(pool, recording, buffers, options)
+            snapshot.and_then(|it| Frame::new(pool, it.recording, it.buffers, options))
         })
     }
 
-    fn record(&self, what: &str, label: &str, make: impl FnOnce(&mut Recorder) -> Result<Step>) -> Result<()> {
+    fn record<T>(&self, what: &str, label: &str, add: impl FnOnce(&mut Recorder) -> Result<T>) -> Result<T> {
         let mut recorder = self.0.recorder.lock();
-        let index = recorder.recording.steps.len();
+        let index = recorder.steps();
         let place = |fault: Error| {
             let label = if label.is_empty() { String::new() } else { format!(" \"{label}\"") };
             let fault = fault.at(format_args!("step {index} ({what}{label})"));
@@ -302,8 +299,6 @@ impl Graph {
         if index == MAX_STEPS {
             return Err(place(error!(Unsupported, "a graph holds at most {MAX_STEPS} steps; use several")));
         }
-        let step = make(&mut recorder).map_err(place)?;
-        recorder.recording.steps.push(step);
-        Ok(())
+        add(&mut recorder).map_err(place)
     }
 }

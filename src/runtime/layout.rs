@@ -15,6 +15,7 @@ use super::site::Site;
 use crate::backend::{Need, Submission};
 use crate::error::Result;
 use crate::plan::{LaneLoad, Pace, Rates, Spread};
+use crate::reserve::{list_of, with_room};
 use crate::solve::bits;
 
 /// To how many other devices a lane may move. Each costs a linked copy of its shares.
@@ -84,7 +85,7 @@ impl Layout {
             }
         }
 
-        let mut parts = Vec::new();
+        let mut parts = with_room(spread.shares.len(), "the frame's shares");
         for (index, share) in spread.shares.iter().enumerate() {
             let part = |device: usize| {
                 Part::new(Seat { pool, frame, share, site: &sites[device], key: (number, index, device) }, hints)
@@ -104,7 +105,8 @@ impl Layout {
         };
         let has_movable_lanes = lanes.iter().any(|lane| lane.cost > 0.0 && lane.able.count_ones() > 1);
         let balance = Arc::new(Mutex::new(Balance::new(lanes, rates.iter().map(pace).collect())));
-        let (outputs, settled) = (outputs(&parts), parts.iter().map(|_| AtomicU64::new(0)).collect());
+        let (outputs, settled) =
+            (outputs(&parts), list_of(parts.iter().map(|_| AtomicU64::new(0)), "the frame's shares"));
         let layout =
             Self { spread, sites, parts, balance, has_movable_lanes, outputs, settled, runs: AtomicU32::new(0) };
         if frame.options.eager {

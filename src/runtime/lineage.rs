@@ -53,6 +53,8 @@ impl Plan {
     /// The steps whose data can be in a range at the end of a run, in rising order.
     pub fn range_lineage(&self, &Range { ref buffer, offset, size }: &Range) -> Result<Vec<u32>> {
         let checked = self.pool().require_own(&buffer.pool, &buffer.storage).and_then(|()| buffer.check(offset, size));
+        let checked =
+            checked.and_then(|size| buffer.storage.require_kept("traced past the end of a run").map(|()| size));
         let (size, frame) = (checked.map_err(|fault| fault.at(self.name()))?, self.frame());
         let number = frame.buffers.iter().position(|storage| Arc::ptr_eq(storage, &buffer.storage));
         let span = number.map(|number| Span { buffer: number as u32, offset, size });

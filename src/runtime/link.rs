@@ -15,12 +15,14 @@ use crate::error::{Result, bail};
 use crate::kernel::{
     BYTES_PER_MOVE_GROUP, Extra, FILL, Form, MAX_GROUPS, PARAM_ROW, PARAM_SAMPLING, ROW_FIRST, Recipe, Row,
 };
-use crate::plan::{self, Extent, Region, Schedule, Task, volume};
+use crate::plan::{self, Extent, Region, Schedule, TaskView, volume};
+use crate::reserve::{Grow, GrowMap, Reserve, filled, list_of, or_unwind, with_room};
 
 /// The most launches that repeats may come to on a device that has no loops of its own.
 const MOST_UNROLLED: u64 = 1 << 20;
 /// About how many of a dispatch's workgroups count their invocations in a measured run.
 const SAMPLED_GROUPS: u64 = 128;
+const WHAT: &str = "the plan's launches";
 
 /// One device's share of a plan, ready to be submitted.
 pub struct Linked {
@@ -37,9 +39,18 @@ pub struct Linked {
 struct Memory {
     /// The constants, and after them the tables of the batches.
     constants: Block,
-    scratch: Vec<Block>,
+    /// The bytes of both.
+    constants_size: u64,
+    owned: Vec<Block>,
+    scratch: Option<Arc<Block>>,
     grids: Option<Block>,
     counters: Option<Block>,
+}
+
+impl Memory {
+    fn grids(&self) -> &Block {
+        self.grids.as_ref().expect("a schedule that uses grids says how many")
+    }
 }
 
 /// A schedule, and whether it is to be measured.
@@ -72,11 +83,7 @@ impl<'a> Blueprint<'a> {
     }
 
     fn recipe(self, launch: &plan::Launch, gated: bool) -> Recipe {
-        Recipe {
-            gated,
-            counted: self.measured && !launch.tasks[0].is_builtin(&self.schedule.operations),
-            ..launch.recipe.clone()
-        }
+        Recipe { gated, counted: self.measured && !launch.is_builtin(), ..launch.recipe.clone() }
     }
 
     /// The programs that it needs.
@@ -85,6 +92,7 @@ impl<'a> Blueprint<'a> {
         self.visit(&self.schedule.nodes, None, &mut |_, recipe, _| {
             let key = Some((Arc::as_ptr(&recipe.body), recipe.form, recipe.gated, recipe.overlapped));
             if std::mem::replace(&mut last, key) != key {
+                or_unwind(all.room_for(1, WHAT));
                 all.insert(recipe);
             }
         });
@@ -98,8 +106,8 @@ impl<'a> Blueprint<'a> {
         self.visit(&self.schedule.nodes, None, &mut |launch, recipe, times| {
             launches = launches.saturating_add(if times > 1 { times } else { 0 });
             if recipe.form == Form::Batch {
-                let lines: u64 =
-                    launch.tasks.iter().map(|task| volume(task.counts).div_ceil(launch.width.into())).sum();
+                let lines = |task: TaskView<'_>| u64::from((volume(task.workgroups().1) as u32).div_ceil(launch.width));
+                let lines: u64 = self.schedule.tasks(launch).map(lines).sum();
                 constants += 4 * Row::of(&recipe.body, target.addressing).words as u64 * lines;
             }
         });
@@ -116,9 +124,22 @@ impl<'a> Blueprint<'a> {
                 "its reads or inline bytes come to {size} bytes, and {info} allows {most}; use several plans"
             );
         }
+        let scratch = self.schedule.scratch.size;
+        if scratch > most {
+            bail!(
+                Memory,
+                "its scratch buffers need {scratch} bytes at once, and {info} allows {most}; make some of them ordinary"
+            );
+        }
+        let mut owned = with_room(operations.owned.len(), "the plan's own blocks");
+        operations.owned.iter().try_for_each(|&size| pool.allocate(number, size).map(|block| owned.push(block)))?;
+        let scratch =
+            (scratch > 0).then(|| pool.scratch(number, scratch).map_err(|fault| fault.at("its scratch buffers")));
         Ok(Memory {
             constants: pool.allocate(number, constants)?,
-            scratch: operations.scratch.iter().map(|&size| pool.allocate(number, size)).collect::<Result<_>>()?,
+            constants_size: constants,
+            owned,
+            scratch: scratch.transpose()?,
             grids: (operations.grids > 0).then(|| pool.allocate_alone(number, operations.grids)).transpose()?,
             counters: self.measured.then(|| pool.allocate(number, counters)).transpose()?,
         })
@@ -128,29 +149,27 @@ impl<'a> Blueprint<'a> {
     pub fn link(self, pool: &Pool, number: usize, site: &Site) -> Result<Linked> {
         let (recipes, operations) = (self.recipes(), &self.schedule.operations);
         self.device.compile_all(recipes.iter());
-        let encoder = |recipe: Recipe| {
+        let mut encoders = FxHashMap::default();
+        for recipe in recipes {
             let encoder = Encoder::new(self.device, recipe.clone())
                 .map_err(|fault| fault.at(Named("kernel", &recipe.body.label())))?;
-            Ok((recipe, encoder))
-        };
-        let encoders = recipes.into_iter().map(encoder).collect::<Result<_>>()?;
+            encoders.slot(recipe, WHAT).insert_entry(encoder);
+        }
         let counters = if self.measured { 8 * self.schedule.launches().len().max(1) as u64 } else { 0 };
         let memory = self.allocate(pool, number, counters)?;
         // Four zeros follow the schedule's own constants.
-        let constants = bytemuck::pod_collect_to_vec(&operations.constants).into_iter().chain([0; 4]).collect();
+        let mut constants = with_room(memory.constants_size as usize / 4, "the plan's inline bytes and tables");
+        constants.extend(operations.constants.as_chunks().0.iter().map(|&word| u32::from_ne_bytes(word)).chain([0; 4]));
         let mut linker = Linker { blueprint: self, encoders: &encoders, site, memory: &memory, constants, launches: 0 };
 
         let mut graph = Graph::default();
         let download = |download: &plan::Download| {
-            let (block, Extent { offset, size, .. }) = (linker.block(download.from.region), download.from);
-            Download {
-                heap: block.heap.clone(),
-                offset: block.offset + offset,
-                size,
-                output_offset: download.output_offset,
-            }
+            let Place { heap, offset, size, .. } = linker.place(download.from);
+            let heap = heap.expect("a download is from memory").clone();
+            Download { heap, offset, size, output_offset: download.output_offset }
         };
-        let mut downloads: Vec<Download> = operations.downloads.iter().map(download).collect();
+        let mut downloads = with_room(operations.downloads.len() + usize::from(self.measured), "the plan's downloads");
+        downloads.extend(operations.downloads.iter().map(download));
         if let Some(block) = &memory.counters {
             let ports = [
                 Place::in_block(&memory.constants, operations.constants.len() as u64, 4),
@@ -187,30 +206,28 @@ struct Graph {
 
 impl Graph {
     fn push(&mut self, work: Work, after: Vec<u32>, owner: Option<u32>) -> u32 {
-        self.timeline.extend(matches!(work, Work::Launch(_)).then_some(owner));
-        self.nodes.push(Node { work, after });
+        self.timeline.add_all(matches!(work, Work::Launch(_)).then_some(owner), WHAT);
+        self.nodes.add(Node { work, after }, WHAT);
         self.nodes.len() as u32 - 1
     }
 
     /// Adds a copy of a graph without loops after the node `start`, and gives a node that follows all of it.
     fn append(&mut self, other: &Self, start: u32) -> u32 {
-        let (first, mut is_last) = (self.nodes.len() as u32, vec![true; other.nodes.len()]);
+        let (first, mut is_last) = (self.nodes.len() as u32, filled(true, other.nodes.len(), WHAT));
         for node in &other.nodes {
             node.after.iter().for_each(|&earlier| is_last[earlier as usize] = false);
             let after = if node.after.is_empty() {
                 vec![start]
             } else {
-                node.after.iter().map(|earlier| first + earlier).collect()
+                list_of(node.after.iter().map(|earlier| first + earlier), WHAT)
             };
-            self.nodes.push(Node {
-                work: if let Work::Launch(launch) = &node.work { Work::Launch(launch.clone()) } else { Work::Join },
-                after,
-            });
+            let work = node.work.launch().cloned().map_or(Work::Join, Work::Launch);
+            self.nodes.add(Node { work, after }, WHAT);
         }
-        self.timeline.extend_from_slice(&other.timeline);
+        self.timeline.add_all(other.timeline.iter().copied(), WHAT);
         self.push(
             Work::Join,
-            (first..).zip(is_last).filter_map(|(node, is_last)| is_last.then_some(node)).collect(),
+            list_of((first..).zip(is_last).filter_map(|(node, is_last)| is_last.then_some(node)), WHAT),
             None,
         )
     }
@@ -227,32 +244,30 @@ struct Linker<'a> {
 }
 
 impl<'a> Linker<'a> {
-    fn block(&self, region: Region) -> &'a Block {
-        match region {
+    #[inline]
+    fn place(&self, Extent { region, offset, size }: Extent) -> Place<'a> {
+        let (schedule, nowhere) = (self.blueprint.schedule, Place { heap: None, base: 0, offset, size });
+        let block = match region {
+            Region::Buffer(buffer) if schedule.operations.scratch.find(region).is_some() => {
+                // One that a chain keeps to itself has only a length.
+                let Some((at, block)) = schedule.scratch.place(buffer).zip(self.memory.scratch.as_deref()) else {
+                    return nowhere;
+                };
+                return Place { base: block.offset + at.bank, ..Place::in_block(block, at.offset + offset, size) };
+            }
             Region::Buffer(buffer) => &self.site.replica(buffer).block,
             Region::Constants => &self.memory.constants,
-            Region::Scratch(index) => &self.memory.scratch[index as usize],
-            Region::Grids => self.memory.grids.as_ref().expect("a schedule that uses grids says how many"),
-            Region::Output => unreachable!("the output belongs to a submission"),
-        }
-    }
-
-    fn place(&self, Extent { region, offset, size }: Extent) -> Place<'a> {
-        if region == Region::Output {
-            Place { heap: None, offset, size }
-        } else {
-            Place::in_block(self.block(region), offset, size)
-        }
-    }
-
-    fn ports(&self, task: &Task) -> SmallVec<[Place<'a>; 8]> {
-        task.ports.iter().map(|&extent| self.place(extent)).collect()
+            Region::Owned(index) => &self.memory.owned[index as usize],
+            Region::Grids => self.memory.grids(),
+            Region::Output => return nowhere,
+        };
+        Place::in_block(block, offset, size)
     }
 
     fn nodes(&mut self, nodes: &[plan::Node], gate: Option<Extent>, graph: &mut Graph) {
-        let mut ends = Vec::<u32>::with_capacity(nodes.len());
+        let mut ends = with_room::<u32>(nodes.len(), WHAT);
         for node in nodes {
-            let after: Vec<u32> = node.after.iter().map(|&earlier| ends[earlier as usize]).collect();
+            let after = list_of(node.after.iter().map(|&earlier| ends[earlier as usize]), WHAT);
             ends.push(match &node.work {
                 plan::Work::Join => graph.push(Work::Join, after, None),
                 plan::Work::Repeat(repeat) => self.repeat(repeat, after, graph),
@@ -263,10 +278,8 @@ impl<'a> Linker<'a> {
                     if parts.len() == 1 {
                         graph.push(Work::Launch(parts.remove(0)), after, owner)
                     } else {
-                        let parts = parts
-                            .into_iter()
-                            .map(|part| graph.push(Work::Launch(part), after.clone(), owner))
-                            .collect();
+                        let add = |part| graph.push(Work::Launch(part), list_of(after.iter().copied(), WHAT), owner);
+                        let parts = list_of(parts.into_iter().map(add), WHAT);
                         graph.push(Work::Join, parts, None)
                     }
                 }
@@ -293,13 +306,13 @@ impl<'a> Linker<'a> {
     }
 
     /// The back end's launches for one of the schedule's: one, unless its grid is larger than the device allows.
-    fn launch(&mut self, launch: &plan::Launch, recipe: &Recipe, gate: Option<Extent>) -> SmallVec<[Launch; 1]> {
-        let (encoder, operations, first) =
-            (&self.encoders[recipe], &self.blueprint.schedule.operations, &launch.tasks[0]);
-        let (ports, mut parts) = (self.ports(first), SmallVec::<[Launch; 1]>::new());
-        let source = match first.indirect {
+    fn launch(&mut self, launch: &plan::Launch, recipe: &Recipe, gate: Option<Extent>) -> Vec<Launch> {
+        let (encoder, schedule, mut parts) = (&self.encoders[recipe], self.blueprint.schedule, Vec::new());
+        let first = schedule.task(&launch.tasks[0]);
+        let ports: SmallVec<[Place<'_>; 8]> = first.ports().map(|extent| self.place(extent)).collect();
+        let source = match first.indirect() {
             None if recipe.form == Form::Direct => {
-                encoder.direct_box(first.groups, (first.first, first.counts), &ports, |part| parts.push(part));
+                encoder.direct_box(first.groups(), first.workgroups(), &ports, |part| parts.add(part, WHAT));
                 None
             }
             None => {
@@ -311,11 +324,12 @@ impl<'a> Linker<'a> {
                 Some(table)
             }
             Some(indirect) => {
-                let grid = indirect.grid.map_or(Grid::Resident(volume(first.groups).min(MAX_GROUPS) as u32), |grid| {
-                    Grid::Indirect { heap: self.block(grid.region).heap.clone(), offset: grid.offset }
-                });
+                let grid =
+                    indirect.grid.map_or(Grid::Resident(volume(first.groups()).min(MAX_GROUPS) as u32), |grid| {
+                        Grid::Indirect { heap: self.memory.grids().heap.clone(), offset: grid.offset }
+                    });
                 parts.push(encoder.launch(grid, &ports));
-                encoder.row(&mut parts[0].params[PARAM_ROW..], first.groups, &ports);
+                encoder.row(&mut parts[0].params[PARAM_ROW..], first.groups(), ports.iter().copied());
                 Some(self.place(indirect.counts))
             }
         };
@@ -327,13 +341,13 @@ impl<'a> Linker<'a> {
             .map(|block| Place::in_block(block, 8 * u64::from(self.launches), 8));
         for part in &mut parts {
             if recipe.form != Form::Batch {
-                first.fill_row(&encoder.layout, operations, &mut part.params[PARAM_ROW..]);
+                first.fill_row(&recipe.body, &encoder.layout, &mut part.params[PARAM_ROW..]);
             }
             for (extra, place) in Extra::ALL.into_iter().zip([source, gate.map(|gate| self.place(gate)), counters]) {
                 place.into_iter().for_each(|place| encoder.add_extra(part, extra, place));
             }
-            if recipe.counted && first.indirect.is_none() {
-                let largest = launch.tasks.iter().map(|task| volume(task.groups)).max().unwrap_or(1);
+            if recipe.counted && first.indirect().is_none() {
+                let largest = schedule.tasks(launch).map(|task| volume(task.groups())).max().unwrap_or(1);
                 part.params[PARAM_SAMPLING] = !(u32::MAX >> (largest / SAMPLED_GROUPS).max(1).ilog2());
             }
         }
@@ -343,13 +357,13 @@ impl<'a> Linker<'a> {
     /// Appends a batch's table to the constants.
     fn table(&mut self, encoder: &Encoder<'_>, launch: &plan::Launch) -> Place<'a> {
         let (start, mut row) = (self.constants.len(), vec![0; encoder.layout.words]);
-        for task in &launch.tasks {
-            encoder.row(&mut row, task.groups, &self.ports(task));
-            task.fill_row(&encoder.layout, &self.blueprint.schedule.operations, &mut row);
+        for task in self.blueprint.schedule.tasks(launch) {
+            let (groups @ [width, height, _], ([x, y, z], counts)) = (task.groups(), task.workgroups());
+            encoder.row(&mut row, groups, task.ports().map(|extent| self.place(extent)));
+            task.fill_row(&launch.recipe.body, &encoder.layout, &mut row);
             // A piece is cut along the outermost axis, so its workgroups have consecutive numbers.
-            let ([x, y, z], [width, height, _]) = (task.first, task.groups);
             let begin = x + width * (y + height * z);
-            let end = begin + volume(task.counts) as u32;
+            let end = begin + volume(counts) as u32;
             for first in (begin..end).step_by(launch.width as usize) {
                 row[ROW_FIRST..][..2].copy_from_slice(&[first, end]);
                 self.constants.extend_from_slice(&row);

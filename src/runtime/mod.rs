@@ -13,6 +13,8 @@ mod flight;
 mod gather;
 mod graph;
 mod guard;
+#[cfg(test)]
+mod hitches;
 mod kernel;
 mod layout;
 mod lineage;
@@ -25,6 +27,7 @@ mod plan;
 mod pool;
 mod prepare;
 mod queue;
+mod recorder;
 mod replicas;
 mod run;
 mod seat;

@@ -35,11 +35,7 @@ impl PlanStats {
         steps.iter().for_each(|step| step.visit_dispatches(1.0, &mut |_, _| stats.dispatches += 1));
         for schedule in parts.iter().map(|(_, part)| &part.usual.schedule) {
             for launch in schedule.launches() {
-                *if launch.tasks[0].is_builtin(&schedule.operations) {
-                    &mut stats.transfer_launches
-                } else {
-                    &mut stats.launches
-                } += 1;
+                *if launch.is_builtin() { &mut stats.transfer_launches } else { &mut stats.launches } += 1;
             }
         }
         stats

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
+use super::guard::catching;
 use super::layout::Layout;
 use super::pool::Pool;
 use super::seat::Seat;
@@ -13,17 +14,20 @@ use crate::kernel::Body;
 use crate::plan::{
     Assumption, Machine, Measurement, Member, PlanOptions, Recording, Spread, Step, drop_unobservable, spread,
 };
+use crate::reserve::{list_of, with_room};
 
 /// What a plan is made from.
 pub struct Frame {
-    pub recording: Recording,
+    pub recording: Arc<Recording>,
     pub buffers: Vec<Arc<Storage>>,
+    /// For each of them, the last step that may write it.
+    pub writers: Vec<Option<u32>>,
     pub options: PlanOptions,
     /// The steps that were not dropped, rising.
     pub running: Vec<u32>,
     /// The usual spread. If that takes words for granted which the host writes, then also one that does not.
     pub spreads: Vec<Result<Arc<Spread>>>,
-    pub result_sizes: Arc<[u64]>,
+    pub result_sizes: Arc<Vec<u64>>,
 }
 
 /// The numbers of a spread, of one of its shares, and of a device.
@@ -49,14 +53,32 @@ pub struct Prepared {
     layouts: Vec<Result<Layout>>,
 }
 
+/// A word of a buffer as the host left it, if that is known and the frame does not write the buffer.
+fn host_word(buffers: &[Arc<Storage>], writers: &[Option<u32>], buffer: u32, offset: u64) -> Option<u32> {
+    writers[buffer as usize].is_none().then(|| buffers[buffer as usize].host_word(offset))?
+}
+
 impl Frame {
-    pub fn new(pool: &Pool, recording: Recording, buffers: Vec<Arc<Storage>>, options: PlanOptions) -> Result<Self> {
-        let mut running: Vec<u32> = (0..recording.steps.len() as u32).collect();
+    pub fn new(
+        pool: &Pool,
+        recording: Arc<Recording>,
+        buffers: Vec<Arc<Storage>>,
+        options: PlanOptions,
+    ) -> Result<Self> {
+        catching(|| Self::spread(pool, recording, buffers, options))
+    }
+
+    fn spread(
+        pool: &Pool,
+        recording: Arc<Recording>,
+        buffers: Vec<Arc<Storage>>,
+        options: PlanOptions,
+    ) -> Result<Self> {
+        let mut running = list_of(0..recording.steps.len() as u32, "the frame's steps");
         if !options.no_fusion {
             drop_unobservable(&recording, &mut running);
         }
-        let written = buffers.iter().zip(recording.last_writers()).filter(|(_, writer)| writer.is_some());
-        written.for_each(|(storage, _)| storage.forget_host_bytes());
+        let writers = recording.last_writers();
 
         let (devices, rates) = (pool.open_devices(), pool.rates());
         let member = |device: usize| {
@@ -71,7 +93,7 @@ impl Frame {
         };
         let members: Vec<Member<'_>> = (0..devices.len()).map(member).collect();
         let holders = |buffer: u32| buffers[buffer as usize].replicas.lock().holders();
-        let host_word = |buffer: u32, offset| buffers[buffer as usize].host_word(offset);
+        let host_word = |buffer, offset| host_word(&buffers, &writers, buffer, offset);
         let machine = Machine { members: &members, holders: &holders, host_word: &host_word };
         let usual = Arc::new(spread(&recording, &running, &machine, options)?);
         let cautious =
@@ -79,19 +101,21 @@ impl Frame {
         let cautious = (!usual.assumptions.is_empty()).then(cautious);
 
         let size = |step: &Step| if let Step::Read { from, .. } = step { Some(from.size) } else { None };
-        let result_sizes = recording.steps.iter().filter_map(size).collect();
+        let mut result_sizes = with_room(recording.slots as usize, "the sizes of the results");
+        result_sizes.extend(recording.steps.iter().filter_map(size).take(recording.slots as usize));
         Ok(Self {
             recording,
             buffers,
+            writers,
             options,
             running,
             spreads: [Ok(usual)].into_iter().chain(cautious).collect(),
-            result_sizes,
+            result_sizes: Arc::new(result_sizes),
         })
     }
 
     pub fn host_word(&self, buffer: u32, offset: u64) -> Option<u32> {
-        self.buffers[buffer as usize].host_word(offset)
+        host_word(&self.buffers, &self.writers, buffer, offset)
     }
 
     /// Whether assumptions hold for a run that starts now.
@@ -104,8 +128,10 @@ impl Frame {
 
 impl Prepared {
     pub fn new(pool: &Pool, frame: &Arc<Frame>, hints: Hints<'_>) -> Result<Self> {
-        let usual = Layout::new(pool, frame, 0, hints)?;
-        let others = (1..frame.spreads.len()).map(|number| Layout::new(pool, frame, number, hints));
+        let layout = |number| catching(|| Layout::new(pool, frame, number, hints));
+        let (usual, others) = (layout(0)?, (1..frame.spreads.len()).map(layout));
+        let written = frame.buffers.iter().zip(&frame.writers).filter(|(it, writer)| writer.is_some() && !it.scratch);
+        written.for_each(|(storage, _)| storage.forget_host_bytes());
         Ok(Self { frame: frame.clone(), layouts: [Ok(usual)].into_iter().chain(others).collect() })
     }
 

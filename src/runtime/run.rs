@@ -24,7 +24,7 @@ struct Aligned([u8; 16]);
 
 /// A list that a plan shares with all its runs, or one that was made for this run.
 pub(super) enum List<T: 'static> {
-    Planned(Arc<[T]>),
+    Planned(Arc<Vec<T>>),
     Own(Reused<T>),
 }
 

@@ -5,6 +5,7 @@ use std::sync::{Arc, OnceLock};
 use rustc_hash::FxHashSet;
 
 use super::device::OpenDevice;
+use super::guard::catching;
 use super::link::{Blueprint, Linked};
 use super::pool::Pool;
 use super::prepare::{Frame, Hints, SeatKey};
@@ -29,7 +30,7 @@ pub struct Variant {
     pub linked: Linked,
     /// Made when a run is first to be measured.
     pub measured: OnceLock<Linked>,
-    pub slots: Arc<[Slot]>,
+    pub slots: Arc<Vec<Slot>>,
 }
 
 /// A share that is ready for one device.
@@ -64,7 +65,8 @@ impl<'a> Seat<'a> {
 
     pub fn link(self, schedule: &Schedule, measured: bool) -> Result<Linked> {
         let blueprint = Blueprint { device: self.device(), schedule, measured };
-        blueprint.link(self.pool, self.key.2, self.site).map_err(|fault| self.frame.blame_programs(blueprint, fault))
+        catching(|| blueprint.link(self.pool, self.key.2, self.site))
+            .map_err(|fault| self.frame.blame_programs(blueprint, fault))
     }
 
     /// Refuses a share whose pieces are still larger than the device can bind.
@@ -92,11 +94,12 @@ impl<'a> Seat<'a> {
     fn variant(self, view: &DeviceView<'_>) -> Result<Variant> {
         let (device, mut failed) = (self.device(), FxHashSet::default());
         loop {
-            let schedule = schedule(&self.frame.recording, &self.share.portions, view, self.frame.options);
+            let (recording, options) = (&self.frame.recording, self.frame.options);
+            let mut schedule = device.memo.lend(|memo| schedule(recording, &self.share.portions, view, options, memo));
             self.check_bindings(&schedule)?;
             match self.link(&schedule, false) {
                 Ok(linked) => {
-                    let slots = schedule.operations.slots.as_slice().into();
+                    let slots = Arc::new(std::mem::take(&mut schedule.operations.slots));
                     return Ok(Variant { schedule, linked, measured: OnceLock::new(), slots });
                 }
                 // A fusion that did not compile is on record now, and the next schedule does without it.

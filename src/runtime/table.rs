@@ -31,5 +31,5 @@ impl Table {
 
 /// Bytes of a heap.
 pub fn place(heap: &Heap, offset: u64, size: u64) -> Place<'_> {
-    Place { heap: Some(heap), offset, size }
+    Place { heap: Some(heap), base: 0, offset, size }
 }

@@ -3,7 +3,7 @@
 use super::pool::Pool;
 use super::prepare::{Hints, Measured, Prepared};
 use super::run::Started;
-use crate::plan::{Measurement, Region, Step};
+use crate::plan::{Measurement, Region, Step, TaskView};
 
 /// What a launch took, or a step's share of the launches that it is in.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -72,10 +72,10 @@ impl Telemetry {
             for (((launch, mut timing), [launched, worked]), (predicted, shares)) in
                 launches.iter().zip(totals).zip(counters).zip(predictions)
             {
-                let builtin = launch.tasks[0].is_builtin(operations);
+                let builtin = launch.is_builtin();
                 timing.frontier_density = if builtin { 1.0 } else { f64::from(worked) / f64::from(launched.max(1)) };
                 let outputs =
-                    launch.tasks.iter().flat_map(|task| &task.ports).filter(|extent| extent.region == Region::Output);
+                    schedule.tasks(launch).flat_map(TaskView::ports).filter(|extent| extent.region == Region::Output);
                 timing.readback_bytes = outputs.map(|extent| extent.size).sum();
                 let turns = if overhead > 0.0 { timing.overhead_ns / overhead } else { 1.0 };
                 for (operation, share) in shares {

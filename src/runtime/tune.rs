@@ -14,7 +14,7 @@ use super::queue::Queue;
 use super::run::Run;
 use crate::error::Result;
 use crate::kernel::Recipe;
-use crate::plan::{BufferFacts, Measurement, PlanOptions, Recording, Span, Step};
+use crate::plan::{Measurement, PlanOptions, Recording, Span, Step};
 
 /// How much faster a new schedule must be, so that noise does not replace a good one.
 const CLEAR_GAIN: f64 = 0.97;
@@ -98,8 +98,8 @@ impl<'a> Bench<'a> {
         let start = Instant::now();
         // Buffer 2n is one that the frame writes, and 2n + 1 is its copy, on a device that uses it.
         let (frame, layout, mut buffers) = (&plan.frame, plan.layout(0), Vec::new());
-        for (buffer, _) in frame.recording.last_writers().into_iter().enumerate().filter(|(_, writer)| writer.is_some())
-        {
+        let writers = &frame.writers;
+        for buffer in (0..writers.len()).filter(|&buffer| writers[buffer].is_some() && !frame.buffers[buffer].scratch) {
             let storage = &frame.buffers[buffer];
             let device = layout.sites.iter().position(|site| site.held[buffer] == storage.words());
             let label = format!("a copy of {}", storage.label);
@@ -115,10 +115,10 @@ impl<'a> Bench<'a> {
                 .step_by(2)
                 .map(|pair| Step::Copy { to: span(pair + to), from: span(pair + 1 - to) })
                 .collect();
-            let facts = buffers.iter().map(|storage| BufferFacts { size: storage.size, devices: storage.devices });
+            let facts = buffers.iter().map(|storage| storage.facts());
             let recording = Recording { steps, buffers: facts.collect(), ..Recording::default() };
             let options = PlanOptions { no_fusion: true, frozen: true, ..PlanOptions::default() };
-            let frame = Frame::new(pool, recording, buffers.clone(), options)?;
+            let frame = Frame::new(pool, Arc::new(recording), buffers.clone(), options)?;
             Prepared::new(pool, &Arc::new(frame), Hints::NONE).map(Arc::new)
         };
         Ok(Self { pool, save: copies(1)?, restore: copies(0)?, start, timeout })

@@ -1,11 +1,13 @@
 //! Union-find, with path halving.
 
+use crate::reserve::list_of;
+
 pub struct DisjointSets(Vec<u32>);
 
 impl DisjointSets {
-    /// `count` sets of one member each.
+    /// `count` sets of one member each, or else an unwinding.
     pub fn new(count: usize) -> Self {
-        Self((0..count as u32).collect())
+        Self(list_of(0..count as u32, "the sets of steps"))
     }
 
     /// The lowest member of the set that holds `member`.

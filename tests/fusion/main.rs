@@ -1,5 +1,9 @@
 //! Fusion, repeats, telemetry and tuning through the safe API, each against a model on the CPU.
 
+mod allocations;
+#[path = "../support/allocator.rs"]
+#[allow(dead_code)]
+mod allocator;
 mod chains;
 mod hazards;
 mod measure;
@@ -7,6 +11,7 @@ mod megakernels;
 mod pair;
 mod programs;
 mod repeats;
+mod scratch;
 mod specialised;
 #[path = "../support/api.rs"]
 mod support;

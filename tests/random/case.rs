@@ -90,6 +90,8 @@ pub struct Frame {
 
 pub struct Case {
     pub buffers: Vec<Vec<u32>>,
+    /// For each buffer, whether it is scratch: zero when a frame starts, and out of the host's reach.
+    pub scratch: Vec<bool>,
     pub steps: Vec<Step>,
     /// Each lies inside the one before.
     pub repeats: Vec<Repeat>,
@@ -100,7 +102,7 @@ pub struct Case {
 pub struct Outcome {
     /// For each frame, the bytes in each slot.
     pub reads: Vec<Vec<Vec<u8>>>,
-    /// The buffers after the last frame.
+    /// The buffers after the last frame, with no words for those that are scratch.
     pub buffers: Vec<Vec<u32>>,
 }
 
@@ -114,6 +116,7 @@ impl Display for Case {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         let (mut programs, mut slots) = (BTreeMap::new(), 0..);
         writeln!(f, "words in the buffers: {:?}", self.buffers.iter().map(Vec::len).collect::<Vec<_>>())?;
+        writeln!(f, "scratch: {:?}", Vec::from_iter((0..self.buffers.len()).filter(|&it| self.scratch[it])))?;
         for (number, step) in self.steps.iter().enumerate() {
             write!(f, "step {number}: ")?;
             match step {

@@ -3,7 +3,7 @@
 use std::ops;
 use std::time::Duration;
 
-use sinter::{Binding, Buffer, Dispatch, Graph, KernelDesc, PlanOptions, Pool, Range, Result, Run, Write};
+use sinter::{Binding, Buffer, BufferDesc, Dispatch, Graph, KernelDesc, PlanOptions, Pool, Range, Result, Run, Write};
 
 use crate::case::{Case, Outcome, Repeat, Source, Span, Step};
 
@@ -12,8 +12,9 @@ const PATIENCE: Duration = Duration::from_secs(300);
 /// Gives the outcome on fresh buffers, and the plan's launches.
 pub fn run(pool: &Pool, case: &Case, options: PlanOptions) -> Result<(Outcome, u64)> {
     let buffers = case.buffers.iter().enumerate().map(|(number, words)| {
-        let data = words.iter().any(|&word| word != 0).then(|| bytemuck::cast_slice(words));
-        pool.buffer(&format!("b{number}"), 4 * words.len() as u64, data)
+        let (label, size, scratch) = (&format!("b{number}"), 4 * words.len() as u64, case.scratch[number]);
+        let data = (!scratch && words.iter().any(|&word| word != 0)).then(|| bytemuck::cast_slice(words));
+        pool.buffer_with(&BufferDesc { label, size, data, scratch, ..BufferDesc::default() })
     });
     let buffers = buffers.collect::<Result<Vec<_>>>()?;
     let graph = pool.graph("random");
@@ -34,9 +35,11 @@ pub fn run(pool: &Pool, case: &Case, options: PlanOptions) -> Result<(Outcome, u
         runs.push(run);
     }
 
-    let last = buffers.iter().map(|buffer| buffer.whole().read()).collect::<Result<Vec<_>>>()?;
+    let kept = buffers.iter().zip(&case.scratch).map(|(buffer, scratch)| (!scratch).then(|| buffer.whole().read()));
+    let last = kept.map(Option::transpose).collect::<Result<Vec<_>>>()?;
     let reads = runs.iter().map(|run| results(run, &slots)).collect::<Result<_>>()?;
-    let buffers = last.iter().map(|run| Ok(bytemuck::pod_collect_to_vec(&results(run, &[0])?[0])));
+    let words = |run| Ok(bytemuck::pod_collect_to_vec(&results(run, &[0])?[0]));
+    let buffers = last.iter().map(|run| run.as_ref().map_or(Ok(Vec::new()), words));
     Ok((Outcome { reads, buffers: buffers.collect::<Result<_>>()? }, plan.stats().launches))
 }
 

@@ -2,6 +2,7 @@
 
 use smallvec::SmallVec;
 
+use super::affine::{Affine, Variable};
 use super::term::{Guard, Node, Operator, Term};
 use super::touch::{Dimension, Element, Touch};
 use super::{Access, Accesses};
@@ -43,6 +44,8 @@ pub struct Pin {
     pub most: u32,
 }
 
+pub type Pins = SmallVec<[Pin; 2]>;
+
 /// What one invocation does.
 #[derive(Clone, Copy, Debug)]
 pub struct Work {
@@ -52,67 +55,20 @@ pub struct Work {
     pub turns: Option<u64>,
 }
 
-#[derive(Clone, Copy, PartialEq)]
-enum Variable {
-    Local(usize),
-    Group(usize),
-    /// The number of turns that a loop has completed.
-    Turn(usize),
-    /// The unsigned quotient of a term and a number. It is of use only if it cancels, as in `i / w * w + i % w`.
-    Quotient(Term, u32),
-}
-
-/// A constant plus multiples of variables, modulo 2^32.
-#[derive(Clone, Default)]
-struct Affine {
-    constant: u32,
-    terms: SmallVec<[(Variable, u32); 4]>,
-}
-
-impl Affine {
-    fn constant(constant: u32) -> Self {
-        Self { constant, terms: SmallVec::new() }
-    }
-
-    fn variable(variable: Variable) -> Self {
-        Self { constant: 0, terms: [(variable, 1)].into_iter().collect() }
-    }
-
-    fn as_constant(&self) -> Option<u32> {
-        self.terms.is_empty().then_some(self.constant)
-    }
-
-    fn plus(mut self, other: &Self, times: u32) -> Self {
-        self.constant = self.constant.wrapping_add(other.constant.wrapping_mul(times));
-        for &(variable, factor) in &other.terms {
-            match self.terms.iter_mut().find(|term| term.0 == variable) {
-                Some(term) => term.1 = term.1.wrapping_add(factor.wrapping_mul(times)),
-                None => self.terms.push((variable, factor.wrapping_mul(times))),
-            }
-        }
-        self.terms.retain(|term| term.1 != 0);
-        self
-    }
-
-    fn factor(&self, variable: Variable) -> u32 {
-        self.terms.iter().find(|term| term.0 == variable).map_or(0, |term| term.1)
-    }
-}
-
 fn signed(bits: u32) -> i64 {
     bits.cast_signed().into()
 }
 
 /// Evaluates one kernel's accesses for one dispatch.
 pub struct Evaluator<'a> {
-    kernel: &'a Kernel,
-    code: &'a Accesses,
-    values: &'a dyn Values,
+    pub(super) kernel: &'a Kernel,
+    pub(super) code: &'a Accesses,
+    pub(super) values: &'a dyn Values,
     /// The first of the workgroups that are looked at, and their counts.
     first: [u32; 3],
     groups: [u32; 3],
     /// What the results so far rest on.
-    pub pins: SmallVec<[Pin; 2]>,
+    pub pins: Pins,
     /// Whether a word that the host may change can be pinned now.
     may_pin: bool,
     fuel: u32,
@@ -155,48 +111,84 @@ impl<'a> Evaluator<'a> {
         totals[loops.len()]
     }
 
-    fn evaluate(&mut self, term: Term) -> Option<Affine> {
+    pub(super) fn evaluate(&mut self, term: Term) -> Option<Affine> {
+        let mut sum = Affine::ZERO;
         self.fuel = FUEL;
-        self.affine(term)
+        self.add(term, 1, &mut sum).map(|()| sum)
     }
 
-    fn affine(&mut self, term: Term) -> Option<Affine> {
+    /// The value of a term that is the same for all invocations. Most are uniform by their form, and need no sum.
+    fn constant(&mut self, term: Term) -> Option<u32> {
+        if !self.code.terms.is_uniform(term) {
+            let mut sum = Affine::ZERO;
+            return self.add(term, 1, &mut sum).and_then(|()| sum.as_constant());
+        }
         self.fuel = self.fuel.checked_sub(1)?;
-        Some(match self.code.terms.node(term)? {
-            Node::Constant(value) => Affine::constant(value),
-            Node::Local(axis) => Affine::variable(Variable::Local(axis)),
-            Node::Group(axis) => Affine::constant(self.first[axis])
-                .plus(&Affine::variable(Variable::Group(axis)), u32::from(self.groups[axis] > 1)),
+        match self.code.terms.node(term)? {
+            Node::Constant(value) => Some(value),
             // Where an upper bound is 1, any workgroup that runs sees 1.
-            Node::Groups(axis) => Affine::constant(
-                Some(self.values.groups().0[axis]).filter(|&count| count == 1 || self.values.groups().1)?,
-            ),
-            Node::Length(binding) => Affine::constant(self.length(binding)),
-            Node::Word { binding, offset } => Affine::constant(self.word(binding, offset)?),
+            Node::Groups(axis) => Some(self.values.groups().0[axis]).filter(|&it| it == 1 || self.values.groups().1),
+            Node::Length(binding) => Some(self.length(binding)),
+            Node::Word { binding, offset } => self.word(binding, offset),
+            Node::Apply(operator, left, right) => Some(operator.apply(self.constant(left)?, self.constant(right)?)),
+            Node::Local(_) | Node::Group(_) | Node::Carried(_) => None,
+        }
+    }
+
+    /// Adds a multiple of a term to a sum, if the term is affine.
+    fn add(&mut self, term: Term, times: u32, sum: &mut Affine) -> Option<()> {
+        let add = |to: &mut u32, value: u32| *to = to.wrapping_add(value.wrapping_mul(times));
+        let terms = &self.code.terms;
+        if terms.is_uniform(term) {
+            return self.constant(term).map(|value| add(&mut sum.constant, value));
+        }
+        self.fuel = self.fuel.checked_sub(1)?;
+        match terms.node(term)? {
+            Node::Local(axis) => add(&mut sum.local[axis], 1),
+            Node::Group(axis) => {
+                add(&mut sum.constant, self.first[axis]);
+                add(&mut sum.group[axis], (self.groups[axis] > 1).into());
+            }
             Node::Carried(index) => {
                 let counter = self.code.carried[index]?;
-                let step = self.affine(counter.step)?.as_constant()?;
-                self.affine(counter.start)?.plus(&Affine::variable(Variable::Turn(counter.in_loop)), step)
+                let step = self.constant(counter.step)?;
+                self.add(counter.start, times, sum)?;
+                sum.add_variable(Variable::Turn(counter.in_loop as u32), step.wrapping_mul(times))?;
+            }
+            Node::Apply(operator @ (Operator::Add | Operator::Subtract), left, right) => {
+                self.add(left, times, sum)?;
+                self.add(right, if operator == Operator::Add { times } else { times.wrapping_neg() }, sum)?;
             }
             Node::Apply(operator, left, right) => {
-                let (a, b) = (self.affine(left)?, self.affine(right)?);
-                let quotient = |by| if by == 1 { a.clone() } else { Affine::variable(Variable::Quotient(left, by)) };
-                let remainder = |by: u32| a.clone().plus(&quotient(by), by.wrapping_neg());
-                match (operator, a.as_constant(), b.as_constant()) {
-                    (_, Some(a), Some(b)) => Affine::constant(operator.apply(a, b)),
-                    (Operator::Add, ..) => a.plus(&b, 1),
-                    (Operator::Subtract, ..) => a.plus(&b, u32::MAX),
-                    (Operator::Multiply, Some(factor), _) => Affine::default().plus(&b, factor),
-                    (Operator::Multiply, _, Some(factor)) => Affine::default().plus(&a, factor),
-                    (Operator::ShiftLeft, _, Some(bits)) => Affine::default().plus(&a, 1 << (bits % 32)),
-                    (Operator::Divide { signed: false }, _, Some(by @ 1..)) => quotient(by),
-                    (Operator::ShiftRight { signed: false }, _, Some(bits)) => quotient(1 << (bits % 32)),
-                    (Operator::Modulo { signed: false }, _, Some(by @ 1..)) => remainder(by),
-                    (Operator::And, _, Some(mask)) if mask.wrapping_add(1).is_power_of_two() => remainder(mask + 1),
+                let mut a = Affine::ZERO;
+                self.add(left, 1, &mut a)?;
+                let divisor = match (operator, a.as_constant()) {
+                    (Operator::Multiply, Some(factor)) => return self.add(right, times.wrapping_mul(factor), sum),
+                    (_, Some(a)) => return self.constant(right).map(|b| add(&mut sum.constant, operator.apply(a, b))),
+                    (Operator::Multiply, _) => return sum.add(&a, times.wrapping_mul(self.constant(right)?)),
+                    (Operator::ShiftLeft, _) => return sum.add(&a, times.wrapping_shl(self.constant(right)?)),
+                    (Operator::Divide { signed: false } | Operator::Modulo { signed: false }, _) => {
+                        self.constant(right).filter(|&by| by > 0)?
+                    }
+                    (Operator::ShiftRight { signed: false }, _) => 1u32.wrapping_shl(self.constant(right)?),
+                    (Operator::And, _) => {
+                        Some(self.constant(right)?.wrapping_add(1)).filter(|it| it.is_power_of_two())?
+                    }
                     _ => return None,
-                }
+                };
+                // A remainder is the dividend, less the divisor times the quotient.
+                let is_remainder = matches!(operator, Operator::Modulo { .. } | Operator::And);
+                let quotients = if is_remainder { times.wrapping_mul(divisor).wrapping_neg() } else { times };
+                sum.add(&a, if is_remainder { times } else { 0 })?;
+                return if divisor == 1 {
+                    sum.add(&a, quotients)
+                } else {
+                    sum.add_variable(Variable::Quotient(left, divisor), quotients)
+                };
             }
-        })
+            Node::Constant(_) | Node::Groups(_) | Node::Length(_) | Node::Word { .. } => unreachable!("it is uniform"),
+        }
+        Some(())
     }
 
     fn length(&self, binding: usize) -> u32 {
@@ -227,7 +219,8 @@ impl<'a> Evaluator<'a> {
 
     /// The least value of a guard's left side for which it fails, and the first value at which that side would wrap.
     fn limit(&mut self, guard: Guard) -> Option<(i64, i64)> {
-        let bound = self.evaluate(guard.right)?.as_constant()?;
+        self.fuel = FUEL;
+        let bound = self.constant(guard.right)?;
         let (bound, wrap) = if guard.signed { (signed(bound), 1 << 31) } else { (bound.into(), 1 << 32) };
         Some((bound + i64::from(!guard.strict), wrap))
     }
@@ -252,10 +245,9 @@ impl<'a> Evaluator<'a> {
         }
         it.guards.iter().find_map(|&guard| {
             let mut left = self.evaluate(guard.left)?;
-            let step = Some(signed(left.factor(Variable::Turn(index)))).filter(|&step| step > 0)?;
-            left.terms.retain(|term| term.0 != Variable::Turn(index));
+            let step = Some(signed(left.take(Variable::Turn(index as u32)))).filter(|&step| step > 0)?;
             // Only the counters of outer loops are fixed while this one runs.
-            if left.terms.iter().any(|term| matches!(term.0, Variable::Turn(other) if other > index)) {
+            if left.others().iter().any(|term| matches!(term.0, Variable::Turn(other) if other as usize > index)) {
                 return None;
             }
             let (least, most) = self.range(&left, &[], false)?;
@@ -269,23 +261,30 @@ impl<'a> Evaluator<'a> {
     /// How many values a variable takes where `guards` hold.
     fn extent(&mut self, variable: Variable, guards: &[Guard], generous: bool) -> Option<u64> {
         match variable {
-            Variable::Local(axis) => Some(self.kernel.workgroup_size[axis].into()),
-            Variable::Group(axis) => Some(self.groups[axis].into()),
             // The turn that fails the loop's test gets as far as that test.
             Variable::Turn(index) => self
-                .turns(index, generous)
+                .turns(index as usize, generous)
                 .map(|(turns, guard)| turns + u64::from(!guard.is_some_and(|guard| guards.contains(&guard)))),
             Variable::Quotient(..) => None,
         }
     }
 
     /// The least and the greatest value of a sum, as integers that have not wrapped.
-    fn range(&mut self, sum: &Affine, guards: &[Guard], generous: bool) -> Option<(i64, i64)> {
-        sum.terms.iter().try_fold((signed(sum.constant), signed(sum.constant)), |(least, most), &(variable, factor)| {
-            let reach = signed(factor)
-                .checked_mul(self.extent(variable, guards, generous)?.saturating_sub(1).try_into().ok()?)?;
-            Some((least.checked_add(reach.min(0))?, most.checked_add(reach.max(0))?))
-        })
+    pub(super) fn range(&mut self, sum: &Affine, guards: &[Guard], generous: bool) -> Option<(i64, i64)> {
+        let (mut least, mut most) = (signed(sum.constant), signed(sum.constant));
+        let mut widen = |factor: u32, extent: u64| {
+            let reach = signed(factor).checked_mul(extent.saturating_sub(1).try_into().ok()?)?;
+            (least, most) = (least.checked_add(reach.min(0))?, most.checked_add(reach.max(0))?);
+            Some(())
+        };
+        for &(variable, factor) in sum.others() {
+            widen(factor, self.extent(variable, guards, generous)?)?;
+        }
+        for axis in 0..3 {
+            widen(sum.local[axis], self.kernel.workgroup_size[axis].into())?;
+            widen(sum.group[axis], self.groups[axis].into())?;
+        }
+        Some((least, most))
     }
 
     /// Bounds on an integer that equals a term modulo 2^32. They say nothing of which invocation has which value.
@@ -334,7 +333,7 @@ impl<'a> Evaluator<'a> {
         })
     }
 
-    fn touch(&mut self, binding: usize, base: u64, access: &Access) -> Touch {
+    pub(super) fn touch(&mut self, binding: usize, base: u64, access: &Access) -> Touch {
         let mut touch = Touch::new(base, access.offset, access.size, self.kernel.workgroup_size, self.groups);
         (touch.writes, touch.sparse, touch.line) = (access.writes, access.sparse, access.line);
         for (position, index) in access.indices.iter().enumerate() {
@@ -362,25 +361,18 @@ impl<'a> Evaluator<'a> {
                 continue;
             };
             touch.start += signed(sum.constant) * stride;
-            for &(variable, factor) in &sum.terms {
-                let step = signed(factor) * stride;
-                match variable {
-                    Variable::Local(axis) => touch.local[axis] += step,
-                    Variable::Group(axis) => touch.group[axis] += step,
-                    _ => touch.add_free(step, self.extent(variable, &access.guards, true).unwrap_or(0)),
-                }
+            for axis in 0..3 {
+                touch.local[axis] += signed(sum.local[axis]) * stride;
+                touch.group[axis] += signed(sum.group[axis]) * stride;
+            }
+            for &(variable, factor) in sum.others() {
+                touch.add_free(signed(factor) * stride, self.extent(variable, &access.guards, true).unwrap_or(0));
             }
             if let ([only], true) = (&access.indices[..], touch.free.is_empty())
                 && only.count.is_none()
             {
-                let factors = |variable: fn(usize) -> Variable| [0, 1, 2].map(|axis| sum.factor(variable(axis)));
                 let offset = access.offset - self.kernel.bindings[binding].min_size as u32;
-                touch.element = Some(Element {
-                    constant: sum.constant,
-                    local: factors(Variable::Local),
-                    group: factors(Variable::Group),
-                    offset,
-                });
+                touch.element = Some(Element { constant: sum.constant, local: sum.local, group: sum.group, offset });
             }
         }
         // A guard is worth having only if it costs no pin of its own: a count that changes must not undo a plan.
@@ -390,22 +382,22 @@ impl<'a> Evaluator<'a> {
         touch
     }
 
-    /// Shrinks a touch's box, if the guard is an upper bound on one id.
-    fn narrow(&mut self, touch: &mut Touch, guard: Guard) -> Option<()> {
-        let left = self.evaluate(guard.left)?;
-        let (Variable::Local(axis) | Variable::Group(axis)) = left.terms.first()?.0 else { return None };
-        let ((limit, wrap), (_, most)) = (self.limit(guard)?, self.range(&left, &[], false)?);
+    /// Shrinks a touch's box, if the guard is an upper bound on one id. Says whether all the ids below it pass.
+    pub(super) fn narrow(&mut self, touch: &mut Touch, guard: Guard) -> Option<bool> {
+        let left = self.evaluate(guard.left).filter(|left| left.others().is_empty())?;
+        let mut axes = (0..3).filter(|&axis| left.local[axis] | left.group[axis] != 0);
+        let axis = axes.next().filter(|_| axes.next().is_none())?;
+        let ((limit, wrap), (least, most)) = (self.limit(guard)?, self.range(&left, &[], false)?);
         // A sum that wraps below zero passes the guard only for ids below the limit that is found here.
         let ids = Some((limit - signed(left.constant)).max(0) as u64).filter(|_| most < wrap)?;
-        let factors = [Variable::Local(axis), Variable::Group(axis)].map(|variable| left.factor(variable));
         let (size, limits) = (self.kernel.workgroup_size[axis], &mut touch.limits[axis]);
-        let limit = match (factors, left.terms.len()) {
-            ([1, 0], 1) => &mut limits.local,
-            ([0, 1], 1) => &mut limits.group,
-            ([1, per_group], 2) if per_group == size => &mut limits.global,
+        let limit = match [left.local[axis], left.group[axis]] {
+            [1, 0] => &mut limits.local,
+            [0, 1] => &mut limits.group,
+            [1, per_group] if per_group == size => &mut limits.global,
             _ => return None,
         };
         *limit = ids.min(*limit);
-        Some(())
+        Some(least >= 0)
     }
 }

@@ -299,7 +299,11 @@ fn compare(op: Op, signed: bool, a: Term, b: Term) -> Value {
         Op::NotEqual => [vec![order(a, b, false), order(b, a, false)], Vec::new()],
         _ => return Value::Unknown,
     };
-    Value::Bool(Condition { facts: facts.map(Some), opaque: false })
+    Value::Bool(Condition {
+        exact: facts.each_ref().map(|facts| !facts.is_empty()),
+        facts: facts.map(Some),
+        opaque: false,
+    })
 }
 
 /// A guess at the instructions that an expression becomes.

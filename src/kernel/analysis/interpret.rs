@@ -6,7 +6,7 @@ use naga::{AddressSpace, Binding, BuiltIn, Expression, Function, Handle, Module,
 use super::state::{Place, State, Value};
 use super::term::{Guard, Node, Operator, Term};
 use super::{Access, Accesses, Counter, Loop};
-use crate::kernel::layout::{LARGEST_UNROLLED, pointee};
+use crate::kernel::layout::{LARGEST_UNROLLED, part, part_count, pointee};
 use crate::kernel::{BindingInfo, Lines};
 
 /// A loop whose counter is halved or doubled ends within this many turns.
@@ -36,8 +36,16 @@ pub struct Frame<'k> {
     pub result: usize,
     pub values: Vec<Option<Value>>,
     returns: Option<State>,
+    /// How many `return` statements have been met.
+    exits: u32,
     breaks: Option<State>,
     continues: Option<State>,
+}
+
+/// The bytes of a value that are not padding.
+fn own_bytes(module: &Module, ty: &TypeInner) -> u32 {
+    let parts = |count| (0..count).map(|index| own_bytes(module, &part(module, ty, index).0)).sum();
+    part_count(module, ty).map_or_else(|| ty.size(module.to_ctx()), parts)
 }
 
 impl Accesses {
@@ -68,13 +76,14 @@ impl Accesses {
             };
             run.globals.push(place.map_or(Value::Unknown, Value::Pointer));
         }
-        (run.privates, run.state) = (variables.len(), Some(State { variables, ..State::default() }));
+        (run.privates, run.state) = (variables.len(), Some(State { variables, certain: true, ..State::default() }));
         let entry = &module.entry_points[0];
         let input =
             |argument: &naga::FunctionArgument| run.input(argument.ty, argument.binding.as_ref(), entry.workgroup_size);
         let arguments = entry.function.arguments.iter().map(input).collect();
         run.call(&entry.function, info.get_entry_point(0), arguments);
         run.found.find_counts();
+        run.found.find_words();
         run.found
     }
 }
@@ -116,7 +125,7 @@ impl<'k> Interpreter<'k> {
         let Some(State { variables, sparse, .. }) = &self.state else { return Value::Unknown };
         let (result, sparse, values) = (variables.len(), *sparse, vec![None; function.expressions.len()]);
         let mut frame =
-            Frame { function, info, arguments, result, values, returns: None, breaks: None, continues: None };
+            Frame { function, info, arguments, result, values, returns: None, exits: 0, breaks: None, continues: None };
         let mut locals = vec![Value::Unknown];
         for (_, local) in function.local_variables.iter() {
             locals.push(match local.init {
@@ -134,9 +143,16 @@ impl<'k> Interpreter<'k> {
 
     fn block(&mut self, frame: &mut Frame<'k>, block: &naga::Block) {
         for (statement, span) in block.span_iter() {
-            if self.state.is_some() {
-                self.count(u32::from(!matches!(statement, Statement::Emit(_))));
-                self.statement(frame, statement, *span);
+            let Some(State { certain, guards, implied, .. }) = &mut self.state else { return };
+            let (before, known, implied) = ((*certain, frame.exits), guards.len(), implied.len());
+            *certain &= !matches!(statement, Statement::Loop { .. } | Statement::Switch { .. });
+            self.count(u32::from(!matches!(statement, Statement::Emit(_))));
+            self.statement(frame, statement, *span);
+            // Outside loops and switches, only a `return` keeps an invocation from the next statement.
+            if let Some(state) = self.state.as_mut().filter(|_| before == (true, frame.exits)) {
+                state.certain = true;
+                state.implied.truncate(implied);
+                state.implied.extend_from_slice(&state.guards[known..]);
             }
         }
     }
@@ -182,6 +198,7 @@ impl<'k> Interpreter<'k> {
                 let value = value.map_or(Value::Unknown, |value| self.value(frame, value));
                 self.state.iter_mut().for_each(|state| state.variables[frame.result] = value.clone());
                 frame.returns = State::merge(frame.returns.take(), self.state.take());
+                frame.exits += 1;
             }
             Statement::Store { pointer, value } => {
                 let value = self.value(frame, value);
@@ -194,6 +211,7 @@ impl<'k> Interpreter<'k> {
             }
             Statement::Atomic { pointer, .. } => {
                 let place = self.value(frame, pointer);
+                self.state.iter_mut().for_each(|state| state.certain = false);
                 self.record(frame, pointer, &place, true, span);
             }
             Statement::Call { function, ref arguments, result } => {
@@ -218,11 +236,20 @@ impl<'k> Interpreter<'k> {
         let (Value::Pointer(Place::Buffer { binding, offset, indices }), Some(state)) = (place, &self.state) else {
             return;
         };
-        let size =
-            pointee(self.module, frame.info[pointer].ty.inner_with(&self.module.types)).size(self.module.to_ctx());
-        let (guards, line) = (state.guards.clone(), self.lines.line_of(span));
-        let access =
-            Access { writes, offset: *offset, size, indices: indices.clone(), guards, sparse: state.sparse, line };
+        let ty = pointee(self.module, frame.info[pointer].ty.inner_with(&self.module.types));
+        let (size, guards, line) = (ty.size(self.module.to_ctx()), state.guards.clone(), self.lines.line_of(span));
+        let certain = writes && state.certain && size <= LARGEST_UNROLLED && own_bytes(self.module, &ty) == size;
+        let certain_if = certain.then(|| guards.iter().copied().filter(|it| !state.implied.contains(it)).collect());
+        let access = Access {
+            writes,
+            offset: *offset,
+            size,
+            indices: indices.clone(),
+            guards,
+            sparse: state.sparse,
+            certain_if,
+            line,
+        };
         self.found.accesses[*binding].push(access);
         if size > LARGEST_UNROLLED {
             // Lowering moves it in loops, which together turn less often than it has bytes.

@@ -8,6 +8,8 @@
 //! Everything errs towards touching more: an index that is not understood may be any element, and a guard that is not
 //! understood is ignored.
 
+mod affine;
+mod certain;
 mod evaluate;
 mod expression;
 mod interpret;
@@ -17,7 +19,9 @@ mod touch;
 
 use std::collections::BTreeSet;
 
-pub use evaluate::{Evaluator, Pin, Values, Word, Work};
+use rustc_hash::FxHashSet;
+
+pub use evaluate::{Evaluator, Pin, Pins, Values, Word, Work};
 pub use touch::Touch;
 
 use term::{Guard, Node, Term, Terms};
@@ -44,6 +48,8 @@ struct Access {
     guards: Vec<Guard>,
     /// Whether the kernel decides from data if it happens.
     sparse: bool,
+    /// For a store to all its bytes: some of the guards, if every invocation that passes those makes it.
+    certain_if: Option<Vec<Guard>>,
     /// Its line in the source.
     line: u32,
 }
@@ -75,6 +81,8 @@ pub struct Accesses {
     accesses: Vec<Vec<Access>>,
     /// The bindings and offsets of the words that are one side of a guard.
     counts: BTreeSet<(usize, u32)>,
+    /// Those of all the words that an evaluation can look at.
+    words: Vec<(usize, u32)>,
     /// Outer loops come before those inside them.
     loops: Vec<Loop>,
     /// For each variable that a loop changes, how it does, if that is known.
@@ -100,6 +108,30 @@ impl Accesses {
             if let Node::Word { binding, offset } = self.terms.node(side)? { Some((binding, offset)) } else { None }
         };
         self.counts = sides.filter_map(word).collect();
+    }
+
+    /// The binding and the offset of each word that an [`Evaluator`] can ask for.
+    pub fn words(&self) -> &[(usize, u32)] {
+        &self.words
+    }
+
+    fn find_words(&mut self) {
+        let accesses = || self.accesses.iter().flatten();
+        let guards = accesses().flat_map(|it| &it.guards).chain(self.loops.iter().flat_map(|it| &it.guards));
+        let mut left: Vec<Term> = guards.flat_map(|guard| [guard.left, guard.right]).collect();
+        left.extend(accesses().flat_map(|access| &access.indices).map(|index| index.term));
+        let mut seen = FxHashSet::default();
+        while let Some(term) = left.pop() {
+            match self.terms.node(term).filter(|_| seen.insert(term)) {
+                Some(Node::Word { binding, offset }) => self.words.push((binding, offset)),
+                Some(Node::Carried(index)) => {
+                    left.extend(self.carried[index].iter().flat_map(|it| [it.start, it.step]))
+                }
+                Some(Node::Apply(_, a, b)) => left.extend([a, b]),
+                _ => {}
+            }
+        }
+        self.words.sort_unstable();
     }
 
     /// Whether every access to a binding is at a constant offset.

@@ -9,39 +9,49 @@ use super::term::{Guard, Term};
 #[derive(Clone, PartialEq)]
 pub struct Condition {
     pub facts: [Option<Vec<Guard>>; 2],
+    /// For each of those, whether the facts also suffice for it.
+    pub exact: [bool; 2],
     /// Whether it depends on data.
     pub opaque: bool,
 }
 
 impl Condition {
     pub fn unknown() -> Self {
-        Self { facts: [Some(Vec::new()), Some(Vec::new())], opaque: true }
+        Self { facts: [Some(Vec::new()), Some(Vec::new())], exact: [false; 2], opaque: true }
     }
 
     pub fn constant(value: bool) -> Self {
-        Self { facts: [(!value).then(Vec::new), value.then(Vec::new)], opaque: false }
+        Self { facts: [(!value).then(Vec::new), value.then(Vec::new)], exact: [true; 2], opaque: false }
     }
 
     pub fn not(mut self) -> Self {
         self.facts.swap(0, 1);
+        self.exact.swap(0, 1);
         self
     }
 
     pub fn and(self, other: Self) -> Self {
+        let exact = [self.is_exact_with(&other, 0), self.exact[1] && other.exact[1]];
         let ([no, yes], [other_no, other_yes]) = (self.facts, other.facts);
         let yes = yes.zip(other_yes).map(|(ours, theirs)| [ours, theirs].concat());
-        Self { facts: [common(no, other_no), yes], opaque: self.opaque || other.opaque }
+        Self { facts: [common(no, other_no), yes], exact, opaque: self.opaque || other.opaque }
     }
 
     pub fn or(self, other: Self) -> Self {
         self.not().and(other.not()).not()
     }
 
-    /// The same, where `guards` are known to hold too.
-    fn given(mut self, guards: &[Guard]) -> Self {
+    /// Whether the facts that this and another have in common for an outcome suffice for one of them to have it.
+    fn is_exact_with(&self, other: &Self, outcome: usize) -> bool {
+        self.facts[outcome].is_none() && other.exact[outcome] || other.facts[outcome].is_none() && self.exact[outcome]
+    }
+
+    /// The same, where control has come through `state`.
+    fn given(mut self, state: &State) -> Self {
         for facts in self.facts.iter_mut().flatten() {
-            add_guards(facts, guards);
+            add_guards(facts, &state.guards);
         }
+        self.exact = self.exact.map(|exact| exact && state.certain);
         self
     }
 }
@@ -119,19 +129,20 @@ impl Value {
         }
     }
 
-    /// The value after two paths meet, on each of which its guards hold.
-    fn merge(&self, guards: &[Guard], other: &Self, other_guards: &[Guard], opaque: bool) -> Self {
+    /// The value after two paths meet, each of which ends in its state.
+    fn merge(&self, state: &State, other: &Self, other_state: &State, opaque: bool) -> Self {
         match (self, other) {
             _ if self == other => self.clone(),
             // `a && b` arrives as a variable that an `if` sets.
             (Self::Bool(_), _) | (_, Self::Bool(_)) => {
-                let (ours, theirs) = (self.condition().given(guards), other.condition().given(other_guards));
+                let (ours, theirs) = (self.condition().given(state), other.condition().given(other_state));
+                let exact = [0, 1].map(|outcome| ours.is_exact_with(&theirs, outcome));
                 let ([no, yes], [other_no, other_yes]) = (ours.facts, theirs.facts);
                 let opaque = opaque || ours.opaque || theirs.opaque;
-                Self::Bool(Condition { facts: [common(no, other_no), common(yes, other_yes)], opaque })
+                Self::Bool(Condition { facts: [common(no, other_no), common(yes, other_yes)], exact, opaque })
             }
             (Self::Parts(ours), Self::Parts(theirs)) => {
-                Self::Parts(ours.iter().zip(&**theirs).map(|(a, b)| a.merge(guards, b, other_guards, opaque)).collect())
+                Self::Parts(ours.iter().zip(&**theirs).map(|(a, b)| a.merge(state, b, other_state, opaque)).collect())
             }
             _ => Self::Unknown,
         }
@@ -145,6 +156,10 @@ pub struct State {
     pub guards: Vec<Guard>,
     /// Whether data decide if control gets here.
     pub sparse: bool,
+    /// Whether every invocation that passes the guards gets here. Inside a loop or a `switch` that is never claimed.
+    pub certain: bool,
+    /// Guards that no invocation which passes the others can fail, such as the one that ended a loop.
+    pub implied: Vec<Guard>,
 }
 
 impl State {
@@ -153,6 +168,7 @@ impl State {
         let (facts, mut state) = (condition.facts[usize::from(value)].as_ref()?, self.clone());
         add_guards(&mut state.guards, facts);
         state.sparse |= condition.opaque;
+        state.certain &= condition.exact[usize::from(value)];
         Some(state)
     }
 
@@ -163,7 +179,14 @@ impl State {
             (a, b) => return a.or(b),
         };
         let sparse = a.sparse && b.sparse;
-        let merged = a.variables.iter().zip(&b.variables).map(|(x, y)| x.merge(&a.guards, y, &b.guards, sparse));
-        Some(Self { variables: merged.collect(), guards: common(Some(a.guards), Some(b.guards))?, sparse })
+        let merged = a.variables.iter().zip(&b.variables).map(|(x, y)| x.merge(&a, y, &b, sparse));
+        let variables = merged.collect();
+        Some(Self {
+            variables,
+            guards: common(Some(a.guards), Some(b.guards))?,
+            sparse,
+            certain: false,
+            implied: a.implied,
+        })
     }
 }

@@ -82,6 +82,12 @@ impl Touch {
         }
     }
 
+    /// The same access to a range that starts `bytes` later.
+    pub fn shifted(&self, bytes: u64) -> Self {
+        let field = self.field.map(|(stride, start, width)| (stride, start + bytes as i64, width));
+        Self { start: self.start + bytes as i64, field, free: self.free.clone(), ..*self }
+    }
+
     pub(super) fn add_free(&mut self, stride: i64, extent: u64) {
         self.start += stride.min(0) * extent.saturating_sub(1) as i64;
         self.free.push(Dimension { stride: stride.abs(), extent });

@@ -18,7 +18,11 @@ impl Launch<'_> {
         let ids = Ids::in_group(&mut self.b, groups, group, size);
         let mut usual = self.layout.counts_agree.map(|word| self.b.binary_u32(Op::NotEqual, self.row[word], 0));
         for (number, port) in body.ports.iter().enumerate() {
-            let Home::Registers { preloaded, .. } = port.home else { continue };
+            let preloaded = match port.home {
+                Home::Registers { preloaded, .. } => Some(preloaded),
+                Home::Local { .. } => None,
+                _ => continue,
+            };
             let index = match self.layout.ports[number].index {
                 None => self.b.mul_add(ids.group[0], size[0], ids.local[0]),
                 Some(word) => ids.local.iter().chain(&ids.group).zip(&self.row[word + 1..]).fold(

@@ -152,6 +152,7 @@ impl<'r> Launch<'r> {
         let (mut address, mut words) = (self.b.u32(0), Words::InPlace);
         match port.home {
             Home::Row => words = Words::Values(row),
+            Home::Local { .. } => {}
             Home::Output => {
                 let (output, offset) = (self.param_address(PARAM_OUTPUT), self.address(&row));
                 address = self.b.binary(Op::Add, output, offset);

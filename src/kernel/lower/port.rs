@@ -35,6 +35,8 @@ pub struct Cache {
     /// Where the element is. It is stored to only if a stage found it to be inside the range.
     offset: Offset,
     words: Vec<CachedWord>,
+    /// Whether there is memory behind it.
+    backed: bool,
 }
 
 /// Pointers to a word's local variables.
@@ -56,9 +58,10 @@ fn all(b: &mut Builder, flags: impl Iterator<Item = Expr>) -> Option<Expr> {
 }
 
 impl BoundPort<'_> {
-    /// Starts to keep element `index` in registers, and loads the words that have a bit in `preloaded`. Gives whether
-    /// the element is inside the range.
-    pub fn cache(&mut self, b: &mut Builder, views: &mut Views, index: Expr, preloaded: u32) -> Expr {
+    /// Starts to keep element `index` in registers, and loads the words that have a bit in `preloaded`. Without
+    /// that, the port has no memory. Gives whether the element is inside the range.
+    pub fn cache(&mut self, b: &mut Builder, views: &mut Views, index: Expr, preloaded: Option<u32>) -> Expr {
+        let (backed, preloaded) = (preloaded.is_some(), preloaded.unwrap_or(u32::MAX));
         let (word, flag) = (b.numeric(Scalar::U32, 1), b.numeric(Scalar::BOOL, 1));
         let (zero, no) = (b.u32(0), b.literal(Literal::Bool(false)));
         let declare = |number: u32| {
@@ -68,11 +71,11 @@ impl BoundPort<'_> {
         let words: Vec<CachedWord> = (0..self.layout.stride / 4).map(declare).collect();
         let (granule, first) = (self.layout.granule, self.layout.min_size as u32);
         let offset = Offset::default().plus(first).plus_index(index, self.layout.stride);
-        let cache = Cache { offset, words };
+        let cache = Cache { offset, words, backed };
 
         let inside = b.binary(Op::Less, index, self.length);
         b.when(Some(inside), |b| {
-            for (offset, words) in cache.granules(granule, |word| word.valid.is_none()) {
+            for (offset, words) in cache.granules(granule, |word| backed && word.valid.is_none()) {
                 let wanted: Vec<u32> = words.iter().map(|&(number, _)| number).collect();
                 let loaded = views.load_words(b, self.base, granule, &offset, &wanted);
                 words.iter().zip(loaded).for_each(|((_, word), bits)| b.store(word.value, bits));
@@ -118,6 +121,7 @@ impl BoundPort<'_> {
                 }
                 words.iter().map(|word| b.load(word.value)).collect()
             }
+            (Words::Cached(Cache { backed: false, .. }), None) => vec![b.u32(0); wanted.len()],
             _ => from_memory(b, offset),
         }
     }
@@ -125,8 +129,10 @@ impl BoundPort<'_> {
     /// Stores some words of the granule at `offset`, which is inside the range.
     pub fn store(&mut self, b: &mut Builder, views: &mut Views, offset: &Offset, words: &[(u32, Expr)]) {
         let numbers = self.cached(offset, words.iter().map(|&(word, _)| word));
-        let (Words::Cached(cache), Some(numbers)) = (&mut self.words, numbers) else {
-            return views.store_words(b, self.base, self.layout.granule, offset, words);
+        let (cache, numbers) = match (&mut self.words, numbers) {
+            (Words::Cached(cache), Some(numbers)) => (cache, numbers),
+            (Words::Cached(Cache { backed: false, .. }), None) => return,
+            _ => return views.store_words(b, self.base, self.layout.granule, offset, words),
         };
         let yes = b.literal(Literal::Bool(true));
         for (number, &(_, bits)) in numbers.into_iter().zip(words) {
@@ -140,7 +146,7 @@ impl BoundPort<'_> {
     /// Stores the cached words that a stage has changed.
     pub fn write_back(&self, b: &mut Builder, views: &mut Views) {
         let (Words::Cached(cache), granule) = (&self.words, self.layout.granule) else { return };
-        for (offset, words) in cache.granules(granule, |word| word.stored) {
+        for (offset, words) in cache.granules(granule, |word| cache.backed && word.stored) {
             let mut store = |b: &mut Builder, words: &[(u32, CachedWord)]| {
                 let values: Vec<(u32, Expr)> =
                     words.iter().map(|(number, word)| (*number, b.load(word.value))).collect();

@@ -5,9 +5,10 @@ use std::sync::Arc;
 
 use crate::kernel::{COPY, FILL};
 use crate::plan::names::{Name, Namesakes};
-use crate::plan::operations::{Operations, Region};
+use crate::plan::operations::Region;
 use crate::plan::recording::{Recording, Step, volume};
-use crate::plan::schedule::Launch;
+use crate::plan::schedule::{Launch, Schedule};
+use crate::plan::task::TaskView;
 
 #[derive(Clone)]
 pub struct Actor {
@@ -24,45 +25,54 @@ pub struct Actor {
 }
 
 /// One for each operation.
-pub struct Actors(Vec<Actor>);
+pub struct Actors<'a> {
+    list: Vec<Actor>,
+    pub schedule: &'a Schedule,
+}
 
-impl Actors {
-    pub fn new(recording: &Recording, operations: &Operations) -> Self {
-        let mut all = Vec::with_capacity(operations.list.len());
-        for of_one_step in operations.list.chunk_by(|a, b| a.step == b.step) {
+impl<'a> Actors<'a> {
+    pub fn new(recording: &Recording, schedule: &'a Schedule) -> Self {
+        let (operations, mut all) = (&schedule.operations, Vec::new());
+        let (of_steps, zeroing) = operations.list.split_at(operations.list.len() - schedule.scratch.fills);
+        for of_one_step in of_steps.chunk_by(|a, b| a.step == b.step) {
             let (number, mut dispatches) = (of_one_step[0].step, VecDeque::new());
             let step = &recording.steps[number as usize];
             // Each dispatch that can run became one operation, in this order.
             step.visit_dispatches(1.0, &mut |dispatch, times| {
                 if times > 0.0 && volume(dispatch.groups) > 0 {
-                    dispatches.push_back((dispatch.label.clone(), dispatch.source.clone()));
+                    dispatches
+                        .push_back([dispatch.label, dispatch.source].map(|text| Arc::from(recording.label(text))));
                 }
             });
             for operation in of_one_step {
                 let to_buffer = || matches!(operations.arguments_of(operation)[1].region, Region::Buffer(_));
                 let (name, source, recorded) = if !operation.builtin {
-                    let (label, source) = dispatches.pop_front().expect("a user's kernel runs for a dispatch");
+                    let [label, source] = dispatches.pop_front().expect("a user's kernel runs for a dispatch");
                     (Name { kind: "dispatch", label }, Some(source), true)
                 } else if operation.kernel == *FILL {
                     (Name::unlabelled("fill"), None, true)
                 } else if operation.kernel == *COPY && to_buffer() {
                     (Name::unlabelled("copy"), None, true)
                 } else {
-                    (Name::of(step), None, matches!(step, Step::Read { .. }))
+                    (Name::of(recording, step), None, matches!(step, Step::Read { .. }))
                 };
                 let riders = operations.riders_of(all.len() as u32).collect();
                 all.push(Actor { step: number, name, source, recorded, riders });
             }
         }
-        Self(all)
+        all.extend(zeroing.iter().map(|fill| {
+            let name = Name::unlabelled("zeroing of scratch");
+            Actor { step: fill.step, name, source: None, recorded: false, riders: Vec::new() }
+        }));
+        Self { list: all, schedule }
     }
 
     pub fn get(&self, operation: u32) -> &Actor {
-        &self.0[operation as usize]
+        &self.list[operation as usize]
     }
 
     pub fn steps(&self, launch: &Launch) -> Vec<Namesakes> {
-        let actors = launch.tasks.iter().flat_map(|task| &task.operations).map(|&operation| self.get(operation));
+        let actors = self.schedule.tasks(launch).flat_map(TaskView::operations).map(|&operation| self.get(operation));
         let served = actors
             .flat_map(|actor| [&actor.step].into_iter().chain(&actor.riders).map(|&step| (step, actor.name.clone())));
         Namesakes::group(served)

@@ -67,6 +67,7 @@ impl Lists {
                         "workgroups": launch.workgroups,
                         "workgroup_size": launch.workgroup_size,
                         "registers": labels(buffers, &launch.registers),
+                        "never_stored": labels(buffers, &launch.never_stored),
                         "workgroup_memory": labels(buffers, &launch.workgroup_memory),
                     }),
                 ),
@@ -97,6 +98,7 @@ fn device(buffers: Buffers<'_>, device: &DeviceFacts) -> Value {
         "replicated": labels(buffers, &device.replicated),
         "gathered_bytes": device.gathered,
         "downloads": Value::from_iter(device.downloads.iter().map(|&it| extent(buffers, it))),
+        "scratch_bytes": device.scratch,
         "assumptions": Value::from_iter(assumptions),
         "has_fallback": !device.assumptions.is_empty(),
     })

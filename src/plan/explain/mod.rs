@@ -12,10 +12,12 @@ use std::fmt;
 use rustc_hash::FxHashSet;
 
 use super::context::{Assumption, Context, DeviceView, PlanOptions};
+use super::memo::Memo;
 use super::names::{Namesakes, quoted};
 use super::operations::{Extent, Region};
 use super::recording::{Recording, volume};
 use super::schedule::{Launch, Node, Schedule, Work};
+use super::shape::Shapes;
 use crate::kernel::Home;
 use actors::Actors;
 use pairs::Unfused;
@@ -54,6 +56,7 @@ struct LaunchFacts {
     workgroup_size: [u32; 3],
     /// The buffers that are kept in each, one for every label.
     registers: Vec<u32>,
+    never_stored: Vec<u32>,
     workgroup_memory: Vec<u32>,
 }
 
@@ -78,6 +81,8 @@ struct DeviceFacts {
     /// The bytes that launches gather for the host, and those that copy commands fetch after them.
     gathered: u64,
     downloads: Vec<Extent>,
+    /// The bytes that its scratch buffers take together.
+    scratch: u64,
     assumptions: Vec<Assumption>,
 }
 
@@ -143,9 +148,11 @@ impl<'a> Explanation<'a> {
 
     pub fn add(&mut self, Explained { number, name, view, schedule, replicated }: Explained<'_>) {
         let operations = &schedule.operations;
-        let actors = Actors::new(self.recording, operations);
+        let actors = Actors::new(self.recording, schedule);
         let entries = self.entries(&schedule.nodes, &actors);
-        let context = Context { operations, device: &view, options: self.options, gated: false };
+        let mut memo = Memo::default();
+        let shapes = &Shapes::new(operations, &view, self.options, &mut memo);
+        let context = Context { operations, device: &view, options: self.options, shapes, gated: false };
         self.unfused.search(&context, &actors, self.buffers, &operations.items, &schedule.nodes, &entries);
         self.devices.push(DeviceFacts {
             number,
@@ -154,6 +161,7 @@ impl<'a> Explanation<'a> {
             replicated,
             gathered: operations.arguments.iter().filter(|it| it.region == Region::Output).map(|it| it.size).sum(),
             downloads: operations.downloads.iter().map(|download| download.from).collect(),
+            scratch: schedule.scratch.size,
             assumptions: schedule.assumptions(),
         });
     }
@@ -167,7 +175,7 @@ impl<'a> Explanation<'a> {
     }
 
     /// An entry for each node.
-    fn entries(&mut self, nodes: &[Node], actors: &Actors) -> Vec<Entry> {
+    fn entries(&mut self, nodes: &[Node], actors: &Actors<'_>) -> Vec<Entry> {
         let next = |kind, count: &mut usize| Id { kind, number: std::mem::replace(count, *count + 1) };
         let mut entries = Vec::<Entry>::new();
         for node in nodes {
@@ -189,18 +197,18 @@ impl<'a> Explanation<'a> {
     }
 }
 
-fn describe(launch: &Launch, actors: &Actors, labels: Buffers<'_>) -> LaunchFacts {
-    let (body, tasks) = (&launch.recipe.body, &launch.tasks);
+fn describe(launch: &Launch, actors: &Actors<'_>, labels: Buffers<'_>) -> LaunchFacts {
+    let (body, tasks) = (&launch.recipe.body, Vec::from_iter(actors.schedule.tasks(launch)));
     let kept = |wanted: fn(Home) -> bool| {
         let mut seen = FxHashSet::default();
-        let ports = tasks.iter().flat_map(|task| body.ports.iter().zip(&task.ports));
+        let ports = tasks.iter().flat_map(|task| body.ports.iter().zip(task.ports()));
         let buffers = ports.filter_map(|(port, extent)| match extent.region {
             Region::Buffer(buffer) if wanted(port.home) && seen.insert(labels.0[buffer as usize]) => Some(buffer),
             _ => None,
         });
         buffers.collect()
     };
-    let kind = if tasks[0].operations.iter().all(|&operation| actors.get(operation).source.is_none()) {
+    let kind = if launch.is_builtin() {
         "transfer"
     } else if body.mega.is_some() {
         "megakernel"
@@ -215,9 +223,10 @@ fn describe(launch: &Launch, actors: &Actors, labels: Buffers<'_>) -> LaunchFact
         kind,
         members: tasks.len(),
         steps: actors.steps(launch),
-        workgroups: tasks[0].indirect.is_none().then(|| tasks.iter().map(|task| volume(task.groups)).sum()),
+        workgroups: tasks[0].indirect().is_none().then(|| tasks.iter().map(|task| volume(task.groups())).sum()),
         workgroup_size: body.workgroup_size(),
         registers: kept(|home| matches!(home, Home::Registers { .. })),
+        never_stored: kept(|home| matches!(home, Home::Local { .. })),
         workgroup_memory: kept(|home| matches!(home, Home::Workgroup { .. })),
     }
 }

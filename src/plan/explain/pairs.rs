@@ -6,11 +6,11 @@ use super::actors::{Actor, Actors};
 use super::reasons::{Reason, Wording};
 use super::{Buffers, Entry, Facts, Id};
 use crate::plan::context::Context;
-use crate::plan::depend::Dag;
+use crate::plan::dag::Dag;
+use crate::plan::depend::Dependencies;
 use crate::plan::fuse::{Placed, Probe};
 use crate::plan::operations::Item;
-use crate::plan::schedule::{Node, Work, dependencies};
-use crate::plan::task::Task;
+use crate::plan::schedule::{Node, Schedule, Work};
 
 /// The most dependencies that are followed through joins. Many steps that each depend on many make too many pairs.
 const MOST_FOLLOWED: usize = 1 << 18;
@@ -38,6 +38,7 @@ pub struct Unfused {
     /// The place among them of each case, by the two kernels and the reasons in general words.
     places: FxHashMap<[String; 4], usize>,
     followed: usize,
+    dependencies: Dependencies,
 }
 
 /// Where an item went.
@@ -46,22 +47,22 @@ struct Home<'s> {
     /// For a repeat, its latch.
     operation: u32,
     node: usize,
-    /// `None` for a repeat.
-    task: Option<&'s Task>,
+    /// The operations of its task, or `None` for a repeat.
+    task: Option<&'s [u32]>,
 }
 
 impl<'s> Home<'s> {
-    fn of_each(items: &[Item], nodes: &'s [Node]) -> Vec<Self> {
+    fn of_each(schedule: &'s Schedule, items: &[Item], nodes: &'s [Node]) -> Vec<Self> {
         let mut homes = FxHashMap::default();
         for (node, Node { work, .. }) in nodes.iter().enumerate() {
-            let (tasks, is_launch) = match work {
+            let (launch, is_launch) = match work {
                 Work::Join => continue,
-                Work::Launch(launch) => (&launch.tasks, true),
-                Work::Repeat(repeat) => (&repeat.latch.tasks, false),
+                Work::Launch(launch) => (launch, true),
+                Work::Repeat(repeat) => (&repeat.latch, false),
             };
-            for task in tasks {
+            for task in schedule.tasks(launch).map(|task| task.operations()) {
                 let home = |&operation| (operation, Self { operation, node, task: is_launch.then_some(task) });
-                homes.extend(task.operations.iter().map(home));
+                homes.extend(task.iter().map(home));
             }
         }
         let home = |item: &Item| match item {
@@ -73,7 +74,7 @@ impl<'s> Home<'s> {
 
     /// A number that the items of one task share.
     fn leader(&self) -> u32 {
-        self.task.map_or(self.operation, |task| task.operations[0])
+        self.task.map_or(self.operation, |task| task[0])
     }
 
     fn placed(&self) -> Option<Placed<'s>> {
@@ -91,13 +92,14 @@ impl Unfused {
     pub fn search(
         &mut self,
         context: &Context<'_>,
-        actors: &Actors,
+        actors: &Actors<'_>,
         buffers: Buffers<'_>,
         items: &[Item],
         nodes: &[Node],
         entries: &[Entry],
     ) {
-        let (dag, homes) = (dependencies(context.operations, items), Home::of_each(items, nodes));
+        let (dag, homes) =
+            (self.dependencies.of(context.operations, items), Home::of_each(actors.schedule, items, nodes));
         let mut probe = Probe::new(context, items, &dag);
         let [exact, general] = [true, false].map(|exact| Wording { context, actors, buffers, exact });
         let is_recorded = |home: &Home<'_>| home.task.is_none() || actors.get(home.operation).recorded;

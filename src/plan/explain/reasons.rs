@@ -20,7 +20,7 @@ pub struct Reason {
 
 pub struct Wording<'a> {
     pub context: &'a Context<'a>,
-    pub actors: &'a Actors,
+    pub actors: &'a Actors<'a>,
     pub buffers: Buffers<'a>,
     /// Without this, what differs between dispatches of one kernel is left out: labels, buffers and counts.
     pub exact: bool,
@@ -71,7 +71,7 @@ impl Wording<'_> {
     fn grid(&self, index: u32) -> String {
         let operation = self.context.operation(index);
         let (who, size) = (self.who(index), operation.kernel.workgroup_size);
-        match operation.indirect {
+        match &operation.indirect {
             _ if !self.exact => who,
             Some(indirect) => {
                 let (buffer, offset) = (self.buffers.name(indirect.counts.region), indirect.counts.offset);
@@ -118,6 +118,9 @@ impl Wording<'_> {
         match obstacle {
             Obstacle::OptedOut(it) => {
                 of_one("opted_out", it, "was recorded with SINTER_DISPATCH_NO_FUSION; clear the flag")
+            }
+            Obstacle::MayWait(it) if self.context.operation(it).kernel.is_native() => {
+                of_one("native", it, "is written in CUDA C++ or PTX, which sinter cannot look into; write it in WGSL")
             }
             Obstacle::MayWait(it) => of_one(
                 "may_wait",

@@ -43,6 +43,9 @@ pub fn device_lines(buffers: Buffers<'_>, device: &DeviceFacts) -> Vec<String> {
             |&Extent { region, offset, size }: &Extent| format!("{size} bytes at {offset} of {}", buffers.name(region));
         lines.push(format!("downloads {}", listed(device.downloads.iter().map(download))));
     }
+    if device.scratch > 0 {
+        lines.push(format!("keeps its scratch buffers in {} bytes", device.scratch));
+    }
     if !device.assumptions.is_empty() {
         let assumption = |&Assumption { buffer, offset, least, most }: &Assumption| {
             let bounds = if least == most { least.to_string() } else { format!("from {least} to {most}") };
@@ -70,7 +73,11 @@ pub fn entry_lines(buffers: Buffers<'_>, Entry { id, facts, .. }: &Entry) -> Vec
             let invocations: u32 = launch.workgroup_size.iter().product();
             let mut lines =
                 vec![format!("{id}: {}{members}, {groups} of {invocations}", launch.kind), listed(&launch.steps)];
-            for (place, kept) in [("registers", &launch.registers), ("workgroup memory", &launch.workgroup_memory)] {
+            for (place, kept) in [
+                ("registers", &launch.registers),
+                ("registers only", &launch.never_stored),
+                ("workgroup memory", &launch.workgroup_memory),
+            ] {
                 lines.extend((!kept.is_empty()).then(|| format!("in {place}: {}", buffer_list(buffers, kept))));
             }
             lines

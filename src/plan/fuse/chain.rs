@@ -2,17 +2,19 @@
 //!
 //! That is safe when every byte that one stage writes and another touches belongs to the same invocation in both.
 
-use std::sync::Arc;
+use std::rc::Rc;
 
+use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
+use super::Survey;
 use super::obstacle::{Obstacle, Site, require_fusible};
-use super::ports::Ports;
-use super::{Fusion, Survey};
-use crate::kernel::{Body, Evaluator, Home, Port, RepeatedCount, Stage, Touch};
-use crate::plan::context::Assumptions;
+use super::ports::{Ports, Use, UsedPort};
+use crate::kernel::{Evaluator, Home, Pin, Pins, Port, RepeatedCount, Stage, Touch};
+use crate::plan::context::{Context, OperationValues};
+use crate::plan::memo::Kind;
 use crate::plan::operations::{Operation, Region};
-use crate::plan::task::{Task, assign_windows};
+use crate::reserve::GrowMap;
 
 const MOST_STAGES: usize = 64;
 /// The most operations in a chain's code.
@@ -21,12 +23,50 @@ const LARGEST: u64 = 8000;
 const LARGEST_ELEMENT: u32 = 128;
 const MOST_IN_REGISTERS: u32 = 256;
 
+/// A pin, and the stage whose binding it is on.
+pub type StagePin = (u16, Pin);
+
+/// What a shape does to a binding whose range starts at byte 0, and what that rests on.
+type Touches = (Vec<Touch>, Pins);
+
+/// The touches of each binding, for the shapes that have been evaluated.
+#[derive(Default)]
+pub struct Evaluated(FxHashMap<u32, Rc<[Touches]>>);
+
+impl Evaluated {
+    fn of(&mut self, context: &Context<'_>, index: u32) -> Rc<[Touches]> {
+        let operation = context.operation(index);
+        let values = OperationValues::new(context.operations, operation, context.device.host_word);
+        let evaluate = |binding: usize| {
+            let mut touches = Vec::new();
+            match Evaluator::new(&operation.kernel, &values) {
+                Some(mut evaluator) if values.arguments[binding].region != Region::Constants => {
+                    evaluator.touches(binding, 0, |touch| touches.push(touch));
+                    (touches, evaluator.pins)
+                }
+                _ => Touches::default(),
+            }
+        };
+        let known = self.0.slot(context.shapes.numbers[index as usize], "the shapes' accesses");
+        known.or_insert_with(|| (0..values.arguments.len()).map(evaluate).collect()).clone()
+    }
+}
+
+/// A finished chain, apart from the operations that it was made of.
+pub struct Template {
+    pub kind: Kind,
+    /// For each port, the first stage that uses it and the binding through which it does.
+    pub ports: Vec<(u16, u16)>,
+    pub numbers: Vec<u32>,
+    pub pins: Vec<StagePin>,
+}
+
 /// What some stages do to one port.
 #[derive(Clone, Default)]
 struct Footprint {
-    touches: SmallVec<[(Touch, Site); 2]>,
+    touches: Vec<(Touch, Site)>,
     /// What the touches rest on, and whether anything has come to rest on them.
-    assumptions: Assumptions,
+    pins: Vec<StagePin>,
     relied_on: bool,
     /// A bit for each word of the element that a stage may write, and for each that is read before that.
     written: u32,
@@ -41,9 +81,8 @@ fn words(touch: &Touch) -> u32 {
         .map_or(0, |element| below(u64::from(element.offset) + touch.width as u64) & !below(element.offset.into()))
 }
 
-#[derive(Clone, Default)]
+#[derive(Default)]
 pub struct Chain<'a> {
-    operations: SmallVec<[u32; 2]>,
     ports: Ports<'a>,
     /// One for each port.
     footprints: Vec<Footprint>,
@@ -52,19 +91,23 @@ pub struct Chain<'a> {
     /// A bound on the turns of all its loops, and whether one stage has loops without a bound.
     turns: u64,
     unbounded: bool,
-    turns_assume: Assumptions,
+    turns_pins: Vec<StagePin>,
 }
 
 impl<'a> Chain<'a> {
+    pub fn operations(&self) -> &[u32] {
+        &self.ports.stages
+    }
+
     fn check_grid(&self, survey: &Survey<'a>, index: u32) -> Result<(), Obstacle> {
         let (context, later) = (&survey.context, survey.context.operation(index));
-        let Some(first) = self.operations.first().map(|&first| context.operation(first)) else { return Ok(()) };
+        let Some(first) = self.operations().first().map(|&first| context.operation(first)) else { return Ok(()) };
         let grid = |operation: &Operation| {
             (
                 operation.kernel.workgroup_size,
                 operation.groups,
                 operation.workgroups(),
-                operation.indirect.map(|indirect| indirect.counts),
+                operation.indirect.as_ref().map(|indirect| indirect.counts),
             )
         };
         // No stage can have changed the counts: one that may is given a copy of them, whose place is its own.
@@ -73,7 +116,7 @@ impl<'a> Chain<'a> {
 
     fn check_limits(&self, survey: &Survey<'a>, index: u32) -> Result<(), Obstacle> {
         let (kernel, target) = (&survey.context.operation(index).kernel, survey.context.device.target);
-        if self.operations.is_empty() {
+        if self.operations().is_empty() {
             return Ok(());
         }
         let turns = survey.estimate(index).turns;
@@ -84,7 +127,7 @@ impl<'a> Chain<'a> {
         };
         if target.loop_limit.is_some_and(over) {
             Err(Obstacle::LoopLimit(index))
-        } else if self.operations.len() == MOST_STAGES || self.size + kernel.summary.size > LARGEST {
+        } else if self.operations().len() == MOST_STAGES || self.size + kernel.summary.size > LARGEST {
             Err(Obstacle::Limit("code"))
         } else if self.workgroup_memory + kernel.workgroup_memory > target.max_workgroup_memory {
             Err(Obstacle::Limit("workgroup memory"))
@@ -104,133 +147,134 @@ impl<'a> Chain<'a> {
                 .filter(|touch| touch.writes)
                 .all(|write| touches().all(|touch| write.stays_with_its_invocation(touch)))
         };
-        let free = footprint.relied_on || footprint.assumptions.is_empty();
-        (port.stages > 1 && port.layout.stride <= LARGEST_ELEMENT && free && one_element && unshared()).then_some(index)
+        let free = footprint.relied_on || footprint.pins.is_empty();
+        (port.first.layout.stride <= LARGEST_ELEMENT && free && one_element && unshared()).then_some(index)
     }
-}
 
-impl<'a> Fusion<'a> for Chain<'a> {
-    fn try_add(&mut self, survey: &Survey<'a>, index: u32) -> Result<(), Obstacle> {
-        let (context, operation, values) =
-            (&survey.context, survey.context.operation(index), survey.context.values(index));
+    /// Whether a port is all that uses a scratch buffer, and nothing can see what that held before the chain.
+    fn owns(context: &Context<'_>, port: &UsedPort<'_>) -> bool {
+        let Use { operation, binding, extent, .. } = port.first;
+        // In a repeat, the turn before has left something there.
+        let starts_afresh = || {
+            !context.operation(operation).repeated
+                || context.shape(operation).coverage[binding as usize].replaces(extent.size)
+        };
+        context.operations.scratch.find(extent.region).is_some_and(|it| it.uses == port.uses && starts_afresh())
+    }
+
+    /// Adds an operation as the last stage, or changes nothing and says why it cannot.
+    pub fn try_add(&mut self, survey: &Survey<'a>, index: u32, evaluated: &mut Evaluated) -> Result<(), Obstacle> {
+        let (context, operation) = (&survey.context, survey.context.operation(index));
         require_fusible(context, index)?;
         if operation.builtin {
             return Err(Obstacle::Transfer(index));
         }
         self.check_grid(survey, index)?;
+        if operation.kernel.accesses.is_none() && !operation.kernel.bindings.is_empty() {
+            return Err(Obstacle::NotAnalysed(index));
+        }
 
-        let (arguments, mut new) = (context.arguments(index), SmallVec::<[Footprint; 4]>::new());
-        let mut relied_on = SmallVec::<[usize; 4]>::new();
-        for (binding, (extent, layout)) in arguments.iter().zip(&operation.kernel.bindings).enumerate() {
-            let mut evaluator = Evaluator::new(&operation.kernel, &values).ok_or(Obstacle::NotAnalysed(index))?;
-            let mut footprint = Footprint::default();
-            if extent.region != Region::Constants {
-                evaluator.touches(binding, extent.offset, |touch| {
-                    let site = Site { operation: index, binding, writes: touch.writes, line: touch.line };
-                    footprint.touches.push((touch, site));
-                });
-            }
-            footprint.assumptions = values.assumptions(&evaluator.pins);
+        let all = evaluated.of(context, index);
+        let touches = |binding: usize| {
+            let start = context.arguments(index)[binding].offset;
+            let site = move |touch: &Touch| Site { operation: index, binding, writes: touch.writes, line: touch.line };
+            all[binding].0.iter().map(move |touch| (touch.shifted(start), site(touch)))
+        };
+        // Each binding and earlier port whose touches have been compared.
+        let mut compared = SmallVec::<[(usize, usize); 8]>::new();
+        for (binding, new) in Use::all(context, index).enumerate() {
             for (number, port) in self.ports.list.iter().enumerate() {
-                if !(port.writes || layout.writes) || !port.extent.overlaps(*extent) {
+                if !(port.writes || new.layout.writes) || !port.first.extent.overlaps(*new.extent) {
                     continue;
                 }
                 for (old, earlier) in &self.footprints[number].touches {
-                    let crosses = |(touch, _): &&(Touch, Site)| {
+                    let crosses = |(touch, _): &(Touch, Site)| {
                         (old.writes || touch.writes) && !old.stays_with_its_invocation(touch)
                     };
-                    if let Some(&(_, later)) = footprint.touches.iter().find(crosses) {
+                    if let Some((_, later)) = touches(binding).find(crosses) {
                         return Err(Obstacle::Hazard { earlier: *earlier, later });
                     }
                 }
-                footprint.relied_on = true;
-                relied_on.push(number);
+                compared.push((binding, number));
             }
-            new.push(footprint);
         }
-        self.ports.check(context, index, false)?;
+        self.ports.check(context, index)?;
         self.check_limits(survey, index)?;
 
-        relied_on.into_iter().for_each(|number| self.footprints[number].relied_on = true);
-        for (&number, stage) in self.ports.add(context, index).ports.iter().zip(new) {
+        let stage = self.operations().len() as u16;
+        compared.iter().for_each(|&(_, number)| self.footprints[number].relied_on = true);
+        for (binding, &number) in self.ports.add(context, index).iter().enumerate() {
             self.footprints.resize_with(self.footprints.len().max(usize::from(number) + 1), Footprint::default);
-            let all = &mut self.footprints[usize::from(number)];
+            let (footprint, (own, pins)) = (&mut self.footprints[usize::from(number)], &all[binding]);
             let mask = |wanted: fn(&Touch) -> bool| {
-                stage.touches.iter().filter(|(touch, _)| wanted(touch)).fold(0, |mask, (touch, _)| mask | words(touch))
+                own.iter().filter(|touch| wanted(touch)).fold(0, |mask, touch| mask | words(touch))
             };
-            all.read_first |= mask(|touch| !touch.writes && !touch.sparse) & !all.written;
-            all.written |= mask(|touch| touch.writes);
-            all.relied_on |= stage.relied_on;
-            all.assumptions.extend(stage.assumptions);
-            for (touch, site) in stage.touches {
-                if !all.touches.iter().any(|(known, _)| *known == touch) {
-                    all.touches.push((touch, site));
+            footprint.read_first |= mask(|touch| !touch.writes && !touch.sparse) & !footprint.written;
+            footprint.written |= mask(|touch| touch.writes);
+            footprint.relied_on |= compared.iter().any(|pair| pair.0 == binding);
+            footprint.pins.extend(pins.iter().map(|&pin| (stage, pin)));
+            for (touch, site) in touches(binding) {
+                if !footprint.touches.iter().any(|(known, _)| *known == touch) {
+                    footprint.touches.push((touch, site));
                 }
             }
         }
         let estimate = survey.estimate(index);
-        self.operations.push(index);
         self.size += operation.kernel.summary.size;
         self.workgroup_memory += operation.kernel.workgroup_memory;
         self.turns = self.turns.saturating_add(estimate.turns.unwrap_or(0));
         self.unbounded |= estimate.turns.is_none();
-        self.turns_assume.extend(estimate.turns_assume.iter().copied());
+        self.turns_pins.extend(estimate.turns_pins.iter().map(|&pin| (stage, pin)));
         Ok(())
     }
 
-    fn finish(mut self, survey: &Survey<'a>, tasks: &mut Vec<Task>) {
-        let (context, first) = (&survey.context, survey.context.operation(self.operations[0]));
+    pub fn finish(mut self, survey: &Survey<'a>) -> Template {
+        let (context, first) = (&survey.context, survey.context.operation(self.operations()[0]));
         let (mut numbers, mut in_registers) = (Vec::new(), 0);
-        let mut ports = self.ports.finish(|number, port| {
-            let Some(index) =
-                self.own_element(number).filter(|_| in_registers + port.layout.stride <= MOST_IN_REGISTERS)
-            else {
-                return Home::Memory;
-            };
-            in_registers += port.layout.stride;
+        let mut body = self.ports.body(context, |number, port| {
+            // A value that only passes from stage to stage holds no register for long.
+            let (is_local, stride) = (Self::owns(context, port), port.first.layout.stride);
+            let is_wanted = is_local || port.uses > 1 && in_registers + stride <= MOST_IN_REGISTERS;
+            let Some(index) = is_wanted.then(|| self.own_element(number)).flatten() else { return Home::Memory };
             // With one workgroup along x, its id has dropped out of the index.
             let per_group = if first.groups[0] == 1 { 0 } else { first.kernel.workgroup_size[0] };
             let at_global_x = index == [0, 1, 0, 0, per_group, 0, 0];
             numbers.extend(index.iter().filter(|_| !at_global_x));
+            if is_local {
+                return Home::Local { at_global_x };
+            }
+            in_registers += stride;
             Home::Registers { at_global_x, preloaded: self.footprints[number].read_first }
         });
         // Only a long dispatch on its own does without checks: a fused kernel must serve whatever its sizes become.
-        if let [only] = self.operations[..]
+        if let [only] = *self.operations()
             && survey.is_long(only)
         {
-            for ((port, used), footprint) in ports.iter_mut().zip(&self.ports.list).zip(&mut self.footprints) {
-                let array = used.extent.offset + used.layout.min_size..used.extent.offset + used.extent.size;
+            for ((port, used), footprint) in body.ports.iter_mut().zip(&self.ports.list).zip(&mut self.footprints) {
+                let Use { extent, layout, .. } = used.first;
+                let array = extent.offset + layout.min_size..extent.offset + extent.size;
                 let proved = !footprint.touches.is_empty()
                     && footprint.touches.iter().all(|(touch, _)| touch.is_within(array.clone()));
                 (port.in_bounds, footprint.relied_on) = (proved, proved);
             }
         }
-        let repeated_counts = repeated_counts(&self.ports.stages, &ports);
+        body.repeated_counts = repeated_counts(&body.stages, &body.ports);
         let word = |port: u16, word: u16| {
-            &context.operations.bytes(self.ports.list[usize::from(port)].extent)[4 * usize::from(word)..][..4]
+            &context.operations.bytes(*self.ports.list[usize::from(port)].first.extent)[4 * usize::from(word)..][..4]
         };
-        let agree = repeated_counts.iter().all(|count| word(count.port, count.word) == word(count.first, count.word));
-        numbers.extend((!repeated_counts.is_empty()).then_some(u32::from(agree)));
-        let relied_on =
-            self.footprints.iter().filter(|footprint| footprint.relied_on).flat_map(|footprint| &footprint.assumptions);
-        let limited = context.device.target.loop_limit.is_some() && self.operations.len() > 1;
-        let assumptions = relied_on.chain(self.turns_assume.iter().filter(|_| limited)).copied().collect();
-        let (extents, aliased) = (self.ports.extents(), self.ports.any_is_aliased());
-        let mut body = Body { stages: self.ports.stages, ports, repeated_counts, mega: None };
-        assign_windows(context, &mut body, &extents, aliased);
-        let (body, groups, indirect) = (Arc::new(body), first.groups, first.indirect);
-        let (first, counts) = first.workgroups();
-        tasks.push(Task {
-            body,
-            operations: self.operations,
-            groups,
-            first,
-            counts,
-            indirect,
-            ports: extents,
-            numbers,
-            assumptions,
-        });
+        let agree = body.repeated_counts.iter().all(|it| word(it.port, it.word) == word(it.first, it.word));
+        numbers.extend((!body.repeated_counts.is_empty()).then_some(u32::from(agree)));
+        let relied_on = self.footprints.iter().filter(|footprint| footprint.relied_on).flat_map(|it| &it.pins);
+        let limited = context.device.target.loop_limit.is_some() && self.operations().len() > 1;
+        // Stages often pin the same word, through the same port.
+        let port_of =
+            |&(stage, pin): &StagePin| (body.stages[usize::from(stage)].ports[pin.binding], Pin { binding: 0, ..pin });
+        let mut pins = Vec::<StagePin>::new();
+        for pin in relied_on.chain(self.turns_pins.iter().filter(|_| limited)) {
+            pins.extend((!pins.iter().any(|known| port_of(known) == port_of(pin))).then_some(pin));
+        }
+        let ports = body.ports.iter().map(|port| port.first_use).collect();
+        Template { kind: self.ports.kind(context, body), ports, numbers, pins }
     }
 }
 

@@ -6,9 +6,10 @@
 
 use smallvec::SmallVec;
 
-use super::{Fusion, Survey};
-use crate::plan::depend::Dag;
-use crate::plan::task::Task;
+use super::{Fuser, Survey, WHAT};
+use crate::plan::dag::Dag;
+use crate::plan::task::{Lists, Task};
+use crate::reserve::{Grow, filled, with_room};
 
 /// How many times wider than a cluster's first launch an operation's launch may be. This keeps the many users of one
 /// shared result from all joining its producer.
@@ -16,106 +17,123 @@ const MOST_FAN_OUT: usize = 4;
 
 struct Cluster<F> {
     level: u32,
+    /// The depth of its first node, and that node's operation.
+    depth: u32,
     first: u32,
-    /// Its operations, or none if it is not to be fused.
-    operations: SmallVec<[u32; 2]>,
-    /// Made when a second operation asks to join, unless the first can be fused with nothing.
-    fusion: Option<Box<F>>,
+    /// The number of its operations, or 0 if it is not to be fused.
+    count: u32,
+    /// Made when a second operation asks to join.
+    fusion: Option<F>,
     /// Whether another cluster depends on it, which fixes its level.
     followed: bool,
 }
 
-impl<'a, F: Fusion<'a>> Cluster<F> {
-    fn fusion(&mut self, survey: &Survey<'a>) -> Option<&mut F> {
-        if self.fusion.is_none() {
-            let mut fusion = Box::<F>::default();
-            match fusion.try_add(survey, *self.operations.first()?) {
-                Ok(()) => self.fusion = Some(fusion),
-                Err(_) => self.operations.clear(),
+#[derive(Clone, Copy, Default)]
+struct Place {
+    cluster: u32,
+    /// The length of the longest path to the node, and the number of nodes that depend on it directly.
+    depth: u32,
+    followers: u32,
+}
+
+struct Growth<'s, 'a, F: Fuser<'a>> {
+    survey: &'s Survey<'a>,
+    fuser: F,
+    operations: &'s [Option<u32>],
+    all: Vec<Cluster<F::Fusion>>,
+    /// One for each node.
+    places: Vec<Place>,
+}
+
+impl<'a, F: Fuser<'a>> Growth<'_, 'a, F> {
+    fn fusion(&mut self, cluster: usize) -> Option<F::Fusion> {
+        let cluster = &mut self.all[cluster];
+        if cluster.fusion.is_none() {
+            cluster.fusion = self.fuser.add(self.survey, F::Fusion::default(), cluster.first);
+            cluster.count = cluster.fusion.is_some().into();
+        }
+        cluster.fusion
+    }
+
+    /// Adds the operation of a node that comes after `before` to the highest of their clusters, if it can.
+    fn join(&mut self, home: usize, operation: u32, before: &[u32]) -> Option<()> {
+        let (survey, Cluster { level, depth, first, count, followed, .. }) = (self.survey, &self.all[home]);
+        let eager = survey.context.options.eager;
+        if *count == 0 || !eager && survey.wave(operation).size > MOST_FAN_OUT * survey.wave(*first).size {
+            return None;
+        }
+        // A rival is a predecessor in another cluster of the same level. One that only this node needs can come
+        // along. The others stay, and the cluster rises above them, if that does not hold it up.
+        let (mut rivals, mut loners, mut may_rise) = (0, SmallVec::<[u32; 3]>::new(), !followed);
+        for (&earlier, place) in before.iter().map(|earlier| (earlier, self.places[*earlier as usize])) {
+            let cluster = &self.all[place.cluster as usize];
+            if place.cluster as usize != home && cluster.level == *level {
+                (rivals, may_rise) = (rivals + 1, may_rise && (eager || place.depth <= *depth));
+                if rivals <= loners.inline_size() && place.followers == 1 && cluster.count == 1 {
+                    loners.push(earlier);
+                }
             }
         }
-        self.fusion.as_deref_mut()
+        let fusion = self.fusion(home)?;
+        if rivals > 0 && loners.len() == rivals {
+            let mut guests = loners.iter().filter_map(|&loner| self.operations[loner as usize]).chain([operation]);
+            if let Some(larger) = guests.try_fold(fusion, |fusion, guest| self.fuser.add(survey, fusion, guest)) {
+                (self.all[home].fusion, self.all[home].count) = (Some(larger), self.all[home].count + rivals as u32);
+                for loner in loners {
+                    let left = std::mem::replace(&mut self.places[loner as usize].cluster, home as u32);
+                    self.all[left as usize].count = 0;
+                }
+                return Some(());
+            }
+        }
+        let larger = (rivals == 0 || may_rise).then(|| self.fuser.add(survey, fusion, operation))??;
+        (self.all[home].fusion, self.all[home].level) = (Some(larger), self.all[home].level + u32::from(rivals > 0));
+        Some(())
+    }
+
+    fn add(&mut self, node: usize, before: &[u32]) {
+        let (operation, mut depth, mut highest) = (self.operations[node], 0, None);
+        for place in before.iter().map(|&earlier| self.places[earlier as usize]) {
+            let cluster = &self.all[place.cluster as usize];
+            depth = depth.max(place.depth + 1);
+            highest = highest.max(Some((cluster.level, cluster.count, place.cluster)));
+        }
+        let home = match highest.zip(operation) {
+            Some(((.., home), operation)) if self.join(home as usize, operation, before).is_some() => home,
+            _ => {
+                let (level, first) = (highest.map_or(0, |(level, ..)| level + 1), operation.unwrap_or(0));
+                self.all.add(Cluster { level, depth, first, count: 0, fusion: None, followed: false }, WHAT);
+                self.all.len() as u32 - 1
+            }
+        };
+        self.all[home as usize].count += u32::from(operation.is_some());
+        (self.places[node].cluster, self.places[node].depth) = (home, depth);
+        for other in before.iter().map(|&earlier| self.places[earlier as usize].cluster) {
+            self.all[other as usize].followed |= other != home;
+        }
     }
 }
 
-/// The fusions of one kind among the nodes for which `operation_of` gives an operation. A fusion of one operation is
+/// Appends to `tasks` the fusions of one kind among the nodes that have `operations`. A fusion of one operation is
 /// tried for those that pass `also_alone`.
-pub fn clusters<'a, F: Fusion<'a>>(
+pub fn clusters<'a, F: Fuser<'a>>(
     survey: &Survey<'a>,
     dag: &Dag,
-    operation_of: impl Fn(u32) -> Option<u32>,
+    operations: &[Option<u32>],
     also_alone: impl Fn(u32) -> bool,
-) -> Vec<Task> {
-    let eager = survey.context.options.eager;
-    let (mut all, mut cluster_of, mut depth) = (Vec::<Cluster<F>>::new(), Vec::<usize>::new(), Vec::<u32>::new());
-    let mut followers = vec![0u32; dag.len()];
-    (0..dag.len() as u32).flat_map(|node| dag.before(node)).for_each(|&earlier| followers[earlier as usize] += 1);
-
-    for node in 0..dag.len() as u32 {
-        let (before, operation) = (dag.before(node), operation_of(node));
-        depth.push(before.iter().map(|&earlier| depth[earlier as usize] + 1).max().unwrap_or(0));
-        let highest = before
-            .iter()
-            .map(|&earlier| cluster_of[earlier as usize])
-            .max_by_key(|&cluster| (all[cluster].level, all[cluster].operations.len(), cluster));
-
-        let joined = highest.zip(operation).filter(|&(home, operation)| {
-            let Some(&first) = all[home].operations.first() else { return false };
-            if !eager && survey.wave(operation).size > MOST_FAN_OUT * survey.wave(first).size {
-                return false;
-            }
-            // A rival is a predecessor in another cluster of the same level. One that only this node needs can come
-            // along. The others stay, and the cluster rises above them, if that does not hold it up.
-            let rivals = before.iter().copied().filter(|&earlier| {
-                cluster_of[earlier as usize] != home && all[cluster_of[earlier as usize]].level == all[home].level
-            });
-            let rivals: SmallVec<[u32; 4]> = rivals.collect();
-            let is_loner =
-                |&rival: &u32| followers[rival as usize] == 1 && all[cluster_of[rival as usize]].operations.len() == 1;
-            let loners = !rivals.is_empty() && rivals.len() <= 3 && rivals.iter().all(is_loner);
-            let guests: SmallVec<[u32; 4]> =
-                rivals.iter().filter(|_| loners).filter_map(|&rival| operation_of(rival)).collect();
-            let start = depth[all[home].first as usize];
-            let may_rise = !all[home].followed && (eager || rivals.iter().all(|&rival| depth[rival as usize] <= start));
-            let Some(fusion) = all[home].fusion(survey) else { return false };
-
-            if loners {
-                let mut larger = fusion.clone();
-                if guests.iter().chain([&operation]).all(|&guest| larger.try_add(survey, guest).is_ok()) {
-                    *fusion = larger;
-                    all[home].operations.extend(guests);
-                    for rival in rivals {
-                        let left = std::mem::replace(&mut cluster_of[rival as usize], home);
-                        (all[left].fusion, all[left].operations) = (None, SmallVec::new());
-                    }
-                    return true;
-                }
-            }
-            let joins = (rivals.is_empty() || may_rise) && fusion.try_add(survey, operation).is_ok();
-            all[home].level += u32::from(joins && !rivals.is_empty());
-            joins
-        });
-
-        let home = joined.map_or(all.len(), |(home, _)| home);
-        if joined.is_none() {
-            let level = highest.map_or(0, |highest| all[highest].level + 1);
-            all.push(Cluster { level, first: node, operations: SmallVec::new(), fusion: None, followed: false });
-        }
-        all[home].operations.extend(operation);
-        cluster_of.push(home);
-        before
-            .iter()
-            .map(|&earlier| cluster_of[earlier as usize])
-            .filter(|&other| other != home)
-            .for_each(|other| all[other].followed = true);
-    }
-
-    let mut tasks = Vec::new();
-    for mut cluster in all {
-        if cluster.operations.len() > 1 || cluster.operations.first().is_some_and(|&only| also_alone(only)) {
-            cluster.fusion(survey);
-            cluster.fusion.into_iter().for_each(|fusion| fusion.finish(survey, &mut tasks));
+    lists: &mut Lists,
+    tasks: &mut Vec<Task>,
+) {
+    let (all, places) = (with_room(dag.len() / 4, WHAT), filled(Place::default(), dag.len(), WHAT));
+    let mut growth = Growth { survey, fuser: F::default(), operations, all, places };
+    dag.edges().iter().for_each(|&earlier| growth.places[earlier as usize].followers += 1);
+    (0..dag.len()).for_each(|node| growth.add(node, dag.before(node as u32)));
+    for cluster in 0..growth.all.len() {
+        let Cluster { count, first, .. } = growth.all[cluster];
+        if (count > 1 || count == 1 && also_alone(first))
+            && let Some(fusion) = growth.fusion(cluster)
+        {
+            growth.fuser.finish(survey, fusion, lists, tasks);
         }
     }
-    tasks
 }

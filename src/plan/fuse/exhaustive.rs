@@ -7,16 +7,19 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
-use super::{Chain, Fusion, Mega, Survey, fuse, size_family};
-use crate::kernel::{Addressing, Body, Kernel, KernelDesc, KernelRef, Target};
+use super::{Chains, Fuser, Megas, Survey, fuse, size_family};
+use crate::kernel::{Addressing, Kernel, KernelDesc, KernelRef, Target};
 use crate::plan::batch::batches;
 use crate::plan::context::{Context, DeviceView, PlanOptions};
 use crate::plan::cost::Model;
-use crate::plan::depend::Dag;
+use crate::plan::dag::Dag;
+use crate::plan::depend::Dependencies;
+use crate::plan::memo::Memo;
 use crate::plan::operations::Operations;
-use crate::plan::recording::{Dispatch, Recording, Source, Span, Step};
-use crate::plan::schedule::{dependencies, kinds, plain_tasks};
-use crate::plan::task::Task;
+use crate::plan::recording::{Dispatch, Recording, Source, Span, Step, Text};
+use crate::plan::schedule::{kinds, plain_tasks};
+use crate::plan::shape::Shapes;
+use crate::plan::task::{Lists, Task};
 use crate::plan::{BufferFacts, spread::Portion};
 
 const GRAPHS: u64 = 300;
@@ -58,7 +61,7 @@ fn recording(seed: u64, kernels: &[KernelRef]) -> Recording {
     let mut rng = fastrand::Rng::with_seed(seed);
     let mut all = Recording {
         kernels: kernels.into(),
-        buffers: vec![BufferFacts { size: 1 << 30, devices: 1 }; BUFFERS as usize],
+        buffers: vec![BufferFacts { size: 1 << 30, devices: 1, scratch: false }; BUFFERS as usize],
         ..Default::default()
     };
     let size = |rng: &mut fastrand::Rng| rng.choice([1, 8, 32, 128, 1024, 16_384]).unwrap();
@@ -75,8 +78,8 @@ fn recording(seed: u64, kernels: &[KernelRef]) -> Recording {
             devices: 1,
             bindable: 1,
             alone: false,
-            label: "".into(),
-            source: "".into(),
+            label: Text::default(),
+            source: Text::default(),
         }));
         all.sources
             .extend([src, dst].map(|buffer| Source::Buffer(Span { buffer, offset: 0, size: 256 * u64::from(groups) })));
@@ -85,14 +88,13 @@ fn recording(seed: u64, kernels: &[KernelRef]) -> Recording {
 }
 
 /// The model's time for the launches of `tasks`, which are the items of `dag`, one after another.
-fn time(survey: &Survey<'_>, dag: &Dag, tasks: &[Option<Task>]) -> f64 {
-    let launch = |batch: &Vec<u32>| {
-        let members: Vec<Task> =
-            batch.iter().filter_map(|&node| tasks[dag.items[node as usize]? as usize].clone()).collect();
+fn time(survey: &Survey<'_>, dag: &Dag, tasks: &[Option<Task>], lists: &Lists) -> f64 {
+    let launch = |batch: &[u32]| {
+        let members: Vec<Task> = batch.iter().filter_map(|&node| tasks[dag.items[node as usize]? as usize]).collect();
         match members.first() {
             None => 0.0,
-            Some(first) if first.operations.len() > 1 => survey.time(&members, 1),
-            Some(_) => GPU.launch + GPU.side_by_side(members.iter().map(|task| survey.estimate(task.operations[0]))),
+            Some(first) if lists.operations(first).len() > 1 => survey.time(&members, lists, 1),
+            Some(_) => GPU.launch + GPU.side_by_side(members.iter().map(|task| survey.estimate(task.first))),
         }
     };
     batches(dag, &kinds(&survey.context, tasks)).iter().map(launch).sum()
@@ -103,16 +105,17 @@ fn members(set: usize) -> impl Iterator<Item = u32> {
     (0..usize::BITS - set.leading_zeros()).filter(move |bit| set >> bit & 1 == 1)
 }
 
-fn fused<'a, F: Fusion<'a>>(survey: &Survey<'a>, set: usize) -> Option<Task> {
-    let (mut fusion, mut tasks) = (F::default(), Vec::new());
-    members(set).try_for_each(|operation| fusion.try_add(survey, operation)).ok()?;
-    fusion.finish(survey, &mut tasks);
-    tasks.pop().filter(|task| task.operations.len() == set.count_ones() as usize)
+fn fused<'a, F: Fuser<'a>>(survey: &Survey<'a>, set: usize, lists: &mut Lists) -> Option<Task> {
+    let (mut fuser, mut tasks) = (F::default(), Vec::new());
+    let fusion = members(set).try_fold(F::Fusion::default(), |fusion, stage| fuser.add(survey, fusion, stage))?;
+    fuser.finish(survey, fusion, lists, &mut tasks);
+    tasks.pop().filter(|task| lists.operations(task).len() == set.count_ones() as usize)
 }
 
 struct Search<'s, 'a> {
     survey: &'s Survey<'a>,
     dag: &'s Dag,
+    lists: &'s Lists,
     /// For each set of operations, the legal tasks that run just those.
     ways: Vec<Vec<Task>>,
     /// For each set, the operations outside it that it depends on directly.
@@ -144,21 +147,18 @@ impl<'s> Search<'s, '_> {
 
     fn price(&self, parts: &[(usize, &Task)]) -> f64 {
         let (mut leader, mut tasks) = (vec![0; self.dag.len()], vec![None; self.dag.len()]);
-        let mut families = FxHashMap::<&Body, Vec<Task>>::default();
+        let mut families = FxHashMap::<u32, Vec<Task>>::default();
         for &(set, task) in parts {
-            members(set).for_each(|operation| leader[operation as usize] = task.operations[0]);
-            families.entry(&task.body).or_default().push(task.clone());
+            members(set).for_each(|operation| leader[operation as usize] = task.first);
+            families.entry(task.kind.body).or_default().push(*task);
         }
-        for (body, mut family) in families {
-            if body.mega.is_some() {
-                size_family(self.survey, &mut family);
+        for mut family in families.into_values() {
+            if family[0].body(&self.survey.context).mega.is_some() {
+                size_family(self.survey, &mut family, self.lists);
             }
-            for task in family {
-                let first = task.operations[0] as usize;
-                tasks[first] = Some(task);
-            }
+            family.into_iter().for_each(|task| tasks[task.first as usize] = Some(task));
         }
-        time(self.survey, &self.dag.contract(&leader), &tasks)
+        time(self.survey, &self.dag.contract(&leader), &tasks, self.lists)
     }
 }
 
@@ -166,8 +166,11 @@ impl<'s> Search<'s, '_> {
 fn times(recording: &Recording, device: &DeviceView<'_>) -> [f64; 3] {
     let portions: Vec<_> = (0..recording.steps.len() as u32).map(|step| Portion { step, piece: None }).collect();
     let operations = &Operations::new(recording, &portions, device);
-    let context = Context { operations, device, options: PlanOptions::default(), gated: false };
-    let (mut dag, mut tasks) = (dependencies(operations, &operations.items), plain_tasks(&context, &operations.items));
+    let (options, mut memo, mut lists) = (PlanOptions::default(), Memo::default(), Lists::default());
+    let shapes = &Shapes::new(operations, device, options, &mut memo);
+    let context = Context { operations, device, options, shapes, gated: false };
+    let mut dag = Dependencies::default().of(operations, &operations.items);
+    let mut tasks = plain_tasks(&context, &operations.items, &mut lists);
     assert_eq!(dag.len(), portions.len(), "the search takes node n to be operation n");
     let launches = batches(&dag, &kinds(&context, &tasks));
     let survey = &Survey::new(&context, &dag, &tasks, &launches);
@@ -176,16 +179,18 @@ fn times(recording: &Recording, device: &DeviceView<'_>) -> [f64; 3] {
     let eager = Context { options: PlanOptions { eager: true, ..context.options }, ..context };
     let (legal, sets) = (&Survey::new(&eager, &dag, &tasks, &launches), 0..1usize << portions.len());
     let ways = |set: usize| match set.count_ones() {
-        0 | 1 => members(set).filter_map(|only| tasks[only as usize].clone()).collect(),
-        _ => fused::<Chain>(legal, set).into_iter().chain(fused::<Mega>(legal, set)).collect(),
+        0 | 1 => members(set).filter_map(|only| tasks[only as usize]).collect(),
+        _ => {
+            fused::<Chains>(legal, set, &mut lists).into_iter().chain(fused::<Megas>(legal, set, &mut lists)).collect()
+        }
     };
     let needs = |set| members(set).flat_map(|node| dag.before(node)).fold(0, |all, earlier| all | 1 << earlier) & !set;
-    let search =
-        Search { survey, dag: &dag, ways: sets.clone().map(ways).collect(), needs: sets.clone().map(needs).collect() };
-    let (unfused, best) = (time(survey, &dag, &tasks), search.best(sets.end - 1, &mut Vec::new()));
+    let (ways, needs) = (sets.clone().map(ways).collect(), sets.clone().map(needs).collect());
+    let search = Search { survey, dag: &dag, lists: &lists, ways, needs };
+    let (unfused, best) = (time(survey, &dag, &tasks, &lists), search.best(sets.end - 1, &mut Vec::new()));
 
-    fuse(&context, &mut dag, &mut tasks, &launches);
-    [unfused, time(survey, &dag, &tasks), best]
+    fuse(&context, &mut dag, &mut tasks, &launches, &mut lists);
+    [unfused, time(survey, &dag, &tasks, &lists), best]
 }
 
 #[test]

@@ -1,5 +1,8 @@
 //! Finds the repeats in a sequence, so that a megakernel's code does not grow with a solver's iterations.
 
+use super::WHAT;
+use crate::reserve::Grow;
+
 /// The longest run of stages that is looked for.
 const LONGEST_PERIOD: usize = 24;
 
@@ -11,10 +14,10 @@ pub struct Run {
     pub turns: usize,
 }
 
-/// Covers `0..count` with runs, greedily: at each place, the repeat that saves the most. What does not repeat comes
+/// Appends runs that cover `0..count`, greedily: at each place, the repeat that saves the most. What does not repeat comes
 /// as runs of one item.
-pub fn fold(count: usize, same: impl Fn(usize, usize) -> bool) -> Vec<Run> {
-    let (mut runs, mut start) = (Vec::new(), 0);
+pub fn fold(count: usize, same: impl Fn(usize, usize) -> bool, runs: &mut Vec<Run>) {
+    let mut start = 0;
     while start < count {
         let mut best = Run { start, length: 1, turns: 1 };
         for length in 1..=LONGEST_PERIOD.min((count - start) / 2) {
@@ -27,10 +30,9 @@ pub fn fold(count: usize, same: impl Fn(usize, usize) -> bool) -> Vec<Run> {
                 best = Run { start, length, turns: 1 + matching / length };
             }
         }
-        runs.push(best);
+        runs.add(best, WHAT);
         start += best.length * best.turns;
     }
-    runs
 }
 
 #[cfg(test)]
@@ -38,7 +40,8 @@ mod tests {
     use super::*;
 
     fn folded(text: &str) -> String {
-        let runs = fold(text.len(), |a, b| text[a..=a] == text[b..=b]);
+        let mut runs = Vec::new();
+        fold(text.len(), |a, b| text[a..=a] == text[b..=b], &mut runs);
         assert_eq!(runs.iter().map(|run| text[run.start..][..run.length].repeat(run.turns)).collect::<String>(), text);
         runs.iter().map(|run| format!("{}{} ", &text[run.start..][..run.length], run.turns)).collect()
     }

@@ -3,18 +3,19 @@
 //! The barriers order everything, so this needs no access analysis.
 
 use std::ops::Range;
-use std::sync::Arc;
-
-use smallvec::SmallVec;
 
 use super::fold::{Run, fold};
 use super::obstacle::{Obstacle, require_fusible};
-use super::ports::{MOST_PORTS, Ports};
-use super::{Fusion, Survey};
+use super::ports::{MOST_PORTS, Ports, Use};
+use super::{Fuser, Survey, WHAT};
 use crate::kernel::{self, Addressing, Body, Home};
-use crate::plan::context::Assumptions;
+use crate::plan::context::Context;
+use crate::plan::memo::Kind;
 use crate::plan::operations::{Extent, Region};
-use crate::plan::task::{Task, assign_windows};
+use crate::plan::shape::pair;
+use crate::plan::task::{Lists, Task};
+use crate::plan::trail::{Link, Trails};
+use crate::reserve::Grow;
 
 /// The most invocations in a stage, even when everything is to be fused.
 const MOST_INVOCATIONS: f64 = 65_536.0;
@@ -26,19 +27,30 @@ const USUAL_WIDTH: u32 = 256;
 /// A kernel with more operations than this is taken to need more registers than 1,024 invocations can each have.
 const HEAVY: u64 = 300;
 
-#[derive(Clone, Default)]
-pub struct Mega<'a> {
-    operations: Vec<u32>,
-    /// The ranges of buffers that it uses, to check views against.
-    ports: Ports<'a>,
+#[derive(Clone, Copy, Default)]
+pub struct Mega {
+    operations: Link,
+    /// For each range of a buffer that it uses, the first use and the first that writes. The ranges are its ports.
+    uses: Link,
+    ports: u32,
     /// The workgroup size of the stages that synchronise, which the megakernel must then have.
     width: Option<u32>,
-    /// The most invocations in any launch that its stages come from.
-    widest: f64,
+    /// The most invocations in any launch that its stages come from, which is 0 until it has one.
+    widest: f32,
 }
 
-impl<'a> Fusion<'a> for Mega<'a> {
-    fn try_add(&mut self, survey: &Survey<'a>, index: u32) -> Result<(), Obstacle> {
+#[derive(Default)]
+pub struct Megas<'a> {
+    operations: Trails<u32>,
+    uses: Trails<Use<'a>>,
+    /// What finishing one works in.
+    sequence: Vec<u32>,
+    runs: Vec<Run>,
+    piece: Piece<'a>,
+}
+
+impl<'a> Megas<'a> {
+    fn try_add(&mut self, survey: &Survey<'a>, mut mega: Mega, index: u32) -> Result<Mega, Obstacle> {
         let (context, operation, wave) = (&survey.context, survey.context.operation(index), survey.wave(index));
         let (target, arguments, eager) = (context.device.target, context.arguments(index), context.options.eager);
         require_fusible(context, index)?;
@@ -49,84 +61,111 @@ impl<'a> Fusion<'a> for Mega<'a> {
             return Err(Obstacle::Transfer(index));
         }
         // Launches vanish only if all their members go, so the members of a launch get the same answer.
-        if operation.part.is_some()
-            || survey.estimate(index).invocations > MOST_INVOCATIONS
-            || !eager && !wave.fits_one_unit
-        {
+        let estimate = survey.estimate(index);
+        if operation.part.is_some() || estimate.invocations > MOST_INVOCATIONS || !eager && !wave.fits_one_unit {
             return Err(Obstacle::TooMuchWork(index));
         }
         let own = operation.kernel.synchronizes().then(|| operation.kernel.invocations());
-        let (width, widest) = (self.width.or(own), self.widest.max(wave.widest));
-        let cramped = |width: u32| !eager && !self.operations.is_empty() && widest > 3.0 * f64::from(width);
+        let (width, widest) = (mega.width.or(own), mega.widest.max(wave.widest as f32));
+        let cramped = |width: u32| !eager && mega.widest > 0.0 && widest > 3.0 * width as f32;
         if own.is_some_and(|own| width != Some(own)) || width.is_some_and(cramped) {
             return Err(Obstacle::Barriers);
         }
-        if target.loop_limit.is_some() && survey.estimate(index).turns.is_none() {
+        if target.loop_limit.is_some() && estimate.turns.is_none() {
             return Err(Obstacle::LoopLimit(index));
         }
-        // On CUDA a barrier also keeps the compiler from moving one type's accesses past another's.
-        self.ports.check(context, index, target.addressing == Addressing::Flat)?;
-        self.ports.note(context, index);
-        self.operations.push(index);
-        (self.width, self.widest) = (width, widest);
-        Ok(())
+
+        let mut inline = 0;
+        for new in Use::all(context, index) {
+            if new.extent.region == Region::Constants {
+                inline += 1;
+                continue;
+            }
+            // Whether there is a port for it, and then whether that is written.
+            let mut known = None;
+            for old in self.uses.backwards(mega.uses).filter(|old| old.extent.region == new.extent.region) {
+                if old.shares_a_port(&new) {
+                    known = known.max(Some(old.layout.writes));
+                } else if target.addressing == Addressing::Windows {
+                    // On CUDA a barrier also keeps the compiler from moving one type's accesses past another's.
+                    old.check_views(old.layout.writes, &new)?;
+                }
+            }
+            mega.ports += u32::from(known.is_none());
+            if known < Some(new.layout.writes) {
+                mega.uses = self.uses.add(mega.uses, new);
+            }
+        }
+        if mega.ports as usize + inline > MOST_PORTS {
+            return Err(Obstacle::Limit("bindings"));
+        }
+        Ok(Mega { operations: self.operations.add(mega.operations, index), width, widest, ..mega })
+    }
+}
+
+impl<'a> Fuser<'a> for Megas<'a> {
+    type Fusion = Mega;
+
+    fn add(&mut self, survey: &Survey<'a>, mega: Mega, operation: u32) -> Option<Mega> {
+        self.try_add(survey, mega, operation).ok()
     }
 
-    fn finish(self, survey: &Survey<'a>, tasks: &mut Vec<Task>) {
-        let context = &survey.context;
+    fn obstacle(&mut self, survey: &Survey<'a>, mega: Mega, operation: u32) -> Option<Obstacle> {
+        self.try_add(survey, mega, operation).err()
+    }
+
+    fn finish(&mut self, survey: &Survey<'a>, mega: Mega, lists: &mut Lists, tasks: &mut Vec<Task>) {
+        self.operations.copy_to(mega.operations, &mut self.sequence);
+        let (context, Self { sequence, runs, piece, .. }) = (&survey.context, self);
         let same = |a: usize, b: usize| {
-            let [a, b] = [a, b].map(|at| self.operations[at]);
+            let [a, b] = [a, b].map(|at| sequence[at]);
             let same_bytes = |(&x, &y): (&Extent, &Extent)| {
                 x == y
                     || (x.region, y.region) == (Region::Constants, Region::Constants)
                         && context.operations.bytes(x) == context.operations.bytes(y)
             };
             let (first, second) = (context.operation(a), context.operation(b));
-            (&first.kernel, first.groups) == (&second.kernel, second.groups)
+            std::sync::Arc::ptr_eq(&first.kernel.0, &second.kernel.0)
+                && first.groups == second.groups
                 && context.arguments(a).iter().zip(context.arguments(b)).all(same_bytes)
         };
-        let mut piece = Piece::default();
-        let mut runs = fold(self.operations.len(), same);
+        fold(sequence.len(), same, runs);
         runs.reverse();
         while let Some(run) = runs.pop() {
-            let operations = &self.operations[run.start..][..run.length * run.turns];
-            let turns = piece.room_for(survey, &operations[..run.length], self.width).min(run.turns);
+            let operations = &sequence[run.start..][..run.length * run.turns];
+            let turns = piece.room_for(survey, &operations[..run.length], mega.width).min(run.turns);
             if turns > 0 {
-                piece.add(survey, &operations[..run.length * turns], run.length, self.width);
+                piece.add(survey, &operations[..run.length * turns], run.length, mega.width);
             }
             let rest = Run { start: run.start + turns * run.length, turns: run.turns - turns, ..run };
             if rest.turns == 0 {
                 continue;
             }
             if !piece.operations.is_empty() {
-                std::mem::take(&mut piece).finish(survey, tasks);
+                piece.finish(survey, lists, tasks);
                 runs.push(rest);
             } else if run.length > 1 {
                 // Not even one turn fits, so it is taken apart. A single operation that does not fit stays unfused.
-                runs.extend((run.start..run.start + operations.len()).rev().map(|start| Run {
-                    start,
-                    length: 1,
-                    turns: 1,
-                }));
+                let starts = (run.start..run.start + operations.len()).rev();
+                runs.add_all(starts.map(|start| Run { start, length: 1, turns: 1 }), WHAT);
             }
         }
-        piece.finish(survey, tasks);
+        piece.finish(survey, lists, tasks);
     }
 }
 
 /// As much of a megakernel as fits in one program.
 #[derive(Default)]
 struct Piece<'a> {
-    operations: SmallVec<[u32; 2]>,
+    operations: Vec<u32>,
     ports: Ports<'a>,
     loops: Vec<Range<u16>>,
-    groups: Vec<u32>,
     turns: Vec<u32>,
     size: u64,
     workgroup_memory: u32,
-    /// A bound on the turns of all its loops, and what that rests on.
+    /// A bound on the turns of all its loops, where the device has a limit on them.
     all_turns: u64,
-    assumptions: Assumptions,
+    key: Vec<u64>,
 }
 
 /// A bound on the turns of all the loops that one invocation goes through in running these stages once.
@@ -144,17 +183,19 @@ impl<'a> Piece<'a> {
     /// How many turns of `stages` can still be added.
     fn room_for(&self, survey: &Survey<'a>, stages: &[u32], width: Option<u32>) -> usize {
         let (context, target) = (&survey.context, survey.context.device.target);
-        let kernels = || stages.iter().map(|&stage| &context.operation(stage).kernel);
-        let bindings = stages
-            .iter()
-            .flat_map(|&stage| context.arguments(stage).iter().zip(&context.operation(stage).kernel.bindings));
+        let (mut size, mut workgroup_memory, mut ports) = (self.size, self.workgroup_memory, self.ports.list.len());
+        for kernel in stages.iter().map(|&stage| &context.operation(stage).kernel) {
+            (size, ports) = (size + kernel.summary.size, ports + kernel.bindings.len());
+            workgroup_memory += kernel.workgroup_memory;
+        }
+        if ports > MOST_PORTS {
+            ports -=
+                stages.iter().flat_map(|&stage| Use::all(context, stage)).filter_map(|it| self.ports.find(&it)).count();
+        }
         let fits = self.ports.stages.len() + stages.len() <= MOST_STAGES
-            && self.size + kernels().map(|kernel| kernel.summary.size).sum::<u64>() <= LARGEST
-            && self.workgroup_memory + kernels().map(|kernel| kernel.workgroup_memory).sum::<u32>()
-                <= target.max_workgroup_memory
-            && self.ports.list.len()
-                + bindings.filter(|&(&extent, layout)| self.ports.find(extent, layout).is_none()).count()
-                <= MOST_PORTS;
+            && size <= LARGEST
+            && workgroup_memory <= target.max_workgroup_memory
+            && ports <= MOST_PORTS;
         let Some(limit) = target.loop_limit.filter(|_| fits) else { return if fits { usize::MAX } else { 0 } };
         // Copying ports to workgroup memory and back loops too.
         let copying = 2 * (target.max_workgroup_memory / 4 / width.unwrap_or(32) + 2 * MOST_PORTS as u32);
@@ -168,66 +209,79 @@ impl<'a> Piece<'a> {
         for &stage in &operations[..period] {
             self.ports.add(context, stage);
             let operation = context.operation(stage);
-            self.groups.extend(operation.groups);
             self.size += operation.kernel.summary.size;
             self.workgroup_memory += operation.kernel.workgroup_memory;
-            if context.device.target.loop_limit.is_some() {
-                self.assumptions.extend(survey.estimate(stage).turns_assume.iter().copied());
-            }
         }
         if turns > 1 {
             self.loops.push(first..first + period as u16);
             self.turns.push(turns as u32);
         }
-        self.all_turns = self
-            .all_turns
-            .saturating_add(turns_of(survey, &operations[..period], width).saturating_mul(turns as u64 + 1));
-        self.operations.extend_from_slice(operations);
+        if context.device.target.loop_limit.is_some() {
+            let more = turns_of(survey, &operations[..period], width).saturating_mul(turns as u64 + 1);
+            self.all_turns = self.all_turns.saturating_add(more);
+        }
+        self.operations.add_all(operations.iter().copied(), WHAT);
     }
 
-    /// Makes a task whose workgroup and workgroup memory [`size_family`] has yet to size.
-    fn finish(self, survey: &Survey<'a>, tasks: &mut Vec<Task>) {
+    /// Makes a task whose workgroup and workgroup memory [`size_family`] has yet to size, and starts a new piece.
+    fn finish(&mut self, survey: &Survey<'a>, lists: &mut Lists, tasks: &mut Vec<Task>) {
         let context = &survey.context;
-        if self.operations.len() < 2 || self.operations.iter().all(|&operation| context.operation(operation).builtin) {
-            return;
+        if self.operations.len() > 1 && self.ports.stages.iter().any(|&stage| !context.operation(stage).builtin) {
+            let (kind, stages) = (self.kind(context), &self.ports.stages);
+            let ports = self.ports.list.iter().map(|port| port.first.argument);
+            let numbers =
+                stages.iter().flat_map(|&stage| context.operation(stage).groups).chain(self.turns.iter().copied());
+            // The turns of a loop have the same kernels and ranges, and so the same pins.
+            let limited = if context.device.target.loop_limit.is_some() { &stages[..] } else { &[] };
+            let pins = limited.iter().flat_map(|&stage| {
+                let arguments = context.operation(stage).arguments;
+                survey.estimate(stage).turns_pins.iter().map(move |&pin| (arguments, pin))
+            });
+            tasks.add(lists.fused((kind, true, true), &self.operations, ports, numbers, pins), WHAT);
         }
-        let in_loop = |number: usize| {
-            self.loops
-                .iter()
-                .flat_map(Range::clone)
-                .any(|stage| self.ports.stages[usize::from(stage)].ports.contains(&(number as u16)))
-        };
-        let ports = self.ports.finish(|number, port| {
-            let reused = in_loop(number) || port.stages > 2 - u32::from(port.writes);
-            let uniform = !port.writes && port.layout.stride == 0 && self.ports.is_fixed(port);
-            let whole_granules = port.layout.min_size.is_multiple_of((4 * port.layout.granule).into());
-            let tears = port.writes && port.layout.granule > 1 && context.device.target.whole_vector_stores;
+        self.operations.clear();
+        self.ports.clear();
+        self.loops.clear();
+        self.turns.clear();
+        (self.size, self.workgroup_memory, self.all_turns) = (0, 0, 0);
+    }
+
+    /// Its kind, which depends on no count, and on no size but those of inline bytes.
+    fn kind(&mut self, context: &Context<'a>) -> Kind {
+        let (key, ports, known) = (&mut self.key, &self.ports, &context.shapes.memo.megakernels);
+        key.clear();
+        key.push(pair(ports.stages.len() as u32, self.loops.len() as u32));
+        key.extend(ports.stages.iter().map(|&stage| context.operation(stage).kernel.id));
+        key.extend(self.loops.iter().map(|stages| pair(stages.start.into(), stages.end.into())));
+        key.extend(ports.numbers.chunks(4).map(|four| four.iter().fold(0, |word, &port| word << 16 | u64::from(port))));
+        key.extend(ports.list.iter().enumerate().map(|(number, port)| {
+            let Extent { region, size, .. } = *port.first.extent;
+            let inline = 2 + size.min(1 << 16) as u32;
+            pair(port.first.window, if region == Region::Constants { inline } else { ports.is_aliased(number).into() })
+        }));
+        if let Some(kind) = known.borrow().get(key) {
+            return kind;
+        }
+
+        let looped = || self.loops.iter().flat_map(Range::clone).map(|stage| ports.stages[usize::from(stage)]);
+        let mut body = ports.body(context, |_, port| {
+            let in_loop = looped().flat_map(|stage| Use::all(context, stage)).any(|it| it.shares_a_port(&port.first));
+            let (layout, reused) = (port.first.layout, in_loop || port.uses > 2 - u32::from(port.writes));
+            let uniform = !port.writes && layout.stride == 0 && Ports::is_fixed(context, &port.first);
+            let whole_granules = layout.min_size.is_multiple_of((4 * layout.granule).into());
+            let tears = port.writes && layout.granule > 1 && context.device.target.whole_vector_stores;
             if reused && !uniform && whole_granules && !tears { Home::Workgroup { capacity: 0 } } else { Home::Memory }
         });
-        let (extents, aliased) = (self.ports.extents(), self.ports.any_is_aliased());
-        let mega = Some(kernel::Mega { invocations: 0, single_pass: false, loops: self.loops });
-        let mut body = Body { stages: self.ports.stages, ports, repeated_counts: Vec::new(), mega };
-        assign_windows(context, &mut body, &extents, aliased);
-        let (body, numbers) = (Arc::new(body), [self.groups, self.turns].concat());
-        tasks.push(Task {
-            body,
-            operations: self.operations,
-            groups: [1; 3],
-            first: [0; 3],
-            counts: [1; 3],
-            indirect: None,
-            ports: extents,
-            numbers,
-            assumptions: self.assumptions,
-        });
+        body.mega = Some(kernel::Mega { invocations: 0, single_pass: false, loops: self.loops.clone() });
+        known.borrow_mut().insert(key, ports.kind(context, body))
     }
 }
 
 /// Gives megakernels of one structure the same workgroup and workgroup memory, so that they can share a launch. The
 /// sizes come in coarse classes, so that a frame whose sizes change seldom needs a new program.
-pub fn size_family(survey: &Survey<'_>, family: &mut [Task]) {
-    let (device, mut body) = (survey.context.device, Body::clone(&family[0].body));
-    let operations = family.iter().flat_map(|task| &task.operations);
+pub fn size_family(survey: &Survey<'_>, family: &mut [Task], lists: &Lists) {
+    let (device, mut body) = (survey.context.device, Body::clone(&family[0].body(&survey.context)));
+    let operations = family.iter().flat_map(|task| lists.operations(task));
     let widest = operations.map(|&operation| survey.estimate(operation).invocations as u32).max().unwrap_or(1);
     let kernels = || body.stages.iter().map(|stage| &stage.kernel);
     // With more megakernels than units, smaller workgroups let several share a unit.
@@ -251,7 +305,12 @@ pub fn size_family(survey: &Survey<'_>, family: &mut [Task]) {
         (0..body.ports.len()).filter(|&number| matches!(body.ports[number].home, Home::Workgroup { .. })).collect();
     candidates.sort_by_key(|&number| std::cmp::Reverse((looped(number), uses(number))));
     for number in candidates {
-        let size = family.iter().map(|task| task.ports[number].size).max().unwrap_or(0).max(1024);
+        let size = family
+            .iter()
+            .map(|task| lists.view(task, survey.context.operations).port(number).size)
+            .max()
+            .unwrap_or(0)
+            .max(1024);
         let capacity = if size <= size.next_power_of_two() / 4 * 3 && size > 4096 {
             size.next_power_of_two() / 4 * 3
         } else {
@@ -265,6 +324,6 @@ pub fn size_family(survey: &Survey<'_>, family: &mut [Task]) {
         body.ports[number].home = if resident { Home::Workgroup { capacity: capacity as u32 } } else { Home::Memory };
     }
     body.mega.iter_mut().for_each(|mega| (mega.invocations, mega.single_pass) = (invocations, widest <= invocations));
-    let body = Arc::new(body);
-    family.iter_mut().for_each(|task| task.body = body.clone());
+    let body = survey.context.shapes.memo.bodies.borrow_mut().number(body);
+    family.iter_mut().for_each(|task| task.kind.body = body);
 }

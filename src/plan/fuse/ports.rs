@@ -1,11 +1,11 @@
 //! The ranges that the stages of a fused kernel use, each once.
 
-use smallvec::SmallVec;
-
 use super::obstacle::{Obstacle, Site};
-use crate::kernel::{BindingInfo, Home, Port, Stage};
+use crate::kernel::{BindingInfo, Body, Home, Port, Stage};
 use crate::plan::context::Context;
+use crate::plan::memo::Kind;
 use crate::plan::operations::{Extent, Region};
+use crate::plan::task::assign_windows;
 
 /// The most ports in a fused kernel. Each takes registers.
 pub const MOST_PORTS: usize = 96;
@@ -13,136 +13,160 @@ pub const MOST_PORTS: usize = 96;
 const LARGEST_INLINE: u64 = 128;
 const MOST_INLINE: u64 = 1024;
 
-#[derive(Clone)]
+/// A binding of an operation.
+#[derive(Clone, Copy)]
 pub struct Use<'a> {
-    pub extent: Extent,
+    pub extent: &'a Extent,
     pub layout: &'a BindingInfo,
-    /// The first stage that uses it, as an operation and as a place in the body.
-    operation: u32,
-    first_use: (u16, u16),
+    pub operation: u32,
+    pub binding: u32,
+    /// Its place among all operations' arguments, and the window that it lies in.
+    pub argument: u32,
+    pub window: u32,
+}
+
+impl<'a> Use<'a> {
+    pub fn all(context: &Context<'a>, operation: u32) -> impl Iterator<Item = Self> + use<'a> {
+        let own = context.operation(operation);
+        let (first, layouts) = (own.arguments, &own.kernel.bindings);
+        let places = context.operations.arguments[first..].iter().zip(&context.shapes.windows[first..]);
+        layouts.iter().zip(places).enumerate().map(move |(binding, (layout, (extent, &window)))| Self {
+            extent,
+            layout,
+            operation,
+            binding: binding as u32,
+            argument: (first + binding) as u32,
+            window,
+        })
+    }
+
+    /// Whether one port can serve both. Inline bytes always get one of their own, so that the code does not depend
+    /// on which happen to be equal.
+    #[inline]
+    pub fn shares_a_port(&self, other: &Self) -> bool {
+        self.extent == other.extent
+            && (std::ptr::eq(self.layout, other.layout) || self.layout.is_laid_out_like(other.layout))
+    }
+
+    /// Refuses a later use through another port, if it reaches written bytes through a second kind of view.
+    #[inline]
+    pub fn check_views(&self, writes: bool, later: &Self) -> Result<(), Obstacle> {
+        let shares_a_view = || self.layout.is_viewed_like(later.layout) && self.window == later.window;
+        if (writes || later.layout.writes) && self.extent.overlaps(*later.extent) && !shares_a_view() {
+            let site =
+                |it: &Self, writes| Site { operation: it.operation, binding: it.binding as usize, writes, line: 0 };
+            return Err(Obstacle::Views { earlier: site(self, writes), later: site(later, later.layout.writes) });
+        }
+        Ok(())
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct UsedPort<'a> {
+    /// Its first use, and the stage of that.
+    pub first: Use<'a>,
+    pub stage: u16,
     /// Whether a stage writes through it.
     pub writes: bool,
-    pub stages: u32,
+    pub uses: u32,
 }
 
 #[derive(Clone, Default)]
 pub struct Ports<'a> {
-    pub list: Vec<Use<'a>>,
-    pub stages: Vec<Stage>,
+    pub list: Vec<UsedPort<'a>>,
+    /// The operation of each stage.
+    pub stages: Vec<u32>,
+    /// The port of each binding, stage after stage.
+    pub numbers: Vec<u16>,
 }
 
 impl<'a> Ports<'a> {
-    /// The port that would serve a binding. Inline bytes always get one of their own, so that the code does not
-    /// depend on which happen to be equal.
-    pub fn find(&self, extent: Extent, layout: &BindingInfo) -> Option<usize> {
-        let alike = |other: &BindingInfo| std::ptr::eq(other, layout) || other.is_laid_out_like(layout);
-        self.list.iter().position(|port| port.extent == extent && alike(port.layout))
+    pub fn clear(&mut self) {
+        self.list.clear();
+        self.stages.clear();
+        self.numbers.clear();
+    }
+
+    /// The port that would serve a binding.
+    pub fn find(&self, wanted: &Use<'a>) -> Option<usize> {
+        self.list.iter().position(|port| port.first.shares_a_port(wanted))
     }
 
     /// Refuses an operation that would need too many ports, or reach written bytes through a second kind of view.
-    pub fn check(&self, context: &Context<'a>, operation: u32, views_may_alias: bool) -> Result<(), Obstacle> {
-        let (bindings, mut new) = (&context.operation(operation).kernel.bindings, 0);
-        for (binding, (&extent, layout)) in context.arguments(operation).iter().zip(bindings).enumerate() {
-            let own = self.find(extent, layout);
-            new += usize::from(own.is_none());
-            let shares_a_view = |port: &Use<'_>| {
-                port.layout.is_viewed_like(layout) && context.window_key(&port.extent) == context.window_key(&extent)
-            };
-            let clashes = |&(number, port): &(usize, &Use<'_>)| {
-                own != Some(number)
-                    && (port.writes || layout.writes)
-                    && port.extent.overlaps(extent)
-                    && !shares_a_view(port)
-            };
-            if let Some((_, port)) = self.list.iter().enumerate().find(clashes).filter(|_| !views_may_alias) {
-                let earlier =
-                    Site { operation: port.operation, binding: port.first_use.1.into(), writes: port.writes, line: 0 };
-                return Err(Obstacle::Views {
-                    earlier,
-                    later: Site { operation, binding, writes: layout.writes, line: 0 },
-                });
-            }
+    pub fn check(&self, context: &Context<'a>, operation: u32) -> Result<(), Obstacle> {
+        let mut count = self.list.len();
+        for new in Use::all(context, operation) {
+            count += usize::from(self.find(&new).is_none());
+            let mut others = self.list.iter().filter(|port| !port.first.shares_a_port(&new));
+            others.try_for_each(|port| port.first.check_views(port.writes, &new))?;
         }
-        if self.list.len() + new > MOST_PORTS { Err(Obstacle::Limit("bindings")) } else { Ok(()) }
+        if count > MOST_PORTS { Err(Obstacle::Limit("bindings")) } else { Ok(()) }
     }
 
-    /// Notes the buffers that an operation uses, for [`Self::check`] alone.
-    pub fn note(&mut self, context: &Context<'a>, operation: u32) {
-        let bindings = context.arguments(operation).iter().zip(&context.operation(operation).kernel.bindings);
-        for (binding, (&extent, layout)) in
-            (0..).zip(bindings).filter(|(_, (extent, _))| extent.region != Region::Constants)
-        {
-            self.take(Use { extent, layout, operation, first_use: (0, binding), writes: false, stages: 0 });
+    /// Adds an operation as the next stage, and gives the port of each of its bindings.
+    pub fn add(&mut self, context: &Context<'a>, operation: u32) -> &[u16] {
+        let (stage, start) = (self.stages.len() as u16, self.numbers.len());
+        for new in Use::all(context, operation) {
+            let number = self.find(&new).unwrap_or_else(|| {
+                self.list.push(UsedPort { first: new, stage, writes: false, uses: 0 });
+                self.list.len() - 1
+            });
+            self.list[number].writes |= new.layout.writes;
+            self.list[number].uses += 1;
+            self.numbers.push(number as u16);
         }
-    }
-
-    fn take(&mut self, new: Use<'a>) -> u16 {
-        let (writes, number) = (new.layout.writes, self.find(new.extent, new.layout).unwrap_or(self.list.len()));
-        self.list.extend((number == self.list.len()).then_some(new));
-        self.list[number].writes |= writes;
-        self.list[number].stages += 1;
-        number as u16
-    }
-
-    /// Adds an operation as the next stage.
-    pub fn add(&mut self, context: &Context<'a>, operation: u32) -> &Stage {
-        let (kernel, stage) = (&context.operation(operation).kernel, self.stages.len() as u16);
-        let port = |(binding, (&extent, layout)): (u16, (&Extent, &'a BindingInfo))| {
-            self.take(Use { extent, layout, operation, first_use: (stage, binding), writes: false, stages: 0 })
-        };
-        let ports = (0..).zip(context.arguments(operation).iter().zip(&kernel.bindings)).map(port).collect();
-        self.stages.push(Stage { kernel: kernel.clone(), ports });
-        &self.stages[usize::from(stage)]
+        self.stages.push(operation);
+        &self.numbers[start..]
     }
 
     /// Whether another port overlaps this one, and either is written.
     pub fn is_aliased(&self, number: usize) -> bool {
-        let port = &self.list[number];
-        let shares = |(index, other): (usize, &Use<'_>)| {
-            index != number && (port.writes || other.writes) && other.extent.overlaps(port.extent)
+        let (port, extent) = (&self.list[number], self.list[number].first.extent);
+        let shares = |(index, other): (usize, &UsedPort<'_>)| {
+            other.first.extent.overlaps(*extent) && index != number && (port.writes || other.writes)
         };
-        port.extent.region != Region::Constants && self.list.iter().enumerate().any(shares)
-    }
-
-    pub fn any_is_aliased(&self) -> bool {
-        (0..self.list.len()).any(|number| self.is_aliased(number))
-    }
-
-    pub fn extents(&self) -> SmallVec<[Extent; 4]> {
-        self.list.iter().map(|port| port.extent).collect()
+        extent.region != Region::Constants && self.list.iter().enumerate().any(shares)
     }
 
     /// Whether the first stage that uses a port reaches it only at constant offsets.
-    pub fn is_fixed(&self, port: &Use<'_>) -> bool {
-        let accesses = self.stages[usize::from(port.first_use.0)].kernel.accesses.as_ref();
-        accesses.is_some_and(|accesses| accesses.is_fixed(port.first_use.1.into()))
+    pub fn is_fixed(context: &Context<'_>, port: &Use<'_>) -> bool {
+        let accesses = context.operation(port.operation).kernel.accesses.as_ref();
+        accesses.is_some_and(|accesses| accesses.is_fixed(port.binding as usize))
     }
 
-    /// The body's ports. Small inline bytes go in the row, and `home` says where each other port that shares no
-    /// written byte with another lives.
-    pub fn finish(&self, mut home: impl FnMut(usize, &Use<'a>) -> Home) -> Vec<Port> {
-        let mut inline = 0;
-        let port = |(number, port): (usize, &Use<'a>)| {
-            let (aliased, size) = (self.is_aliased(number), port.extent.size);
-            let small =
-                port.extent.region == Region::Constants && size <= LARGEST_INLINE && inline + size <= MOST_INLINE;
-            let home = if !port.layout.is_plain_words() || aliased {
+    /// The body of a chain of the stages. Small inline bytes go in the row, and `home` says where each other port
+    /// that shares no written byte with another lives.
+    pub fn body(&self, context: &Context<'a>, mut home: impl FnMut(usize, &UsedPort<'a>) -> Home) -> Body {
+        let (mut inline, mut numbers) = (0, self.numbers.iter().copied());
+        let port = |(number, port): (usize, &UsedPort<'a>)| {
+            let (aliased, Use { extent: &Extent { region, size, .. }, layout, .. }) =
+                (self.is_aliased(number), port.first);
+            let small = region == Region::Constants && size <= LARGEST_INLINE && inline + size <= MOST_INLINE;
+            let home = if !layout.is_plain_words() || aliased {
                 Home::Memory
-            } else if small && port.layout.stride == 0 && self.is_fixed(port) {
+            } else if small && layout.stride == 0 && Self::is_fixed(context, &port.first) {
                 inline += size;
                 Home::Row
             } else {
                 home(number, port)
             };
-            Port {
-                home,
-                window: 0,
-                written: port.writes || aliased,
-                in_bounds: false,
-                clipped: false,
-                first_use: port.first_use,
-            }
+            let (written, first_use) = (port.writes || aliased, (port.stage, port.first.binding as u16));
+            Port { home, window: 0, written, in_bounds: false, clipped: false, first_use }
         };
-        self.list.iter().enumerate().map(port).collect()
+        let stage = |&operation: &u32| {
+            let kernel = context.operation(operation).kernel.clone();
+            Stage { ports: numbers.by_ref().take(kernel.bindings.len()).collect(), kernel }
+        };
+        let (stages, ports) =
+            (self.stages.iter().map(stage).collect(), self.list.iter().enumerate().map(port).collect());
+        Body { stages, ports, repeated_counts: Vec::new(), mega: None }
+    }
+
+    /// Numbers the windows of a finished body, and gives its kind.
+    pub fn kind(&self, context: &Context<'a>, mut body: Body) -> Kind {
+        let windows: Vec<u32> = self.list.iter().map(|port| port.first.window).collect();
+        let aliased = (0..self.list.len()).any(|number| self.is_aliased(number));
+        assign_windows(context.device.target, &mut body, &windows, aliased);
+        context.shapes.memo.bodies.borrow_mut().kind(body, &windows)
     }
 }

@@ -2,12 +2,14 @@
 
 use rustc_hash::FxHashMap;
 
-use crate::kernel::Home;
+use super::WHAT;
+use crate::kernel::{Body, Home};
 use crate::plan::context::Context;
 use crate::plan::cost::Estimate;
-use crate::plan::depend::Dag;
+use crate::plan::dag::{Dag, Groups};
 use crate::plan::operations::Region;
-use crate::plan::task::Task;
+use crate::plan::task::{Lists, Task, TaskView};
+use crate::reserve::{GrowMap, filled, with_room};
 
 /// One launch of the schedule without fusion.
 #[derive(Clone, Copy, Default)]
@@ -16,73 +18,69 @@ pub struct Wave {
     pub size: usize,
     /// The most invocations in one of them.
     pub widest: f64,
-    /// What it costs however few its members are: the overhead, and the span of a workgroup.
+    /// Each one's share of what it costs however few they are: the overhead, and the span of a workgroup.
     fixed: f64,
     /// Whether each of them, on one unit, would take no longer than the whole launch does.
     pub fits_one_unit: bool,
 }
 
+#[derive(Clone, Copy, Default)]
 pub struct Entry {
-    pub estimate: Estimate,
-    pub wave: usize,
+    pub wave: u32,
     /// The graph's item that stands for it.
     pub item: u32,
+    /// For how long it keeps the whole device busy.
+    busy: f64,
 }
 
 pub struct Survey<'a> {
     pub context: Context<'a>,
     /// By operation, from the lowest among those that are surveyed.
-    entries: Vec<Option<Entry>>,
+    entries: Vec<Entry>,
     lowest: u32,
     pub waves: Vec<Wave>,
 }
 
 impl<'a> Survey<'a> {
-    pub fn new(context: &Context<'a>, dag: &Dag, tasks: &[Option<Task>], batches: &[Vec<u32>]) -> Self {
-        let (model, operations) = (context.device.model, tasks.iter().flatten().map(|task| task.operations[0]));
-        let (lowest, highest) = (operations.clone().min().unwrap_or(0), operations.max().unwrap_or(0));
-        let mut survey =
-            Self { context: *context, entries: (lowest..=highest).map(|_| None).collect(), lowest, waves: Vec::new() };
-        for batch in batches {
-            let items = batch.iter().filter_map(|&node| dag.items[node as usize]);
-            let members = items.filter_map(|item| Some((item, tasks[item as usize].as_ref()?.operations[0])));
-            for (item, operation) in members.clone() {
-                let entry = Entry { estimate: Estimate::of(context, operation), wave: survey.waves.len(), item };
-                survey.entries[(operation - lowest) as usize] = Some(entry);
+    pub fn new(context: &Context<'a>, dag: &Dag, tasks: &[Option<Task>], batches: &Groups) -> Self {
+        let (model, mut operations) = (context.device.model, tasks.iter().flatten().map(|task| task.first));
+        let lowest = operations.next().unwrap_or(0);
+        let mut entries =
+            filled(Entry::default(), (operations.next_back().unwrap_or(lowest) - lowest) as usize + 1, WHAT);
+        let (mut waves, usual_width) =
+            (with_room(batches.iter().len(), WHAT), context.device.target.max_invocations.min(1024));
+        for batch in batches.iter() {
+            let (mut span, mut busy, mut widest, mut on_one_unit) = (0f64, 0.0, 0f64, 0f64);
+            let mut last = (u32::MAX, 0.0);
+            for item in batch.iter().filter_map(|&node| dag.items[node as usize]) {
+                let Some(Task { first: operation, .. }) = tasks[item as usize] else { continue };
+                let shape = context.shapes.numbers[operation as usize];
+                if shape != last.0 {
+                    let (estimate, kernel) = (&context.shape(operation).estimate, &context.operation(operation).kernel);
+                    let width = if kernel.synchronizes() { kernel.invocations() } else { usual_width };
+                    (span, widest) = (span.max(model.span(estimate)), widest.max(estimate.invocations));
+                    on_one_unit = on_one_unit.max(model.as_stage(estimate, width.into()));
+                    last = (shape, model.busy(estimate) / model.units);
+                }
+                busy += last.1;
+                entries[(operation - lowest) as usize] = Entry { wave: waves.len() as u32, item, busy: last.1 };
             }
-            let estimates = members.clone().map(|(_, operation)| survey.estimate(operation));
-            let time = model.launch + model.side_by_side(estimates.clone());
-            let width = |operation| {
-                let kernel = &context.operation(operation).kernel;
-                f64::from(if kernel.synchronizes() {
-                    kernel.invocations()
-                } else {
-                    context.device.target.max_invocations.min(1024)
-                })
-            };
-            let wave = Wave {
-                size: batch.len(),
-                widest: estimates.clone().map(|estimate| estimate.invocations).fold(0.0, f64::max),
-                fixed: model.launch + estimates.map(|estimate| model.span(estimate)).fold(0.0, f64::max),
-                fits_one_unit: members
-                    .clone()
-                    .all(|(_, operation)| model.as_stage(survey.estimate(operation), width(operation)) <= time),
-            };
-            survey.waves.push(wave);
+            let (size, fixed) = (batch.len(), model.launch + span);
+            waves.push(Wave { size, widest, fixed: fixed / size as f64, fits_one_unit: on_one_unit <= fixed + busy });
         }
-        survey
+        Self { context: *context, entries, lowest, waves }
     }
 
     pub fn entry(&self, operation: u32) -> &Entry {
-        self.entries[(operation - self.lowest) as usize].as_ref().expect("every operation of the graph is surveyed")
+        &self.entries[(operation - self.lowest) as usize]
     }
 
-    pub fn estimate(&self, operation: u32) -> &Estimate {
-        &self.entry(operation).estimate
+    pub fn estimate(&self, operation: u32) -> &'a Estimate {
+        &self.context.shape(operation).estimate
     }
 
     pub fn wave(&self, operation: u32) -> &Wave {
-        &self.waves[self.entry(operation).wave]
+        &self.waves[self.entry(operation).wave as usize]
     }
 
     /// Whether an operation computes for so long that a program of its own is worth compiling. When everything is to
@@ -93,66 +91,64 @@ impl<'a> Survey<'a> {
     }
 
     /// What the frame saves if an operation leaves its launch. Its share of the launch itself counts only if all the
-    /// others go too.
-    pub fn saved(&self, operation: u32, launch_goes: bool) -> f64 {
-        let (model, wave) = (self.context.device.model, self.wave(operation));
-        model.busy(self.estimate(operation)) / model.units
-            + if launch_goes { wave.fixed / wave.size as f64 } else { 0.0 }
+    /// others are `gone` too, which has their number for each wave.
+    pub fn saved(&self, operation: u32, gone: &[usize]) -> f64 {
+        let (entry, wave) = (self.entry(operation), self.wave(operation));
+        entry.busy + if gone[entry.wave as usize] == wave.size { wave.fixed } else { 0.0 }
     }
 
     /// The time of some fused tasks that have one body, in `launches` launches.
-    pub fn time(&self, tasks: &[Task], launches: usize) -> f64 {
-        let model = self.context.device.model;
-        let (mut longest, mut busy) = (0.0, 0.0);
+    pub fn time(&self, tasks: &[Task], lists: &Lists, launches: usize) -> f64 {
+        let (model, body) = (self.context.device.model, tasks[0].body(&self.context));
+        // Inline bytes in the row spare every workgroup a wait for memory before its first load.
+        let waits = if body.ports.iter().any(|port| port.home == Home::Row) { 0.5 } else { 1.0 };
+        let checks = if body.ports.iter().any(|port| port.in_bounds) { 0.9 } else { 1.0 };
+        let (mut longest, mut busy, mut last) = (0f64, 0.0, (u32::MAX, 0.0, 0.0));
         for task in tasks {
-            let estimates = task.operations.iter().map(|&operation| self.estimate(operation));
-            let (span, own) = match &task.body.mega {
-                Some(mega) => {
-                    let stages = estimates.clone().map(|estimate| model.as_stage(estimate, mega.invocations.into()));
-                    (
-                        2.0 * model.latency + stages.sum::<f64>(),
-                        estimates.map(|estimate| model.computing(estimate)).sum(),
-                    )
+            let (mut serial, mut computing) = (0.0, 0.0);
+            for &operation in lists.operations(task) {
+                let (shape, estimate) = (self.context.shapes.numbers[operation as usize], || self.estimate(operation));
+                if shape != last.0 {
+                    let own = match &body.mega {
+                        Some(mega) => model.as_stage(estimate(), mega.invocations.into()),
+                        None => model.span(estimate()) - model.latency,
+                    };
+                    last = (shape, own, model.computing(estimate()));
                 }
-                None => {
-                    // Inline bytes in the row spare every workgroup a wait for memory before its first load.
-                    let waits = if task.body.ports.iter().any(|port| port.home == Home::Row) { 0.5 } else { 1.0 };
-                    let serial = estimates.clone().map(|estimate| model.span(estimate) - model.latency).sum::<f64>();
-                    let computing = estimates.map(|estimate| model.computing(estimate)).sum::<f64>();
-                    let computing =
-                        computing * if task.body.ports.iter().any(|port| port.in_bounds) { 0.9 } else { 1.0 };
-                    (waits * model.latency + serial, computing.max(self.chain_bytes(task) / model.bytes_per_ns))
-                }
-            };
-            (longest, busy) = (f64::max(longest, span), busy + own);
+                (serial, computing) = (serial + last.1, computing + last.2);
+            }
+            if body.mega.is_some() {
+                // Megakernels are few and unequal, so they do not spread over the units as evenly as workgroups do.
+                (longest, busy) = (longest.max(2.0 * model.latency + serial), busy + 2.0 * computing);
+            } else {
+                let moving = self.chain_bytes(&body, lists.view(task, self.context.operations)) / model.bytes_per_ns;
+                (longest, busy) = (longest.max(waits * model.latency + serial), busy + moving.max(checks * computing));
+            }
         }
-        // Megakernels are few and unequal, so they do not spread over the units as evenly as workgroups do.
-        let unevenness = if tasks[0].body.mega.is_some() { 2.0 } else { 1.0 };
-        launches as f64 * (model.launch + longest) + unevenness * busy / model.units
+        launches as f64 * (model.launch + longest) + busy / model.units
     }
 
     /// The bytes that a chain moves: of what its stages move, a range that several share counts once each way.
-    fn chain_bytes(&self, task: &Task) -> f64 {
-        let invocations = self.estimate(task.operations[0]).invocations;
-        let moved =
-            task.body.ports.iter().zip(&task.ports).filter(|(_, extent)| extent.region != Region::Constants).map(
-                |(port, extent)| {
-                    (1.0 + f64::from(port.written))
-                        * (extent.size as f64).min(invocations * f64::from(task.body.layout(port).stride.max(4)))
-                },
-            );
-        moved.sum::<f64>().min(task.operations.iter().map(|&operation| self.estimate(operation).bytes).sum())
+    fn chain_bytes(&self, body: &Body, task: TaskView<'_>) -> f64 {
+        let (invocations, mut moved) = (self.estimate(task.operations()[0]).invocations, 0.0);
+        for (port, extent) in body.ports.iter().zip(task.ports()) {
+            if port.home.is_in_memory() && extent.region != Region::Constants {
+                let reached = invocations * f64::from(body.layout(port).stride.max(4));
+                moved += (1.0 + f64::from(port.written)) * reached.min(extent.size as f64);
+            }
+        }
+        task.operations().iter().map(|&operation| self.estimate(operation).bytes).sum::<f64>().min(moved)
     }
 
     /// For each operation that gathers read, the bytes that they read of what it writes.
     pub fn read_back(&self, dag: &Dag, tasks: &[Option<Task>]) -> FxHashMap<u32, u64> {
-        let task_of = |node: u32| tasks[dag.items[node as usize]? as usize].as_ref();
+        let operation_of = |node: u32| Some(tasks[dag.items[node as usize]? as usize]?.first);
         let mut bytes = FxHashMap::default();
-        for (node, gather) in (0..dag.len() as u32).filter_map(|node| Some((node, task_of(node)?))) {
-            let size: u64 =
-                gather.ports.iter().filter(|extent| extent.region == Region::Output).map(|extent| extent.size).sum();
-            for writer in dag.before(node).iter().filter(|_| size > 0).filter_map(|&earlier| task_of(earlier)) {
-                *bytes.entry(writer.operations[0]).or_default() += size;
+        for (node, gather) in (0..dag.len() as u32).filter_map(|node| Some((node, operation_of(node)?))) {
+            let outputs = self.context.arguments(gather).iter().filter(|extent| extent.region == Region::Output);
+            let size: u64 = outputs.map(|extent| extent.size).sum();
+            for writer in dag.before(node).iter().filter(|_| size > 0).filter_map(|&earlier| operation_of(earlier)) {
+                *bytes.slot(writer, WHAT).or_default() += size;
             }
         }
         bytes

@@ -1,10 +1,12 @@
 //! What each step costs and where it can run, and the groups that steps form.
 
 use super::split::{DispatchValues, cut_dispatch};
-use super::{Machine, bits};
+use super::{Machine, WHAT, bits};
 use crate::error::{Result, bail};
 use crate::kernel::Evaluator;
+use crate::plan::names::{Namesakes, listed};
 use crate::plan::recording::{ASSUMED_GROUPS, Dispatch, Recording, Step, volume};
+use crate::reserve::{Grow, with_room};
 use crate::solve::DisjointSets;
 
 /// The operations that moving one byte of device memory is worth.
@@ -22,10 +24,13 @@ pub struct StepFacts {
 }
 
 /// Steps that are tied together by buffers which the frame writes.
+#[derive(Default)]
 pub struct Group {
     /// Indices into [`Facts::steps`].
     pub steps: Vec<usize>,
+    /// Those that are kept, and whether it uses a scratch buffer too. It is then never split.
     pub buffers: Vec<u32>,
+    pub has_scratch: bool,
     pub cost: f64,
     pub dispatches: usize,
     /// The devices that can run all its steps and have room for all its buffers, as bits.
@@ -48,18 +53,21 @@ impl<'a> Facts<'a> {
                 written[span.buffer as usize].iter().for_each(|_| sets.unite(index, steps.len() as u32 + span.buffer));
             });
         }
-        let mut facts = Self { recording, machine, steps: Vec::with_capacity(steps.len()), groups: Vec::new() };
+        let mut facts = Self { recording, machine, steps: with_room(steps.len(), WHAT), groups: Vec::new() };
         for (index, &step) in steps.iter().enumerate() {
             // A set is named by its first step, so every step finds its group made already, or makes it.
             let group =
                 facts.steps.get(sets.find(index as u32) as usize).map_or(facts.groups.len(), |first| first.group);
             if group == facts.groups.len() {
-                facts.groups.push(Group { steps: Vec::new(), buffers: Vec::new(), cost: 0.0, dispatches: 0, able: !0 });
+                facts.groups.add(Group { able: !0, ..Group::default() }, WHAT);
             }
             let (own, what) = (facts.of_step(step, group)?, &recording.steps[step as usize]);
             let group = &mut facts.groups[group];
-            recording.visit_spans(what, &mut |span, _| group.buffers.push(span.buffer));
-            group.steps.push(index);
+            recording.visit_spans(what, &mut |span, _| match recording.buffers[span.buffer as usize].scratch {
+                true => group.has_scratch = true,
+                false => group.buffers.add(span.buffer, WHAT),
+            });
+            group.steps.add(index, WHAT);
             (group.cost, group.able) = (group.cost + own.cost, group.able & own.able);
             group.dispatches += usize::from(matches!(what, Step::Dispatch(_)));
             facts.steps.push(own);
@@ -75,7 +83,16 @@ impl<'a> Facts<'a> {
                     && sizes().sum::<u64>() - facts.bytes_on(device, buffers()) <= member.free
             };
             let roomy = (0..machine.members.len()).filter(has_room).fold(0, |mask, device| mask | 1 << device);
-            facts.groups[index].able &= roomy;
+            let Group { ref steps, has_scratch, able, .. } = facts.groups[index];
+            if has_scratch && able == 0 {
+                let steps = listed(Namesakes::of(recording, steps.iter().map(|&index| facts.steps[index].step)));
+                bail!(
+                    Unsupported,
+                    "{steps} share written buffers and use a scratch buffer, so they must run on one device, but their \
+                     pins or the sizes of their ranges rule out each; pin them alike, or make the buffer an ordinary one"
+                );
+            }
+            facts.groups[index].able &= if has_scratch && able & roomy == 0 { !0 } else { roomy };
         }
         Ok(facts)
     }
@@ -135,13 +152,14 @@ impl<'a> Facts<'a> {
 
     /// Whether any of a group's dispatches can be cut in two.
     pub fn can_split(&self, group: &Group) -> bool {
-        group.steps.iter().map(|&index| self.steps[index]).any(|facts| {
-            match &self.recording.steps[facts.step as usize] {
-                Step::Dispatch(dispatch) => {
-                    facts.able_in_pieces.count_ones() > 1 && cut_dispatch(self, dispatch, &[1.0; 2]).is_some()
+        !group.has_scratch
+            && group.steps.iter().map(|&index| self.steps[index]).any(|facts| {
+                match &self.recording.steps[facts.step as usize] {
+                    Step::Dispatch(dispatch) => {
+                        facts.able_in_pieces.count_ones() > 1 && cut_dispatch(self, dispatch, &[1.0; 2]).is_some()
+                    }
+                    _ => false,
                 }
-                _ => false,
-            }
-        })
+            })
     }
 }

@@ -22,6 +22,7 @@ use super::context::PlanOptions;
 use super::recording::Recording;
 use crate::error::Result;
 use crate::kernel::Target;
+use crate::reserve::{filled, list_of};
 use crate::solve::{DeviceLoad, PartitionOptions, WorkItem, bits, partition};
 use facts::{Facts, Group};
 use predict::predict;
@@ -36,6 +37,7 @@ const LANE_LENGTH: f64 = 20.0;
 const WORTH_SPREADING: f64 = 0.8;
 /// The same for another device than the one that has the data, so that noise does not choose between equals.
 const WORTH_MOVING: f64 = 0.95;
+const WHAT: &str = "the frame's shares";
 
 /// What the planner knows about one device of a pool. Times are in nanoseconds.
 #[derive(Clone, Copy, Debug)]
@@ -98,7 +100,7 @@ pub fn spread(recording: &Recording, steps: &[u32], machine: &Machine<'_>, optio
     let singles = [nearest, soonest.filter(|_| soonest != nearest)]
         .into_iter()
         .flatten()
-        .map(|device| timed(&vec![Some(device); groups.len()]));
+        .map(|device| timed(&filled(Some(device), groups.len(), WHAT)));
     let mut best = None::<(f64, Spread)>;
     let mut offer = |(time, spread): (f64, Spread), handicap: f64| {
         if best.as_ref().is_none_or(|(least, _)| time / handicap < *least) {
@@ -117,11 +119,8 @@ pub fn spread(recording: &Recording, steps: &[u32], machine: &Machine<'_>, optio
         let fair_share = total * speeds.clone().fold(0.0, f64::max) / speeds.sum::<f64>();
         let whole = planner.partition(|_| false)?;
         let split = planner.partition(|group| group.cost > fair_share / 2.0 && planner.facts.can_split(group))?;
-        let in_place = groups
-            .iter()
-            .zip(&whole)
-            .map(|(group, &home)| home.map(|home| planner.facts.nearest(group, home)))
-            .collect();
+        let nearest = |(group, home): (&Group, &Option<usize>)| home.map(|home| planner.facts.nearest(group, home));
+        let in_place = list_of(groups.iter().zip(&whole).map(nearest), WHAT);
         let mut layouts: Vec<Vec<Option<usize>>> = vec![in_place, whole, split];
         layouts.dedup();
         for homes in layouts {
@@ -150,8 +149,7 @@ impl Planner<'_> {
     /// A device for each group, or `None` for those that are to be split, and those that no one device can run.
     fn partition(&self, is_split: impl Fn(&Group) -> bool) -> Result<Vec<Option<usize>>> {
         let groups = &self.facts.groups;
-        let whole: Vec<usize> =
-            (0..groups.len()).filter(|&index| groups[index].able != 0 && !is_split(&groups[index])).collect();
+        let whole = list_of((0..groups.len()).filter(|&it| groups[it].able != 0 && !is_split(&groups[it])), WHAT);
         // The partitioner takes no cost of zero, and no costs whose sum overflows.
         let most = u64::MAX / (groups.len() + self.machine.members.len()) as u64;
         let load = |device: usize| DeviceLoad {
@@ -160,12 +158,10 @@ impl Planner<'_> {
             speed: self.speed(device),
         };
         let devices: Vec<_> = (0..self.machine.members.len()).map(load).collect();
-        let items: Vec<_> = whole
-            .iter()
-            .map(|&index| WorkItem { id: index as u64, cost: (groups[index].cost as u64).clamp(1, most) })
-            .collect();
-        let able: Vec<_> = whole.iter().map(|&index| groups[index].able).collect();
-        let (mut chosen, mut homes) = (vec![0; items.len()], vec![None; groups.len()]);
+        let item = |&index: &usize| WorkItem { id: index as u64, cost: (groups[index].cost as u64).clamp(1, most) };
+        let items = list_of(whole.iter().map(item), WHAT);
+        let able = list_of(whole.iter().map(|&index| groups[index].able), WHAT);
+        let (mut chosen, mut homes) = (filled(0, items.len(), WHAT), filled(None, groups.len(), WHAT));
         partition(&devices, &items, PartitionOptions { greedy: false, able: Some(&able) }, &mut chosen)?;
         whole.into_iter().zip(chosen).for_each(|(index, device)| homes[index] = Some(device as usize));
         Ok(homes)

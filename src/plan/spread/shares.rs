@@ -5,13 +5,14 @@ use std::collections::BTreeMap;
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
-use super::bits;
 use super::facts::{Facts, StepFacts};
 use super::split::{cut_dispatch, divide};
+use super::{WHAT, bits};
 use crate::error::{Result, bail};
 use crate::plan::bytes::Bytes;
 use crate::plan::context::Assumption;
 use crate::plan::recording::{Recording, Source, Span, Step, volume};
+use crate::reserve::{Grow, filled, list_of, with_room};
 
 /// The whole words of a binding that a piece may touch, and those of them that it may write.
 #[derive(Clone, Copy, Debug)]
@@ -52,7 +53,8 @@ impl Portion {
         }
     }
 
-    /// Calls `visit` with the words that it may touch, and whether it may write them.
+    /// Calls `visit` with the words that it may touch, and whether it may write them. Those of scratch buffers are
+    /// left out: they never leave a share.
     fn visit(&self, recording: &Recording, visit: &mut dyn FnMut(Span, bool)) {
         match self.piece.as_deref() {
             Some(piece @ Piece::Groups { .. }) => {
@@ -62,7 +64,9 @@ impl Portion {
                     .for_each(|(span, writes)| visit(span, writes));
             }
             _ => recording.visit_spans(&recording.steps[self.step as usize], &mut |span, writes| {
-                visit(self.part_of(span).words(), writes)
+                if !recording.buffers[span.buffer as usize].scratch {
+                    visit(self.part_of(span).words(), writes);
+                }
             }),
         }
     }
@@ -112,9 +116,10 @@ pub struct Spread {
 
 impl Spread {
     pub(super) fn on_one_device(recording: &Recording, steps: &[u32]) -> Self {
-        let portions = steps.iter().map(|&step| Portion { step, piece: None }).collect();
-        let holds =
-            (0..).zip(&recording.buffers).map(|(buffer, facts)| Span { buffer, offset: 0, size: facts.size }).collect();
+        let portions = list_of(steps.iter().map(|&step| Portion { step, piece: None }), WHAT);
+        let mut holds = with_room(recording.buffers.len(), WHAT);
+        let kept = (0..).zip(&recording.buffers).filter(|(_, facts)| !facts.scratch);
+        holds.extend(kept.map(|(buffer, facts)| Span { buffer, offset: 0, size: facts.size }));
         let share = (!steps.is_empty()).then_some(Share { portions, holds, ..Share::default() });
         Self { lanes: vec![Lane { device: 0, able: 1 }], shares: share.into_iter().collect(), assumptions: Vec::new() }
     }
@@ -162,15 +167,15 @@ impl<'a> Builder<'a> {
     /// `smallest` or cannot be cut go to the device `main`.
     pub fn build(mut self, homes: &[Option<usize>], main: usize, smallest: f64) -> Result<Spread> {
         let (facts, mut loads) = (self.facts, vec![0.0; self.lanes.len()]);
-        let mut order: Vec<usize> = (0..homes.len()).collect();
-        order.sort_by(|&a, &b| facts.groups[b].cost.total_cmp(&facts.groups[a].cost));
-        let mut lane_of = vec![None; homes.len()];
+        let mut order = list_of(0..homes.len(), WHAT);
+        order.sort_unstable_by(|&a, &b| facts.groups[b].cost.total_cmp(&facts.groups[a].cost).then(a.cmp(&b)));
+        let mut lane_of = filled(None, homes.len(), WHAT);
         for (group, home) in order.into_iter().filter_map(|group| Some((group, homes[group]?))) {
             lane_of[group] = self.lanes_of[home].clone().min_by(|&a, &b| f64::total_cmp(&loads[a], &loads[b]));
             lane_of[group].into_iter().for_each(|lane| loads[lane] += facts.groups[group].cost);
         }
 
-        let mut phases = vec![0; homes.len()];
+        let mut phases = filled(0, homes.len(), WHAT);
         for step in &facts.steps {
             let whole = |lane| Dealt::from([(lane, Portion { step: step.step, piece: None }, step.cost)]);
             let dealt = match lane_of[step.group] {
@@ -197,14 +202,14 @@ impl<'a> Builder<'a> {
         }
         let finish = |((phase, lane), draft): ((u32, usize), Draft)| {
             let (needs, writes, holds) =
-                (draft.needs.spans(), draft.writes.spans(), draft.holds.into_values().collect());
+                (draft.needs.spans(), draft.writes.spans(), list_of(draft.holds.into_values(), WHAT));
             Share { lane, phase, needs, writes, holds, ..draft.share }
         };
         self.assumptions.sort_unstable();
         self.assumptions.dedup();
         Ok(Spread {
             lanes: self.lanes,
-            shares: self.drafts.into_iter().map(finish).collect(),
+            shares: list_of(self.drafts.into_iter().map(finish), WHAT),
             assumptions: self.assumptions,
         })
     }
@@ -224,9 +229,9 @@ impl<'a> Builder<'a> {
             Step::Read { from, count: None, .. } => {
                 // Each lane hands back what it wrote last. Bytes that none wrote go with the piece before them.
                 let owners = self.newest.iter().filter(|(lane, _)| allowed(&self.lanes[**lane]));
-                let mut starts: Vec<(u64, usize)> = owners
-                    .flat_map(|(&lane, newest)| newest.within(from).map(move |part| (part.offset - from.offset, lane)))
-                    .collect();
+                let starts = owners
+                    .flat_map(|(&lane, newest)| newest.within(from).map(move |part| (part.offset - from.offset, lane)));
+                let mut starts = list_of(starts, WHAT);
                 starts.sort_unstable();
                 starts.dedup_by_key(|(_, lane)| *lane);
                 starts.first_mut()?.0 = 0;
@@ -242,7 +247,7 @@ impl<'a> Builder<'a> {
             _ if !wanted || weights.iter().sum::<f64>() == 0.0 => None,
             Step::Dispatch(ref dispatch) => {
                 let (pieces, assumptions) = cut_dispatch(self.facts, dispatch, &weights)?;
-                self.assumptions.extend(assumptions);
+                self.assumptions.add_all(assumptions, WHAT);
                 let deal = |(lane, piece): (usize, Piece)| {
                     let counts = if let Piece::Groups { counts, .. } = piece { counts } else { dispatch.groups };
                     (lane, portion(piece), step.cost * volume(counts) as f64 / volume(dispatch.groups) as f64)
@@ -307,6 +312,6 @@ impl<'a> Builder<'a> {
             }
         });
         draft.share.cost += cost;
-        draft.share.portions.push(portion);
+        draft.share.portions.add(portion, WHAT);
     }
 }

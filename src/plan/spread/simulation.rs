@@ -10,7 +10,7 @@ use super::facts::Facts;
 use super::{Machine, Member, Rates, spread};
 use crate::kernel::{Kernel, KernelDesc, KernelRef, Target};
 use crate::plan::context::PlanOptions;
-use crate::plan::recording::{BufferFacts, Dispatch, Recording, Source, Span, Step};
+use crate::plan::recording::{BufferFacts, Dispatch, Recording, Source, Span, Step, Text};
 
 const SEEDS: u64 = 5;
 const ROW: u64 = 4096;
@@ -45,7 +45,7 @@ fn recording(load: Load, devices: usize, rng: &mut Rng) -> Recording {
         let groups =
             if load == Load::Islands { (1000.0 * 30f64.powf(rng.f64())) as u32 } else { 30_000 * devices as u32 };
         let (first, size) = (all.buffers.len() as u32, 4 * (256 * u64::from(groups) + 2 * ROW));
-        all.buffers.extend([BufferFacts { size, devices: !0 }; 2]);
+        all.buffers.extend([BufferFacts { size, devices: !0, scratch: false }; 2]);
         for turn in 0..if load == Load::Stencil { 4 } else { 1 } {
             all.steps.push(Step::Dispatch(Dispatch {
                 kernel: 0,
@@ -55,8 +55,8 @@ fn recording(load: Load, devices: usize, rng: &mut Rng) -> Recording {
                 devices: !0,
                 bindable: !0,
                 alone: load == Load::Islands,
-                label: "".into(),
-                source: "".into(),
+                label: Text::default(),
+                source: Text::default(),
             }));
             all.sources.extend(
                 [turn % 2, 1 - turn % 2].map(|side| Source::Buffer(Span { buffer: first + side, offset: 0, size })),

@@ -12,7 +12,7 @@ pub fn draw(dice: &mut Dice, world: &World) -> Vec<Frame> {
         let writes = if number == 0 && dice.chance(70) { 0 } else { dice.below(3 + world.islands.len()) };
         for _ in 0..writes {
             let list = if dice.chance(50) { &mut frame.before } else { &mut frame.with };
-            list.push(write(dice, world));
+            list.extend(Some(write(dice, world)).filter(|write| !world.scratch[write.buffer]));
         }
         frame
     };

@@ -80,7 +80,7 @@ pub fn case(seed: u64) -> (Case, Outcome) {
 
     let steps: Vec<_> = order.iter().map(|&site| draw(site, 0)).collect();
     let repeats = if script.repeats { repeats::draw(&mut dice, &world, &steps) } else { Vec::new() };
-    let mut case = Case { buffers: world.buffers.clone(), steps, repeats, frames };
+    let mut case = Case { buffers: world.buffers.clone(), scratch: world.scratch.clone(), steps, repeats, frames };
     loop {
         // A site that keeps racing becomes a read, which no body may have.
         case.repeats.retain(|it| !case.steps[it.steps.clone()].iter().any(|step| matches!(step, Step::Read { .. })));

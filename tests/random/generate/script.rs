@@ -39,6 +39,8 @@ pub struct Script {
     pub islands: usize,
     /// Whether some of its steps go into a repeat.
     pub repeats: bool,
+    /// A bit for each of an island's arrays that is a scratch buffer.
+    pub scratch: u32,
     pub lines: Vec<Line>,
     /// Indices into `lines`.
     pub order: Vec<usize>,
@@ -58,8 +60,15 @@ impl Script {
     pub fn new(block: u64, number: u64) -> Self {
         let mut dice = Dice::new(("script", block, number));
         let (home, islands) = (dice.below(FAMILIES_PER_BLOCK), dice.pick(&[1, 1, 1, 1, 2, 2, 3, 5]));
-        let script =
-            Self { home: Family::new(block, home), islands, repeats: dice.chance(15), lines: vec![], order: vec![] };
+        let scratch = if number % 3 == 2 { Dice::new(("scratch", block, number)).between(1, 14) } else { 0 };
+        let script = Self {
+            home: Family::new(block, home),
+            islands,
+            repeats: dice.chance(15),
+            scratch,
+            lines: vec![],
+            order: vec![],
+        };
         let (inline_share, length) = (dice.pick(&[0, 0, 30, 100]), dice.pick(&[2, 3, 4, 6, 9, 14]));
         let all_indirect = dice.chance(35);
         let mut author = Author { dice, script, home, roles: [0, 1, 2, 3], inline_share, all_indirect };

@@ -29,6 +29,8 @@ pub struct Island {
 
 pub struct World {
     pub buffers: Vec<Vec<u32>>,
+    /// One for each buffer.
+    pub scratch: Vec<bool>,
     pub islands: Vec<Island>,
     /// The chance in percent that any one range, grid or uniform of a step is off.
     pub mischief: u32,
@@ -53,7 +55,14 @@ impl Island {
 impl World {
     pub fn new(dice: &mut Dice, script: &Script) -> Self {
         let buffers = vec![Vec::new(); dice.pick(&[1, 2, 3, 5, 8])];
-        let mut world = Self { buffers, islands: vec![], mischief: dice.pick(&[0, 0, 3, 6, 15]) };
+        let mut world = Self {
+            scratch: vec![false; buffers.len()],
+            buffers,
+            islands: vec![],
+            mischief: dice.pick(&[0, 0, 3, 6, 15]),
+        };
+        // The last of the shared buffers may be scratch too, with whatever comes to lie in it.
+        world.scratch[1..].last_mut().into_iter().for_each(|last| *last = script.scratch > 0 && dice.chance(25));
         for _ in 0..script.islands {
             let island = world.island(dice, script);
             world.islands.push(island);
@@ -82,11 +91,16 @@ impl World {
         let grid = family.grid(extent, spread);
 
         let length = (pitch * height * depth) as usize * family.element.stride();
-        let arrays = [(); 4].map(|()| {
+        let arrays = [0, 1, 2, 3].map(|role| {
             let mask = dice.pick(&[u32::MAX, u32::MAX, u32::MAX, 15, 0]);
             let words: Vec<_> = (0..length).map(|_| dice.word() & mask).collect();
             let alignment = if dice.chance(60) { 4 } else { family.element.alignment() };
-            self.place(dice, &words, alignment, 25)
+            if script.scratch >> role & 1 == 0 {
+                return self.place(dice, &words, alignment, 25);
+            }
+            self.buffers.push(words);
+            self.scratch.push(true);
+            Span { buffer: self.buffers.len() - 1, start: 0, length }
         });
         let uniforms = [(); 2].map(|()| self.place(dice, &params, 4, 50));
         Island { extent, spread, grid, params, arrays, uniforms, counts: self.place(dice, &grid, 1, 50) }
@@ -95,9 +109,14 @@ impl World {
     /// Puts words after what a buffer holds already, or with the chance `alone`, into a new buffer.
     fn place(&mut self, dice: &mut Dice, words: &[u32], alignment: usize, alone: u32) -> Span {
         let mut buffer = dice.below(self.buffers.len());
+        // Few things land in a scratch buffer by chance, since they would be zeros.
+        if self.scratch[buffer] && dice.chance(70) {
+            buffer = 0;
+        }
         if self.buffers.len() > 1 && dice.chance(alone) {
             buffer = self.buffers.len();
             self.buffers.push(Vec::new());
+            self.scratch.push(false);
         }
         let contents = &mut self.buffers[buffer];
         let start = (contents.len() + dice.pick(&[0, 0, 1, 5])).next_multiple_of(alignment);

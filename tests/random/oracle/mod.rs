@@ -31,7 +31,9 @@ pub fn run(case: &Case) -> Result<Outcome, (usize, Fault)> {
         return Err((number, Fault::Overlap));
     }
     let (mut buffers, mut reads) = (case.buffers.clone(), Vec::new());
+    let scratch = || (0..case.buffers.len()).filter(|&buffer| case.scratch[buffer]);
     for frame in &case.frames {
+        scratch().for_each(|buffer| buffers[buffer].fill(0));
         for write in frame.before.iter().chain(&frame.with) {
             let bytes: &mut [u8] = bytemuck::cast_slice_mut(&mut buffers[write.buffer]);
             bytes[write.offset..][..write.bytes.len()].copy_from_slice(&write.bytes);
@@ -40,6 +42,7 @@ pub fn run(case: &Case) -> Result<Outcome, (usize, Fault)> {
         steps(case, 0..case.steps.len(), &case.repeats, &mut buffers, &mut slots)?;
         reads.push(slots);
     }
+    scratch().for_each(|buffer| buffers[buffer].clear());
     Ok(Outcome { reads, buffers })
 }
 

@@ -1,0 +1,134 @@
+//! Graphs and lists of lists, in flat arrays.
+
+use crate::reserve::{Grow, filled, with_room};
+
+const WHAT: &str = "the graph of dependencies";
+
+/// Lists of numbers, end to end.
+#[derive(Debug, Default, PartialEq)]
+pub struct Groups {
+    ends: Vec<u32>,
+    members: Vec<u32>,
+}
+
+impl Groups {
+    pub fn with_room(groups: usize, members: usize) -> Self {
+        Self { ends: with_room(groups, WHAT), members: with_room(members, WHAT) }
+    }
+
+    /// `count` groups, from what `pairs` hands over each time that it is called: a group, and its next member.
+    fn gather<P: Iterator<Item = (u32, u32)>>(count: usize, pairs: impl Fn() -> P) -> Self {
+        let (mut ends, mut total) = (filled(0u32, count, WHAT), 0);
+        pairs().for_each(|(group, _)| ends[group as usize] += 1);
+        for end in &mut ends {
+            (*end, total) = (total, total + *end);
+        }
+        let mut members = filled(0, total as usize, WHAT);
+        pairs().for_each(|(group, member)| {
+            members[ends[group as usize] as usize] = member;
+            ends[group as usize] += 1;
+        });
+        Self { ends, members }
+    }
+
+    #[inline]
+    pub fn push(&mut self, members: &[u32]) {
+        self.members.add_all(members.iter().copied(), WHAT);
+        self.ends.add(u32::try_from(self.members.len()).expect("a frame has few edges for each step"), WHAT);
+    }
+
+    #[inline]
+    pub fn get(&self, group: u32) -> &[u32] {
+        let start = self.ends.get((group as usize).wrapping_sub(1)).map_or(0, |&end| end as usize);
+        &self.members[start..self.ends[group as usize] as usize]
+    }
+
+    pub fn iter(&self) -> impl ExactSizeIterator<Item = &[u32]> {
+        (0..self.ends.len() as u32).map(|group| self.get(group))
+    }
+}
+
+/// A graph whose nodes come after everything that they depend on.
+#[derive(Debug, Default)]
+pub struct Dag {
+    /// For each node, the item that it stands for, or `None` for a join.
+    pub items: Vec<Option<u32>>,
+    before: Groups,
+}
+
+impl Dag {
+    pub fn with_room(nodes: usize) -> Self {
+        Self { items: with_room(nodes, WHAT), before: Groups::with_room(nodes, 2 * nodes) }
+    }
+
+    /// Adds a node after `earlier`, which is sorted and has its repeats removed.
+    #[inline]
+    pub fn push(&mut self, item: Option<u32>, earlier: &mut Vec<u32>) -> u32 {
+        if earlier.len() > 1 {
+            earlier.sort_unstable();
+            earlier.dedup();
+        }
+        self.before.push(earlier);
+        self.items.add(item, WHAT);
+        self.items.len() as u32 - 1
+    }
+
+    pub fn len(&self) -> usize {
+        self.items.len()
+    }
+
+    /// The nodes that `node` depends on directly, in rising order.
+    #[inline]
+    pub fn before(&self, node: u32) -> &[u32] {
+        self.before.get(node)
+    }
+
+    /// The earlier node of every edge.
+    pub fn edges(&self) -> &[u32] {
+        &self.before.members
+    }
+
+    /// The later and the earlier node of every edge.
+    fn pairs(&self) -> impl Iterator<Item = (u32, u32)> {
+        (0..).zip(self.before.iter()).flat_map(|(node, before)| before.iter().map(move |&earlier| (node, earlier)))
+    }
+
+    /// For each node, those that depend on it directly.
+    pub fn successors(&self) -> Groups {
+        Groups::gather(self.len(), || self.pairs().map(|(node, earlier)| (earlier, node)))
+    }
+
+    /// The graph in which each item has been merged into its `leader`. The merged nodes must form no cycle.
+    pub fn contract(&self, leader: &[u32]) -> Self {
+        // Each group of nodes is known by its leader's node.
+        let (mut node_of, mut group) = (filled(0, leader.len(), WHAT), with_room(self.len(), WHAT));
+        (0..).zip(&self.items).for_each(|(node, item)| item.iter().for_each(|&item| node_of[item as usize] = node));
+        let group_of = |(node, item): (usize, &Option<u32>)| {
+            item.map_or(node as u32, |item| node_of[leader[item as usize] as usize])
+        };
+        group.extend(self.items.iter().enumerate().map(group_of));
+        let mut between = Vec::new();
+        let pairs = self.pairs().map(|(node, earlier)| (group[node as usize], group[earlier as usize]));
+        between.add_all(pairs.filter(|(own, other)| own != other), WHAT);
+        let before = Groups::gather(self.len(), || between.iter().copied());
+
+        // Depth first, so that the order stays close to the one recorded.
+        let (mut merged, mut renumbered) = (Self::default(), filled(None, self.len(), WHAT));
+        let (mut stack, mut earlier) = (Vec::<(u32, usize)>::new(), Vec::new());
+        for root in (0..self.len() as u32).filter(|&node| group[node as usize] == node) {
+            stack.add_all(renumbered[root as usize].is_none().then_some((root, 0)), WHAT);
+            while let Some((node, next)) = stack.pop() {
+                if let Some(&other) = before.get(node).get(next) {
+                    stack.push((node, next + 1));
+                    stack.add_all(renumbered[other as usize].is_none().then_some((other, 0)), WHAT);
+                    assert!(stack.len() <= self.len(), "fusion made a cycle");
+                } else {
+                    earlier.clear();
+                    earlier.add_all(before.get(node).iter().filter_map(|&other| renumbered[other as usize]), WHAT);
+                    renumbered[node as usize] = Some(merged.push(self.items[node as usize], &mut earlier));
+                }
+            }
+        }
+        merged
+    }
+}

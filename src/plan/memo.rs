@@ -1,0 +1,119 @@
+//! What the planner has worked out for one device, kept from plan to plan.
+//!
+//! Every key holds all that its value depends on, so a plan is the same whatever was planned before it.
+
+use std::cell::RefCell;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use rustc_hash::FxHashMap;
+
+use super::fuse::KnownChains;
+use super::shape::Shape;
+use crate::kernel::{Body, Port, Stage};
+use crate::reserve::{Grow, GrowMap, list_of};
+
+/// A memo that has grown beyond about this many bytes is not kept.
+const LARGEST: usize = 8 << 20;
+pub(super) const WHAT: &str = "the planner's memo";
+
+/// Values by keys that are made of words.
+pub(super) struct Table<V> {
+    values: FxHashMap<Vec<u64>, V>,
+    bytes: usize,
+}
+
+impl<V> Default for Table<V> {
+    fn default() -> Self {
+        Self { values: FxHashMap::default(), bytes: 0 }
+    }
+}
+
+impl<V: Copy> Table<V> {
+    pub fn get(&self, key: &[u64]) -> Option<V> {
+        self.values.get(key).copied()
+    }
+
+    pub fn insert(&mut self, key: &[u64], value: V) -> V {
+        self.bytes += size_of_val(key) + 2 * size_of::<(Vec<u64>, V)>();
+        *self.values.slot(list_of(key.iter().copied(), WHAT), WHAT).or_insert(value)
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.bytes
+    }
+}
+
+/// What tasks have in common if one launch can run them all: the numbers of a body, and of its ports' windows.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Kind {
+    pub body: u32,
+    pub windows: u32,
+}
+
+/// Numbers for bodies, and for lists of windows.
+#[derive(Default)]
+pub(super) struct Bodies {
+    list: Vec<Arc<Body>>,
+    numbers: FxHashMap<Arc<Body>, u32>,
+    windows: Table<u32>,
+    bytes: usize,
+}
+
+impl Bodies {
+    pub fn get(&self, number: u32) -> Arc<Body> {
+        self.list[number as usize].clone()
+    }
+
+    pub fn number(&mut self, body: Body) -> u32 {
+        if let Some(&number) = self.numbers.get(&body) {
+            return number;
+        }
+        self.bytes += size_of::<Body>() + body.stages.len() * size_of::<Stage>() + body.ports.len() * size_of::<Port>();
+        let (body, number) = (Arc::new(body), self.list.len() as u32);
+        self.list.add(body.clone(), WHAT);
+        *self.numbers.slot(body, WHAT).or_insert(number)
+    }
+
+    /// The kind of a body whose ports lie in these windows.
+    pub fn kind(&mut self, body: Body, windows: &[u32]) -> Kind {
+        let in_memory = body.ports.iter().zip(windows).filter(|(port, _)| port.home.is_in_memory());
+        let key = list_of(in_memory.map(|(_, &window)| window.into()), WHAT);
+        let next = self.windows.values.len() as u32;
+        let windows = self.windows.get(&key).unwrap_or_else(|| self.windows.insert(&key, next));
+        Kind { body: self.number(body), windows }
+    }
+}
+
+#[derive(Default)]
+pub struct Memo {
+    pub(super) shapes: Vec<Shape>,
+    pub(super) shape_numbers: Table<u32>,
+    pub(super) bodies: RefCell<Bodies>,
+    pub(super) chains: RefCell<KnownChains>,
+    pub(super) megakernels: RefCell<Table<Kind>>,
+}
+
+impl Memo {
+    fn bytes(&self) -> usize {
+        let bodies = self.bodies.borrow();
+        let shapes = size_of_val(&self.shapes[..]) + self.shape_numbers.bytes;
+        shapes + bodies.bytes + bodies.windows.bytes + self.chains.borrow().bytes() + self.megakernels.borrow().bytes
+    }
+}
+
+/// Where a device's memo waits between plans.
+#[derive(Default)]
+pub struct SharedMemo(Mutex<Memo>);
+
+impl SharedMemo {
+    /// Lends the memo to `work`. A thread that finds it lent out does not wait, but starts an empty one.
+    pub fn lend<T>(&self, work: impl FnOnce(&mut Memo) -> T) -> T {
+        let mut memo = std::mem::take(&mut *self.0.lock());
+        let (result, mut kept) = (work(&mut memo), self.0.lock());
+        if (kept.bytes()..LARGEST).contains(&memo.bytes()) {
+            std::mem::swap(&mut *kept, &mut memo);
+        }
+        result
+    }
+}

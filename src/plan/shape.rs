@@ -1,0 +1,171 @@
+//! The *shape* of an operation: all that the planner may ask about it alone.
+//!
+//! That is its kernel, its grid, the sizes and the windows of its ranges, and the words that the access analysis can
+//! look at. Which buffers it binds is no part of it. Frames repeat their shapes, so each is evaluated once.
+
+use rustc_hash::FxHashMap;
+
+use super::context::{DeviceView, OperationValues, PlanOptions, window_start};
+use super::cost::Estimate;
+use super::memo::{self, Bodies, Kind, Memo};
+use super::operations::{Extent, Operation, Operations, Region};
+use super::recording::volume;
+use super::scratch::Coverage;
+use super::task::assign_windows;
+use crate::kernel::{Addressing, Body, Home, Values, Word};
+use crate::reserve::{Grow, GrowMap, filled, list_of};
+
+/// A dispatch with more workgroups than this gains nothing by sharing a launch.
+const WORTH_BATCHING: u64 = 8192;
+const WHAT: &str = "the operations' shapes";
+
+pub struct Shape {
+    pub estimate: Estimate,
+    /// The kind of the operation when it is not fused.
+    pub kind: Kind,
+    pub may_share: bool,
+    /// One for each binding, if any is a scratch buffer's.
+    pub coverage: Vec<Coverage>,
+}
+
+/// The shapes of some operations.
+pub struct Shapes<'m> {
+    pub memo: &'m Memo,
+    /// For each operation, the number of its shape in the memo.
+    pub numbers: Vec<u32>,
+    /// For each argument, a number that those have in common which one window can show.
+    pub windows: Vec<u32>,
+}
+
+impl<'m> Shapes<'m> {
+    pub fn new(operations: &Operations, device: &DeviceView<'_>, options: PlanOptions, memo: &'m mut Memo) -> Self {
+        let (windows, mut key, mut last_key, mut last) = (windows(operations, device), Vec::new(), Vec::new(), 0);
+        let number = |(index, operation): (usize, &Operation)| {
+            let subject = Subject {
+                operations,
+                device,
+                options,
+                operation,
+                values: OperationValues::new(operations, operation, device.host_word),
+                windows: &windows[operation.arguments..][..operation.kernel.bindings.len()],
+                slowdown: device.measured.map(|measured| measured[index].slowdown),
+            };
+            subject.describe(&mut key);
+            if key != last_key {
+                last = memo.shape_numbers.get(&key).unwrap_or_else(|| {
+                    memo.shapes.add(subject.evaluate(memo.bodies.get_mut()), memo::WHAT);
+                    memo.shape_numbers.insert(&key, memo.shapes.len() as u32 - 1)
+                });
+                std::mem::swap(&mut key, &mut last_key);
+            }
+            last
+        };
+        let numbers = list_of(operations.list.iter().enumerate().map(number), WHAT);
+        Self { memo, numbers, windows }
+    }
+}
+
+/// What two extents have in common if one window can show both, beside where that starts.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum Backing {
+    Heap(usize),
+    Bank(u32),
+    Own(Region),
+}
+
+fn windows(operations: &Operations, device: &DeviceView<'_>) -> Vec<u32> {
+    if device.target.addressing == Addressing::Flat {
+        return filled(0, operations.arguments.len(), WHAT);
+    }
+    let (mut numbers, mut last) = (FxHashMap::default(), None);
+    let number = |&Extent { region, offset, size }: &Extent| {
+        let backing = match (region, operations.scratch.find(region)) {
+            (_, Some(scratch)) => Backing::Bank(scratch.bank),
+            (Region::Buffer(buffer), _) => Backing::Heap(device.heaps[buffer as usize]),
+            _ => Backing::Own(region),
+        };
+        let (key, next) = ((backing, window_start(offset, size, device.target)), numbers.len() as u32);
+        let known = last.filter(|&(last, _)| last == key);
+        last.insert(known.unwrap_or_else(|| (key, *numbers.slot(key, WHAT).or_insert(next)))).1
+    };
+    list_of(operations.arguments.iter().map(number), WHAT)
+}
+
+/// An operation whose shape is wanted.
+struct Subject<'a> {
+    operations: &'a Operations,
+    device: &'a DeviceView<'a>,
+    options: PlanOptions,
+    operation: &'a Operation,
+    values: OperationValues<'a>,
+    windows: &'a [u32],
+    slowdown: Option<f64>,
+}
+
+pub fn pair(high: u32, low: u32) -> u64 {
+    u64::from(high) << 32 | u64::from(low)
+}
+
+impl Subject<'_> {
+    /// Writes down everything that [`Self::evaluate`] and the chains' rules depend on.
+    fn describe(&self, key: &mut Vec<u64>) {
+        let Self { operation, options, values, .. } = self;
+        let words = operation.kernel.accesses.as_ref().map_or(&[][..], |accesses| accesses.words());
+        let flags = [
+            options.eager,
+            options.no_fusion,
+            operation.builtin,
+            operation.alone,
+            operation.repeated,
+            operation.indirect.is_some(),
+            operation.part.is_some(),
+            self.slowdown.is_some(),
+        ];
+        let ([x, y, z], flags) = (operation.groups, flags.iter().fold(0, |bits, &flag| bits << 1 | u32::from(flag)));
+        key.clear();
+        key.add_all([operation.kernel.id, pair(x, y), pair(z, flags)], WHAT);
+        for (extent, &window) in values.arguments.iter().zip(self.windows) {
+            let class = match extent.region {
+                Region::Constants => 0,
+                Region::Output => 1,
+                region => self.operations.scratch.find(region).map_or(2, |scratch| 3 + scratch.uses),
+            };
+            key.add_all([extent.size, pair(window, class)], WHAT);
+        }
+        for &(binding, offset) in words.iter().filter(|word| u64::from(word.1) + 4 <= values.size(word.0)) {
+            let word = match values.word(binding, offset) {
+                Word::Unknown => u64::MAX,
+                Word::Frozen(value) | Word::Current(value) => value.into(),
+            };
+            key.add(word, WHAT);
+        }
+        key.add_all(self.slowdown.map(f64::to_bits), WHAT);
+        if let Some(part) = &operation.part {
+            key.add_all((0..3).map(|axis| pair(part.first[axis], part.counts[axis])), WHAT);
+            key.add_all(part.clips.iter().map(|&(binding, _)| binding as u64), WHAT);
+        }
+    }
+
+    fn evaluate(&self, bodies: &mut Bodies) -> Shape {
+        let Self { operation, options, values, .. } = self;
+        let (target, mut body) = (self.device.target, Body::plain(&operation.kernel));
+        if target.addressing == Addressing::Flat {
+            if let Some(port) = values.arguments.iter().position(|extent| extent.region == Region::Output) {
+                body.ports[port].home = Home::Output;
+            }
+        } else {
+            assign_windows(target, &mut body, self.windows, false);
+        }
+        operation.part.iter().flat_map(|part| &part.clips).for_each(|&(port, _)| body.ports[port].clipped = true);
+
+        let largest = if options.eager { 65_535 } else { WORTH_BATCHING };
+        let fusible = !options.no_fusion && !operation.alone && operation.indirect.is_none();
+        let has_scratch = values.arguments.iter().any(|extent| self.operations.scratch.find(extent.region).is_some());
+        Shape {
+            estimate: Estimate::of(operation, values, self.slowdown.unwrap_or(1.0)),
+            kind: bodies.kind(body, self.windows),
+            may_share: operation.builtin || fusible && volume(operation.workgroups().1) <= largest,
+            coverage: if has_scratch { Coverage::of(self.operations, operation) } else { Vec::new() },
+        }
+    }
+}

@@ -1,0 +1,71 @@
+//! Tests that compiling happens only when it must, and holds up nobody else.
+
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, Barrier};
+use std::time::Duration;
+
+use crate::{Binding, Graph, KernelDesc, PlanOptions, Pool};
+
+/// Enough that a frame which is held up is told from one that is slow.
+const PATIENCE: Duration = Duration::from_secs(120);
+
+fn pool() -> Pool {
+    Pool::new(Some(&Pool::new(None).unwrap().devices()[0].id())).unwrap()
+}
+
+/// A frame with three dependent dispatches for each of `sizes`, which ends by reading a 3.
+fn islands(pool: &Pool, sizes: &[u32]) -> Graph {
+    let wgsl = "@group(0) @binding(0) var<storage, read_write> words: array<u32>;
+        @group(0) @binding(1) var<uniform> count: u32;
+        @compute @workgroup_size(64) fn main(@builtin(global_invocation_id) id: vec3u) {
+            if id.x < count { words[id.x] += 1u; }
+        }";
+    let (kernel, graph) = (pool.kernel(&KernelDesc { wgsl, ..KernelDesc::default() }).unwrap(), pool.graph("frame"));
+    for size in sizes {
+        let buffer = pool.buffer("island", 4 * u64::from(*size), None).unwrap();
+        let bindings = [Binding::range("words", buffer.whole()), Binding::inline("count", bytemuck::bytes_of(size))];
+        (0..3).for_each(|_| graph.run(&kernel, [size.div_ceil(64), 1, 1], &bindings).unwrap());
+        graph.read(&buffer.range(4 * u64::from(size - 1), 4)).unwrap();
+    }
+    graph
+}
+
+/// Plans and runs a frame of [`islands`], and gives its launches.
+fn launches(graph: &Graph, no_compile: bool) -> u64 {
+    let plan = graph.plan(PlanOptions { no_compile, ..PlanOptions::default() }).unwrap();
+    let run = plan.submit(&[]).unwrap();
+    run.wait(PATIENCE).unwrap();
+    assert_eq!(run.result(0).unwrap(), 3u32.to_le_bytes());
+    plan.stats().launches
+}
+
+#[test]
+fn a_changed_frame_compiles_nothing() {
+    let (pool, compiles, mut rng) = (pool(), Arc::new(AtomicUsize::new(0)), fastrand::Rng::with_seed(3));
+    let counter = compiles.clone();
+    _ = pool.open_devices()[0].before_compile.set(Box::new(move || _ = counter.fetch_add(1, Ordering::Relaxed)));
+    let mut frame = || {
+        let sizes: Vec<u32> = (0..rng.u32(20..40)).map(|_| rng.u32(65..5000)).collect();
+        assert_eq!(launches(&islands(&pool, &sizes), false), 1);
+        compiles.swap(0, Ordering::Relaxed)
+    };
+    assert!(frame() > 0);
+    (0..20).for_each(|_| assert_eq!(frame(), 0));
+}
+
+#[test]
+fn a_compile_holds_up_neither_submits_nor_plans_that_do_without_it() {
+    let (pool, gate) = (pool(), Arc::new(Barrier::new(2)));
+    let ([fused, unfused], inner) = ([(); 2].map(|()| islands(&pool, &[70_000])), gate.clone());
+    _ = pool.open_devices()[0].before_compile.set(Box::new(move || (0..2).for_each(|_| _ = inner.wait())));
+    let compiler = std::thread::spawn(move || launches(&fused, false));
+    gate.wait();
+
+    // The other thread is now inside the compile of the very kernel that this frame could use.
+    let (sender, receiver) = std::sync::mpsc::channel();
+    std::thread::spawn(move || sender.send(launches(&unfused, true)));
+    let meanwhile = receiver.recv_timeout(PATIENCE);
+    gate.wait();
+    assert_eq!((meanwhile, compiler.join().unwrap()), (Ok(3), 1));
+    assert_eq!(launches(&islands(&pool, &[80_000]), true), 1);
+}
