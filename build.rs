@@ -19,6 +19,8 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         "plan",
         "run",
         "memory",
+        "interop",
+        "trace",
         "telemetry",
         "lineage",
         "partition",

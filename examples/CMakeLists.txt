@@ -8,6 +8,7 @@ add_executable(conjugate_gradient conjugate_gradient.c)
 target_link_libraries(conjugate_gradient PRIVATE sinter::sinter m)
 
 add_subdirectory(engine)
+add_subdirectory(interop)
 add_subdirectory(mpi)
 
 add_output_test(minimal OUTPUT "^1 4 9 16\n$" COMMAND minimal)

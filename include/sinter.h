@@ -112,10 +112,31 @@
 #define SINTER_FEATURE_SUBGROUPS 64
 
 /**
+ * Log level: something that takes time, such as opening a device or a compile.
+ */
+#define SINTER_LOG_INFO 1
+
+/**
+ * Log level: something that makes frames slower than they could be, or the failure of a device.
+ */
+#define SINTER_LOG_WARNING 2
+
+/**
  * Buffer flag: it reads as zero at the start of each run, and nothing in it is kept afterwards. So it can share memory
  * with others, or need none. It takes no `data`, and only a graph's steps can read or write it.
  */
 #define SINTER_BUFFER_SCRATCH 1
+
+/**
+ * Buffer flag: your own CUDA code uses it too, through `sinter_buffer_get_cuda_pointer`. It stays on the device that it
+ * is pinned to, or else on the pool's first, and is never moved to the host.
+ */
+#define SINTER_BUFFER_CUDA_POINTER 2
+
+/**
+ * Buffer flag: your own Vulkan device uses it too, through `sinter_buffer_export`. It stays put in the same way.
+ */
+#define SINTER_BUFFER_EXPORTED 4
 
 /**
  * Binding access: the entry point reads the variable.
@@ -246,7 +267,18 @@ typedef struct sinter_device_info {
      * The most bytes of `workgroup` variables in a kernel.
      */
     uint64_t max_workgroup_memory;
+    /**
+     * The UUID that CUDA and Vulkan both know the card by, or zeros.
+     */
+    uint8_t uuid[16];
 } sinter_device_info;
+
+/**
+ * Receives one line of a pool's log, in UTF-8 and valid during the call, with its `SINTER_LOG_*`. It is called on any
+ * thread, sinter's own included, until the pool and all that was made from it have been released. It must neither
+ * call sinter nor throw.
+ */
+typedef void (*sinter_log_callback)(void *user, uint32_t level, const char *line);
 
 /**
  * Options for `sinter_pool_create`.
@@ -286,6 +318,14 @@ typedef struct sinter_pool_desc {
      * `SINTER_ERROR_STAGING_FULL`. With 0, a call of any size is let through until 4 GiB are held.
      */
     uint64_t staging_budget;
+    /**
+     * NULL, or a function that is told of devices, compiles, fallbacks and evictions.
+     */
+    sinter_log_callback log;
+    /**
+     * The first argument of `log`.
+     */
+    void *log_user;
 } sinter_pool_desc;
 
 /**
@@ -326,6 +366,12 @@ typedef struct sinter_buffer_desc {
      * `size` bytes to start with, or NULL for zeros.
      */
     const void *data;
+    /**
+     * NULL, or device memory of your own to use in place of new: `size` bytes, a multiple of 4, at a multiple of 16, in
+     * the primary context of the card that the buffer is pinned to. It is not cleared. Keep it until the runs that
+     * use the buffer have ended.
+     */
+    void *cuda_pointer;
 } sinter_buffer_desc;
 
 /**
@@ -836,6 +882,42 @@ typedef struct sinter_write {
 } sinter_write;
 
 /**
+ * A Vulkan timeline semaphore of yours, which one of a pool's devices can wait for and signal.
+ */
+typedef struct sinter_semaphore {
+    /**
+     * Opaque. Zero is null.
+     */
+    uint64_t id;
+} sinter_semaphore;
+
+/**
+ * Work of your own that a run comes after, or before: a value of a semaphore, or else a CUDA stream.
+ */
+typedef struct sinter_rendezvous {
+    /**
+     * The semaphore, or null for a stream.
+     */
+    struct sinter_semaphore semaphore;
+    /**
+     * The semaphore's value to wait for, or to signal.
+     */
+    uint64_t value;
+    /**
+     * A live `cudaStream_t` of the card's primary context. NULL is its default stream.
+     */
+    void *stream;
+    /**
+     * For a stream: the number of the pool's device on that card.
+     */
+    uint32_t device;
+    /**
+     * Zero.
+     */
+    uint32_t reserved;
+} sinter_rendezvous;
+
+/**
  * Options for `sinter_plan_submit`.
  */
 typedef struct sinter_submit_desc {
@@ -863,6 +945,22 @@ typedef struct sinter_submit_desc {
      * The length of `writes`.
      */
     size_t write_count;
+    /**
+     * `after_count` pieces of your own work. The device of each waits for it before the writes and the run.
+     */
+    const struct sinter_rendezvous *after;
+    /**
+     * The length of `after`.
+     */
+    size_t after_count;
+    /**
+     * `before_count` semaphores to signal, and streams to hold up, until their device has done its part of the run.
+     */
+    const struct sinter_rendezvous *before;
+    /**
+     * The length of `before`.
+     */
+    size_t before_count;
 } sinter_submit_desc;
 
 /**
@@ -914,6 +1012,62 @@ typedef struct sinter_memory_stats {
      */
     uint64_t peak_staging;
 } sinter_memory_stats;
+
+/**
+ * What Vulkan needs to import a buffer's memory. The buffer starts at offset 0 of it.
+ */
+typedef struct sinter_exported_memory {
+    /**
+     * Set this to `sizeof(sinter_exported_memory)` before the call.
+     */
+    uint32_t struct_size;
+    /**
+     * A new file descriptor of the type `OPAQUE_FD`. It is yours: Vulkan takes it over when it imports it.
+     */
+    int32_t fd;
+    /**
+     * The `allocationSize`. The allocation is not dedicated.
+     */
+    uint64_t allocation_size;
+    /**
+     * A bit for each `memoryTypeIndex` that may be used. Take the first that is device-local and suits your buffer.
+     */
+    uint32_t memory_type_bits;
+    /**
+     * Zero.
+     */
+    uint32_t reserved;
+} sinter_exported_memory;
+
+/**
+ * Options for `sinter_semaphore_import`.
+ */
+typedef struct sinter_semaphore_desc {
+    /**
+     * `sizeof(sinter_semaphore_desc)`.
+     */
+    uint32_t struct_size;
+    /**
+     * The number of the pool's device that is to use it. It is the card that the semaphore was made on.
+     */
+    uint32_t device;
+    /**
+     * Zero.
+     */
+    uint64_t flags;
+    /**
+     * A name for messages, or NULL.
+     */
+    const char *label;
+    /**
+     * From `vkGetSemaphoreFdKHR`, of the type `OPAQUE_FD`. It stays yours to close.
+     */
+    int32_t fd;
+    /**
+     * Zero.
+     */
+    uint32_t reserved;
+} sinter_semaphore_desc;
 
 /**
  * What a launch took in a measured run, or a step's share of the launches that it is in.
@@ -1579,6 +1733,46 @@ sinter_status sinter_pool_get_memory_stats(struct sinter_pool pool, uint32_t dev
  * Returns `SINTER_ERROR_MEMORY`, and keeps the old budget, if what cannot move is more than that.
  */
 sinter_status sinter_pool_set_memory_budget(struct sinter_pool pool, uint32_t device, uint64_t bytes);
+
+/**
+ * Gives the device address of a buffer that was made with `SINTER_BUFFER_CUDA_POINTER`, `SINTER_BUFFER_EXPORTED` or a
+ * `cuda_pointer`, on a CUDA device. It is valid in the card's primary context until the buffer is released.
+ *
+ * Use it only in work that comes after a run or a read of the buffer: until then, even its zeros may be on their way.
+ */
+sinter_status sinter_buffer_get_cuda_pointer(struct sinter_buffer buffer, void **pointer);
+
+/**
+ * Exports the memory of a buffer that was made with `SINTER_BUFFER_EXPORTED`. Import it on the Vulkan device that has
+ * the `uuid` of the buffer's device. The memory lives for as long as either side has it.
+ */
+sinter_status sinter_buffer_export(struct sinter_buffer buffer, struct sinter_exported_memory *out);
+
+/**
+ * Imports a Vulkan timeline semaphore, for the `after` and `before` of a submit.
+ *
+ * Returns `SINTER_ERROR_UNSUPPORTED`, with the name of what is missing, if the driver cannot.
+ */
+sinter_status sinter_semaphore_import(struct sinter_pool pool,
+                                      const struct sinter_semaphore_desc *desc,
+                                      struct sinter_semaphore *out);
+
+/**
+ * Releases the handle. Waits and signals that have been submitted go on.
+ */
+sinter_status sinter_semaphore_release(struct sinter_semaphore semaphore);
+
+/**
+ * Starts to record the launches, transfers, plans and compiles of `pool`. Until the trace ends, every run is measured
+ * as with `SINTER_SUBMIT_MEASURE`.
+ */
+sinter_status sinter_pool_begin_trace(struct sinter_pool pool);
+
+/**
+ * Waits for the traced runs, for at most `timeout_ns`, and writes the trace to the file `path`, which is in UTF-8. It
+ * has Chrome's JSON format, which Perfetto opens. If the call fails, the trace goes on.
+ */
+sinter_status sinter_pool_end_trace(struct sinter_pool pool, const char *path, uint64_t timeout_ns);
 
 /**
  * Gives the number of launches in a finished run that was submitted with `SINTER_SUBMIT_MEASURE`, those for

@@ -27,6 +27,10 @@ has_mpi_headers() {
     echo '#include <mpi.h>' | mpicc -E -x c /dev/stdin
 }
 
+has_vulkan_headers() {
+    echo '#include <vulkan/vulkan.h>' | cc -E -
+}
+
 has_vulkan_loader() {
     PATH=$PATH:/sbin:/usr/sbin ldconfig -p | grep -F libvulkan.so.1
 }
@@ -75,6 +79,7 @@ if [[ $* == --tests ]]; then
     need git "Git" command -v git
     need pkg-config "pkg-config" command -v pkg-config
     need locales "the sources of locales" test -e /usr/share/i18n/locales/de_DE
+    need libvulkan-dev "Vulkan's headers" has_vulkan_headers
     need graphviz "Graphviz" command -v dot
     need glslang-tools "glslang" command -v glslangValidator
     need openmpi-bin "Open MPI" command -v mpirun

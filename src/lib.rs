@@ -15,7 +15,7 @@ mod reuse;
 mod runtime;
 pub mod solve;
 
-pub use backend::{Backend, DeviceInfo, DeviceKind, all_devices, devices_of};
+pub use backend::{Backend, DeviceInfo, DeviceKind, Export, all_devices, devices_of};
 pub use error::{Error, ErrorKind, Result};
 pub use kernel::{
     Addressing, BindingInfo, CudaArgument, CudaKernelDesc, CudaLanguage, KernelDesc, PUSH_CONSTANT_GROUP, Passing,
@@ -23,6 +23,7 @@ pub use kernel::{
 };
 pub use plan::{Format, PlanOptions};
 pub use runtime::{
-    Binding, Buffer, BufferDesc, Dispatch, Graph, Kernel, LaunchInfo, LaunchTiming, MemoryStats, Plan, PlanStats, Pool,
-    PoolOptions, Range, Repeat, Resource, Run, Submit, Telemetry, Timing, TuneStats, Variable, Write,
+    Binding, Buffer, BufferDesc, CudaPointer, CudaStream, Dispatch, Graph, Kernel, LaunchInfo, LaunchTiming, Level,
+    Log, MemoryStats, Plan, PlanStats, Pool, PoolOptions, Range, Rendezvous, Repeat, Resource, Run, Semaphore, Sharing,
+    Submit, Telemetry, Timing, TuneStats, Variable, Write,
 };

@@ -9,6 +9,7 @@ use std::{any::Any, path::PathBuf, sync::Arc, time::Duration};
 use smallbox::{SmallBox, smallbox, space};
 use smallvec::SmallVec;
 
+use super::interop::Interop;
 use super::staging::{Ledger, Need};
 use crate::error::{Result, bail};
 use crate::kernel::{Program, Target};
@@ -51,6 +52,8 @@ pub struct DeviceInfo {
     pub units: u32,
     /// Its PCI domain, bus and device, where the driver tells.
     pub pci: Option<[u32; 3]>,
+    /// The UUID that CUDA and Vulkan both know it by, or zeros.
+    pub uuid: [u8; 16],
     /// Its features and limits.
     pub target: Target,
 }
@@ -196,6 +199,8 @@ pub struct HeapCopy {
 /// Work for [`Device::submit`], in the order in which it runs. Any part may be empty.
 #[derive(Default)]
 pub struct Submission<'a> {
+    /// A name for debuggers, or `""`.
+    pub label: &'a str,
     /// Launches that run once, one after another, on a direct grid. So do those of the epilogue.
     pub prologue: &'a [Launch],
     /// From [`Device::prepare`].
@@ -245,6 +250,8 @@ pub trait Device: Any + Send + Sync {
 
     /// Does the work for a prepared replay that pays only if it is submitted often. If that fails, it runs as before.
     fn optimise(&self, _replay: &Opaque) {}
+
+    fn interop(&self) -> &dyn Interop;
 
     fn staging(&self) -> &Ledger;
 

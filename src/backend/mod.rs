@@ -3,6 +3,7 @@
 mod cuda;
 mod device;
 mod exit;
+mod interop;
 mod select;
 mod staging;
 #[cfg(test)]
@@ -12,5 +13,6 @@ mod wgpu;
 
 pub use device::*;
 pub use exit::{enter_drivers, watch_for_exit};
+pub use interop::{Export, Interop, Signal, descriptor};
 pub use select::{all_devices, devices_of, open, select};
 pub use staging::{Ledger, Need};

@@ -119,7 +119,17 @@ mod tests {
     fn machine(has_cuda: bool) -> impl Fn(Backend) -> Result<&'static [DeviceInfo]> {
         let device = |backend, index, kind, bus: Option<u32>| {
             let (name, pci) = (format!("card {bus:?}"), bus.map(|bus| [0, bus, 0]));
-            DeviceInfo { backend, index, name, kind, memory: 0, units: 1, pci, target: Target::minimal() }
+            DeviceInfo {
+                backend,
+                index,
+                name,
+                kind,
+                memory: 0,
+                units: 1,
+                pci,
+                uuid: [0; 16],
+                target: Target::minimal(),
+            }
         };
         let cuda = vec![device(Backend::Cuda, 0, DeviceKind::Discrete, Some(7))].leak();
         let wgpu = [(DeviceKind::Discrete, Some(7)), (DeviceKind::Integrated, Some(1)), (DeviceKind::Software, None)];

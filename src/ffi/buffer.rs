@@ -7,11 +7,17 @@ use super::boundary::boundary;
 use super::handles::{BUFFERS, POOLS, RUNS, range};
 use super::resolved::Resolved;
 use super::types::*;
-use crate::runtime::BufferDesc;
+use crate::error::bail;
+use crate::runtime::{BufferDesc, CudaPointer, Sharing};
 
 /// Buffer flag: it reads as zero at the start of each run, and nothing in it is kept afterwards. So it can share memory
 /// with others, or need none. It takes no `data`, and only a graph's steps can read or write it.
 pub const SINTER_BUFFER_SCRATCH: u64 = 1;
+/// Buffer flag: your own CUDA code uses it too, through `sinter_buffer_get_cuda_pointer`. It stays on the device that it
+/// is pinned to, or else on the pool's first, and is never moved to the host.
+pub const SINTER_BUFFER_CUDA_POINTER: u64 = 2;
+/// Buffer flag: your own Vulkan device uses it too, through `sinter_buffer_export`. It stays put in the same way.
+pub const SINTER_BUFFER_EXPORTED: u64 = 4;
 
 /// Options for `sinter_buffer_create`.
 #[repr(C)]
@@ -29,10 +35,14 @@ pub struct sinter_buffer_desc {
     pub size: u64,
     /// `size` bytes to start with, or NULL for zeros.
     pub data: *const c_void,
+    /// NULL, or device memory of your own to use in place of new: `size` bytes, a multiple of 4, at a multiple of 16, in
+    /// the primary context of the card that the buffer is pinned to. It is not cleared. Keep it until the runs that
+    /// use the buffer have ended.
+    pub cuda_pointer: *mut c_void,
 }
 
 descriptors! {
-    sinter_buffer_desc: flags SINTER_BUFFER_SCRATCH;
+    sinter_buffer_desc: flags SINTER_BUFFER_SCRATCH | SINTER_BUFFER_CUDA_POINTER | SINTER_BUFFER_EXPORTED;
 }
 
 /// Makes a buffer. It holds `desc->data`, or else zeros.
@@ -53,7 +63,15 @@ pub unsafe extern "C" fn sinter_buffer_create(
             (output(out, "out")?, label(desc.label), desc, data)
         };
         let (device, scratch) = (desc.pin.checked_sub(1), desc.flags & SINTER_BUFFER_SCRATCH != 0);
-        let desc = BufferDesc { label: &label, size: desc.size, data, device, scratch };
+        let sharing = match (desc.cuda_pointer.addr() as u64, desc.flags & SINTER_BUFFER_EXPORTED != 0) {
+            (0, true) => Some(Sharing::Exported),
+            (0, false) => (desc.flags & SINTER_BUFFER_CUDA_POINTER != 0).then_some(Sharing::Pointer),
+            (address, false) => Some(Sharing::Wrapped(CudaPointer(address))),
+            (_, true) => {
+                bail!(Argument, "{label:?} has a `cuda_pointer`, which sinter cannot export; clear one of the two")
+            }
+        };
+        let desc = BufferDesc { label: &label, size: desc.size, data, device, scratch, sharing };
         out.write(sinter_buffer { id: BUFFERS.insert(POOLS.get(pool.id)?.buffer_with(&desc)?) });
         Ok(())
     })

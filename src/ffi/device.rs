@@ -66,6 +66,8 @@ pub struct sinter_device_info {
     pub max_workgroup_invocations: u32,
     /// The most bytes of `workgroup` variables in a kernel.
     pub max_workgroup_memory: u64,
+    /// The UUID that CUDA and Vulkan both know the card by, or zeros.
+    pub uuid: [u8; 16],
 }
 
 const FEATURES: [(Capabilities, u32); 7] = [
@@ -110,6 +112,7 @@ pub(super) unsafe fn write_device_info(devices: &[DeviceInfo], index: u32, out: 
         max_workgroup_size: target.max_workgroup_size,
         max_workgroup_invocations: target.max_invocations,
         max_workgroup_memory: target.max_workgroup_memory.into(),
+        uuid: device.uuid,
     };
     // SAFETY: passed on from the caller.
     unsafe { write_sized(out, "sinter_device_info", info) }

@@ -12,7 +12,7 @@ use super::types::*;
 use crate::error::{Error, Result, error};
 use crate::runtime::{Buffer, Graph, Plan, Pool, Range, Run};
 
-const KINDS: [&str; 7] = ["pool", "buffer", "kernel", "graph", "plan", "run", "closure"];
+const KINDS: [&str; 8] = ["pool", "buffer", "kernel", "graph", "plan", "run", "closure", "semaphore"];
 const FIRST_TAG: u64 = 0x51;
 
 pub struct Table<T> {
@@ -29,6 +29,7 @@ pub static GRAPHS: Table<Graph> = Table::new(3);
 pub static PLANS: Table<Plan> = Table::new(4);
 pub static RUNS: Table<Run> = Table::new(5);
 pub static CLOSURES: Table<std::sync::Arc<ClosureEntry>> = Table::new(6);
+pub static SEMAPHORES: Table<crate::runtime::Semaphore> = Table::new(7);
 
 impl<T: Clone> Table<T> {
     const fn new(kind: usize) -> Self {

@@ -5,10 +5,11 @@ use std::ffi::{c_char, c_void};
 use super::arguments::{bytes, descriptors, label, optional_descriptor, output, slice, write_sized};
 use super::boundary::boundary;
 use super::handles::{GRAPHS, PLANS, RUNS};
+use super::interop::{rendezvous, sinter_rendezvous};
 use super::resolved::Resolved;
 use super::types::*;
 use crate::plan::PlanOptions;
-use crate::runtime::{PlanStats, Write};
+use crate::runtime::{PlanStats, Submit, Write};
 
 /// Plan flag: give every dispatch a launch of its own.
 pub const SINTER_PLAN_NO_FUSION: u64 = 1;
@@ -67,6 +68,14 @@ pub struct sinter_submit_desc {
     pub writes: *const sinter_write,
     /// The length of `writes`.
     pub write_count: usize,
+    /// `after_count` pieces of your own work. The device of each waits for it before the writes and the run.
+    pub after: *const sinter_rendezvous,
+    /// The length of `after`.
+    pub after_count: usize,
+    /// `before_count` semaphores to signal, and streams to hold up, until their device has done its part of the run.
+    pub before: *const sinter_rendezvous,
+    /// The length of `before`.
+    pub before_count: usize,
 }
 
 /// What planning made of a graph.
@@ -144,13 +153,24 @@ pub unsafe extern "C" fn sinter_plan_submit(
     boundary("sinter_plan_submit", || {
         let plan = PLANS.get(plan.id)?;
         // SAFETY: the header's rule for pointers.
-        let (flags, label, given, out) = unsafe {
+        let (flags, label, given, out, after, before) = unsafe {
             let desc = optional_descriptor(desc)?;
             let given = slice(desc.writes, desc.write_count, "writes")?;
             for (index, write) in given.iter().enumerate() {
                 bytes(write.data, write.size, "data").map_err(|fault| fault.at(format_args!("write {index}")))?;
             }
-            (desc.flags, label(desc.label), given, (!out.is_null()).then(|| output(out, "out")).transpose()?)
+            let (after, before) = (
+                rendezvous(desc.after, desc.after_count, "after")?,
+                rendezvous(desc.before, desc.before_count, "before")?,
+            );
+            (
+                desc.flags,
+                label(desc.label),
+                given,
+                (!out.is_null()).then(|| output(out, "out")).transpose()?,
+                after,
+                before,
+            )
         };
         let buffers = Resolved::new("write", given.iter().map(|write| write.buffer))?;
         let writes = given.iter().map(|write| {
@@ -158,7 +178,9 @@ pub unsafe extern "C" fn sinter_plan_submit(
             let data = unsafe { bytes(write.data, write.size, "data") }.expect("it has been checked");
             Write { buffer: buffers.get(write.buffer), offset: write.offset, data }
         });
-        let run = plan.submit_each(&label, writes, flags & SINTER_SUBMIT_MEASURE != 0)?;
+        let measure = flags & SINTER_SUBMIT_MEASURE != 0;
+        let run =
+            plan.submit_each(&Submit { label: &label, writes: &[], measure, after: &after, before: &before }, writes)?;
         if let Some(out) = out {
             out.write(sinter_run { id: RUNS.insert(run) });
         }

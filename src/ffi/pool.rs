@@ -1,14 +1,25 @@
 //! `sinter_pool`.
 
-use std::ffi::c_char;
+use std::ffi::{c_char, c_void};
 use std::path::Path;
+use std::sync::Arc;
 
 use super::arguments::{descriptors, label, optional_descriptor, output, text};
-use super::boundary::boundary;
+use super::boundary::{boundary, c_string};
 use super::device::{sinter_device_info, write_device_info};
 use super::handles::POOLS;
 use super::types::*;
-use crate::runtime::{Pool, PoolOptions, on_large_stack};
+use crate::runtime::{Level, Log, Pool, PoolOptions, on_large_stack};
+
+/// Log level: something that takes time, such as opening a device or a compile.
+pub const SINTER_LOG_INFO: u32 = 1;
+/// Log level: something that makes frames slower than they could be, or the failure of a device.
+pub const SINTER_LOG_WARNING: u32 = 2;
+
+/// Receives one line of a pool's log, in UTF-8 and valid during the call, with its `SINTER_LOG_*`. It is called on any
+/// thread, sinter's own included, until the pool and all that was made from it have been released. It must neither
+/// call sinter nor throw.
+pub type sinter_log_callback = Option<unsafe extern "C" fn(user: *mut c_void, level: u32, line: *const c_char)>;
 
 /// Options for `sinter_pool_create`.
 #[repr(C)]
@@ -32,10 +43,23 @@ pub struct sinter_pool_desc {
     /// The most bytes of host memory for each device's transfers, at least 65,536. A call that would need more returns
     /// `SINTER_ERROR_STAGING_FULL`. With 0, a call of any size is let through until 4 GiB are held.
     pub staging_budget: u64,
+    /// NULL, or a function that is told of devices, compiles, fallbacks and evictions.
+    pub log: sinter_log_callback,
+    /// The first argument of `log`.
+    pub log_user: *mut c_void,
 }
 
 descriptors! {
     sinter_pool_desc: flags 0, reserved;
+}
+
+fn log(desc: &sinter_pool_desc) -> Option<Log> {
+    let (callback, user) = (desc.log?, desc.log_user.expose_provenance());
+    Some(Arc::new(move |level, line| {
+        let level = if level == Level::Info { SINTER_LOG_INFO } else { SINTER_LOG_WARNING };
+        // SAFETY: the header says when and where the callback is called.
+        unsafe { callback(std::ptr::with_exposed_provenance_mut(user), level, c_string(line).as_ptr()) }
+    }))
 }
 
 /// Opens the devices that `desc` names. `desc` may be NULL for the defaults.
@@ -51,6 +75,7 @@ pub unsafe extern "C" fn sinter_pool_create(desc: *const sinter_pool_desc, out: 
                 devices: text(desc.devices, "devices")?,
                 cache_folder: text(desc.cache_folder, "cache_folder")?.map(Path::new),
                 memory_budget: Some(desc.memory_budget).filter(|&bytes| bytes > 0),
+                log: log(&desc),
                 staging_budget: Some(desc.staging_budget).filter(|&bytes| bytes > 0),
             };
             (output(out, "out")?, label(desc.label), options)

@@ -33,7 +33,7 @@ pub use cost::{Measurement, Model};
 pub use explain::{Explained, Explanation, Format};
 pub use lineage::{drop_unobservable, lineage};
 pub use memo::SharedMemo;
-pub use names::{Namesakes, listed};
+pub use names::{Name, Namesakes, listed};
 pub use operations::{Extent, Region};
 pub use outputs::{Download, Slot};
 pub use reads::{COPY_COMMAND, Copying, Move, Reads};

@@ -99,7 +99,7 @@ impl Pool {
     pub(super) fn within_budget<T>(&self, buffers: &[Arc<Storage>], make: impl Fn() -> Result<T>) -> Result<T> {
         let budgeted =
             || (0..self.open_devices().len()).filter(|&it| self.open_devices()[it].arenas.usage().budget.is_some());
-        let together = self.layout_gate().read();
+        let together = self.layout_gate().read_recursive();
         if budgeted().next().is_none() {
             return make();
         }

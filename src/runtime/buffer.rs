@@ -5,6 +5,7 @@ use std::sync::Arc;
 use super::pool::{Named, Pool};
 use super::replicas::span_of;
 use super::run::Run;
+use super::share::Sharing;
 use super::storage::{Storage, even_share};
 use crate::error::{Result, bail};
 
@@ -42,6 +43,8 @@ pub struct BufferDesc<'a> {
     pub device: Option<u32>,
     /// Whether it reads as zero at the start of each run, and is not kept. Only a graph's steps can then use it.
     pub scratch: bool,
+    /// How other code reaches its memory. It then stays on its `device`, or else on the first.
+    pub sharing: Option<Sharing>,
 }
 
 impl Pool {
@@ -51,13 +54,18 @@ impl Pool {
     }
 
     /// Makes a buffer, with options.
-    pub fn buffer_with(&self, &BufferDesc { label, size, data, device, scratch }: &BufferDesc<'_>) -> Result<Buffer> {
+    pub fn buffer_with(
+        &self,
+        &BufferDesc { label, size, data, device, scratch, sharing }: &BufferDesc<'_>,
+    ) -> Result<Buffer> {
         let (name, devices) = (Named("buffer", label), self.open_devices());
         if let Some(data) = data.filter(|data| data.len() as u64 != size) {
             bail!(Argument, "{name} has {size} bytes, but its data has {}; make them equal", data.len());
         }
+        let device = device.or(sharing.map(|_| 0));
         let allowed = self.pinned_to(device).map_err(|fault| fault.at(name))?;
-        let storage = Arc::new(Storage::new(label, size, allowed, scratch));
+        let storage = Arc::new(Storage::new(label, size, allowed, scratch, sharing.is_some()));
+        sharing.map(|_| storage.require_kept("shared")).transpose()?;
         data.map(|_| storage.require_kept("given data")).transpose()?;
         let budget = |device: usize| devices[device].arenas.usage().budget;
         let most = |device: usize| devices[device].target().max_buffer_size.min(budget(device).unwrap_or(u64::MAX));
@@ -75,6 +83,7 @@ impl Pool {
             .filter(|&device| size <= most(device))
             .min_by_key(|&device| !has_room(device, size))
         {
+            _ if matches!(sharing, Some(Sharing::Wrapped(_))) => device.map(|device| device as usize),
             // Plans find the memory for it.
             Some(_) if scratch => None,
             Some(home) if has_room(home, size) || budget(home).is_some() || !can_be_divided => Some(home),
@@ -89,6 +98,9 @@ impl Pool {
             }
         };
         self.queue().lines.residents.add_buffer(&storage)?;
+        if let Some((home, sharing)) = home.zip(sharing) {
+            self.share(&storage, home, sharing).map_err(|fault| fault.at(name))?;
+        }
         let provide =
             |home| self.within_budget(&[], || storage.provide(&mut self.queue().lines, home, storage.words()));
         let _held = home.map(provide).transpose()?;
@@ -96,7 +108,7 @@ impl Pool {
             // No queued call knows of this buffer, so its first bytes need not wait their turn.
             let mut queue = self.queue();
             let admitted = queue.admit([(&storage, 0, data)].into_iter(), None);
-            admitted.and_then(|_| storage.write(&mut queue.lines, 0, data)).map_err(|fault| fault.at(name))?;
+            admitted.and_then(|_| queue.apply([(&storage, 0, data)].into_iter())).map_err(|fault| fault.at(name))?;
         }
         Ok(Buffer { storage, pool: self.clone() })
     }
@@ -121,10 +133,10 @@ impl Buffer {
     /// Copies `data` into the buffer, without waiting. Runs submitted earlier see the old bytes.
     pub fn write(&self, offset: u64, data: &[u8]) -> Result<()> {
         self.check_write(offset, data)?;
-        self.pool
-            .queue()
-            .submit([(&self.storage, offset, data)].into_iter(), None)
-            .map_err(|fault| fault.at(&self.storage))
+        let (began, write) = (self.pool.journal().now(), [(&self.storage, offset, data)].into_iter());
+        self.pool.queue().submit(write.clone(), None, [&[]; 2]).map_err(|fault| fault.at(&self.storage))?;
+        began.into_iter().for_each(|began| self.pool.trace_writes(began, write.clone()));
+        Ok(())
     }
 
     pub(super) fn check_write(&self, offset: u64, data: &[u8]) -> Result<()> {
@@ -178,7 +190,9 @@ impl Pool {
             (&buffer.storage, span_of(offset..offset + size.min(buffer.size() - offset)))
         });
         let run = Run::of_reads(self, spans.clone().map(|(_, span)| span.size))?;
-        self.queue().read(spans, &run)?;
+        let began = self.journal().now();
+        self.queue().read(spans.clone(), &run)?;
+        began.into_iter().for_each(|began| self.trace_reads(began, spans.clone()));
         Ok(run)
     }
 }

@@ -1,11 +1,13 @@
 //! One of a pool's devices, with its arenas and its compiled programs.
 
 use std::sync::{Arc, OnceLock, Weak};
+use std::time::Instant;
 
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 
 use super::guard::on_large_stack;
+use super::journal::{Journal, Level, Track};
 use super::memory::{Arenas, Block};
 use crate::backend::{self, Device, DeviceInfo, DeviceKind, Opaque, Settings};
 use crate::error::{ErrorKind, Result};
@@ -18,6 +20,7 @@ static RETIRED: Mutex<Vec<Arc<dyn Device>>> = Mutex::new(Vec::new());
 
 pub struct OpenDevice {
     pub driver: Arc<dyn Device>,
+    pub journal: Arc<Journal>,
     pub arenas: Arenas,
     /// Where its cold buffers go.
     pub host_arenas: Arenas,
@@ -32,7 +35,7 @@ pub struct OpenDevice {
 }
 
 impl OpenDevice {
-    pub fn open(info: &DeviceInfo, settings: &Settings) -> Result<Self> {
+    pub fn open(info: &DeviceInfo, settings: &Settings, journal: &Arc<Journal>) -> Result<Self> {
         RETIRED.lock().retain(|device| !device.is_idle());
         let (scatter, mut gather) = (Recipe::plain(&SCATTER, Form::Direct), Recipe::plain(&COPY, Form::Batch));
         if info.target.addressing == Addressing::Flat {
@@ -43,6 +46,7 @@ impl OpenDevice {
             arenas: Arenas::new(false),
             host_arenas: Arenas::new(true),
             scratch: Mutex::default(),
+            journal: journal.clone(),
             scatter,
             gather,
             memo: SharedMemo::default(),
@@ -50,6 +54,8 @@ impl OpenDevice {
             before_compile: OnceLock::new(),
             programs: Mutex::default(),
         };
+
+        journal.log(Level::Info, format_args!("opened {info}"));
 
         // sinter's own kernels are compiled now, so that no write, read or plan ever waits for them.
         let mut own = vec![device.scatter.clone(), device.gather.clone()];
@@ -120,14 +126,29 @@ impl OpenDevice {
         let mut programs = self.programs.lock();
         let cell = programs.get(recipe).cloned().unwrap_or_else(|| programs.entry(recipe.clone()).or_default().clone());
         drop(programs);
-        let compile = || {
-            #[cfg(test)]
-            self.before_compile.get().into_iter().for_each(|hook| hook());
-            self.driver.compile(&lower(recipe, self.target())?)
-        };
-        let program = cell.get_or_init(|| on_large_stack(compile).map_err(|fault| fault.at(self.info()))).clone();
+        let program = cell.get_or_init(|| self.compile(recipe)).clone();
         if program.as_ref().is_err_and(|fault| fault.kind == ErrorKind::Memory) {
             self.programs.lock().remove(recipe);
+        }
+        program
+    }
+
+    fn compile(&self, recipe: &Recipe) -> Result<Opaque> {
+        #[cfg(test)]
+        self.before_compile.get().into_iter().for_each(|hook| hook());
+        let (start, info, label) = (Instant::now(), self.info(), recipe.body.label());
+        let program =
+            on_large_stack(|| self.driver.compile(&lower(recipe, self.target())?)).map_err(|fault| fault.at(info));
+        self.journal
+            .span(self.journal.now().and(Some(start)), Track::Compiling, || format!("{label} for {}", info.id()));
+        match &program {
+            Ok(_) => self
+                .journal
+                .log(Level::Info, format_args!("compiled {label} for {} in {:.1?}", info.id(), start.elapsed())),
+            Err(fault) if recipe.is_optional() => {
+                self.journal.log(Level::Warning, format_args!("{label} is left unfused: {fault}"))
+            }
+            Err(_) => {}
         }
         program
     }

@@ -8,6 +8,7 @@ use std::sync::atomic::Ordering;
 use std::sync::{Arc, Weak};
 
 use super::device::OpenDevice;
+use super::journal::{Level, Track};
 use super::lines::Lines;
 use super::linkage::Linkage;
 use super::memory::Block;
@@ -130,7 +131,7 @@ impl Lines {
                     }
                 }
                 Resident::Buffer(buffer) => {
-                    let buffer = buffer.upgrade().filter(|it| it.used.load(Ordering::Relaxed) == used);
+                    let buffer = buffer.upgrade().filter(|it| it.used.load(Ordering::Relaxed) == used && !it.is_shared);
                     if buffer.map_or(Ok(false), |storage| self.evict(&storage, device))? {
                         return Ok(true);
                     }
@@ -161,7 +162,14 @@ impl Lines {
         self.flush(device)?;
         let (from, to) = (old.block.heap.clone(), block.heap.clone());
         let copy = HeapCopy { from, from_offset: old.block.offset, to, to_offset: block.offset, size };
-        self.devices[device].driver.copy(&copy)?;
+        let (open, way) = (&self.devices[device], if old.is_cold() { "back from" } else { "to" });
+        let began = open.journal.now();
+        open.driver.copy(&copy)?;
+        open.journal.span(began, Track::Transfers, || format!("move {storage} {way} the host"));
+        open.journal.log(
+            Level::Warning,
+            format_args!("{storage} of {size} bytes moves {way} the host, for the budget of {}", open.info().id()),
+        );
         let new = Arc::new(Replica { device, bytes: old.bytes.clone(), block });
         storage.replicas.lock().replace(old, &new);
         Ok(new)

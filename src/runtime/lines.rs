@@ -12,7 +12,7 @@ use super::gather::Gather;
 use super::memory::Block;
 use super::pace::Balance;
 use super::uploads::{Demand, Uploads};
-use crate::backend::{HeapCopy, Need, Submission, Ticket};
+use crate::backend::{HeapCopy, Need, Signal, Submission, Ticket};
 use crate::error::{ErrorKind, Result};
 
 /// A submission whose end lets other work start.
@@ -100,6 +100,17 @@ impl Lines {
     /// Queues the writes that have been held back.
     pub fn flush(&mut self, device: usize) -> Result<()> {
         self.lines[device].uploads.flush(&self.devices[device]).map(drop)
+    }
+
+    /// Has devices wait for signals, or else set them off.
+    pub fn signal(&mut self, signals: &[(usize, Signal)], waits: bool) -> Result<()> {
+        for (device, signal) in signals {
+            self.flush(*device)?;
+            let (open, interop) = (&self.devices[*device], self.devices[*device].driver.interop());
+            if waits { interop.wait_for(signal) } else { interop.set_off(signal) }
+                .map_err(|fault| fault.at(open.info()))?;
+        }
+        Ok(())
     }
 
     pub fn count_eviction(&mut self, device: usize) {

@@ -8,6 +8,7 @@ use parking_lot::{Mutex, RwLock};
 use super::plan::PlanStats;
 use super::pool::Pool;
 use super::prepare::{Frame, Hints, Measured, Prepared};
+use super::share::check_apart;
 use super::site::check_budgets;
 use crate::error::Result;
 use crate::kernel::Body;
@@ -32,6 +33,7 @@ pub struct Linkage {
 
 impl Linkage {
     pub fn new(pool: &Pool, frame: Frame) -> Result<Arc<Self>> {
+        check_apart(&frame.buffers)?;
         let (frame, state) = (Arc::new(frame), RwLock::new(State::Unlinked(PlanStats::default())));
         let linkage = Arc::new(Self { frame, used: AtomicU64::new(0), state, tuned: Mutex::default() });
         pool.queue().lines.residents.add_plan(&linkage)?;

@@ -3,12 +3,16 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
+use smallvec::SmallVec;
+
 use super::blame::Origin;
 use super::buffer::Buffer;
+use super::journal::Track;
 use super::linkage::Linkage;
 use super::pool::{Named, Pool};
 use super::prepare::{Frame, Prepared};
 use super::run::Run;
+use super::share::Rendezvous;
 use crate::error::Result;
 
 /// What planning made of a graph.
@@ -62,6 +66,10 @@ pub struct Submit<'a> {
     pub writes: &'a [Write<'a>],
     /// Run the launches one at a time and measure each, for [`Run::telemetry`].
     pub measure: bool,
+    /// What the writes and the run wait for.
+    pub after: &'a [Rendezvous],
+    /// What waits for the run.
+    pub before: &'a [Rendezvous],
 }
 
 /// A graph that has been fused, placed and prepared, ready to be submitted any number of times.
@@ -76,8 +84,10 @@ struct Shared {
 
 impl Plan {
     pub(super) fn new(pool: &Pool, label: &str, frame: impl FnOnce() -> Result<Frame>) -> Result<Self> {
+        let began = pool.journal().now();
         let linkage =
             frame().and_then(|frame| Linkage::new(pool, frame)).map_err(|fault| fault.at(Named("plan", label)))?;
+        pool.journal().span(began, Track::Planning, || Named("plan", label).to_string());
         Ok(Self(Arc::new(Shared { label: label.into(), linkage, pool: pool.clone() })))
     }
 
@@ -112,15 +122,15 @@ impl Plan {
     }
 
     /// Submits, with options.
-    pub fn submit_with(&self, &Submit { label, writes, measure }: &Submit<'_>) -> Result<Run> {
-        self.submit_each(label, writes.iter().copied(), measure)
+    pub fn submit_with(&self, submit: &Submit<'_>) -> Result<Run> {
+        self.submit_each(submit, submit.writes.iter().copied())
     }
 
+    /// The same with other `writes` than those in the options.
     pub(crate) fn submit_each<'a>(
         &self,
-        label: &str,
+        &Submit { label, measure, after, before, .. }: &Submit<'_>,
         writes: impl Iterator<Item = Write<'a>> + Clone,
-        measure: bool,
     ) -> Result<Run> {
         let (name, pool) = (if label.is_empty() { self.name() } else { Named("run", label) }, self.pool());
         for (index, Write { buffer, offset, data }) in writes.clone().enumerate() {
@@ -129,15 +139,31 @@ impl Plan {
             checked.map_err(|fault| fault.at(format_args!("{name}, write {index}")))?;
         }
         let plan = self.prepared()?;
-        if measure {
-            plan.prepare_measuring(pool).map_err(|fault| fault.at(name))?;
-        }
+        let measuring = || plan.prepare_measuring(pool).map_err(|fault| fault.at(name));
+        // A trace has times for launches wherever they can be had.
+        let measure =
+            if measure { measuring().map(|()| true)? } else { pool.journal().is_tracing() && measuring().is_ok() };
+        let signals = |all: &[Rendezvous], field: &str| {
+            let signal = |(index, it): (usize, &Rendezvous)| {
+                it.signal(pool, field == "after")
+                    .map_err(|fault| fault.at(format_args!("{name}, entry {index} of `{field}`")))
+            };
+            all.iter().enumerate().map(signal).collect::<Result<SmallVec<[_; 4]>>>()
+        };
+        let (after, before, began) = (signals(after, "after")?, signals(before, "before")?, pool.journal().now());
         plan.layouts().for_each(|layout| layout.count_run(pool));
         let origin = Origin { label: self.0.label.clone(), frame: Arc::downgrade(&plan.frame) };
         let (run, mut queue) = (Run::of_plan(pool, &plan, measure, Some(origin)), pool.queue());
         self.0.linkage.used.store(queue.lines.residents.now(), Ordering::Relaxed);
         let writes = writes.map(|Write { buffer, offset, data }| (&buffer.storage, offset, data));
-        queue.submit(writes, Some(((&plan, measure), &run))).map_err(|fault| fault.at(name))?;
+        queue
+            .submit(writes.clone(), Some(((&plan, measure), &run)), [&after, &before])
+            .map_err(|fault| fault.at(name))?;
+        drop(queue);
+        if let Some(began) = began {
+            pool.trace_writes(began, writes);
+            pool.trace_run(began, name, &run, &plan);
+        }
         Ok(run)
     }
 }

@@ -8,15 +8,17 @@ use parking_lot::{Mutex, MutexGuard, RwLock};
 
 use super::calibrate::calibrate;
 use super::device::OpenDevice;
+use super::journal::{Journal, Log};
 use super::kernel::KernelCache;
 use super::queue::Queue;
+use super::trace::Traced;
 use super::watch::Watchers;
 use crate::backend::{self, DeviceInfo, Ledger, Settings};
 use crate::error::{Result, bail};
 use crate::plan::Rates;
 
 /// How a pool is opened.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Default)]
 pub struct PoolOptions<'a> {
     /// As for [`Pool::new`].
     pub devices: Option<&'a str>,
@@ -26,6 +28,8 @@ pub struct PoolOptions<'a> {
     pub memory_budget: Option<u64>,
     /// The most bytes of host memory for each device's transfers.
     pub staging_budget: Option<u64>,
+    /// Is told of devices, compiles, fallbacks and evictions.
+    pub log: Option<Log>,
 }
 
 /// A set of devices, with the memory and the compiled code on them.
@@ -38,6 +42,8 @@ struct Shared {
     /// Measured if there are several devices.
     rates: OnceLock<Vec<Rates>>,
     kernels: KernelCache,
+    journal: Arc<Journal>,
+    traced: Mutex<Traced>,
     layout_gate: RwLock<()>,
     devices: Arc<[OpenDevice]>,
 }
@@ -55,7 +61,8 @@ impl Pool {
             bail!(Argument, "the staging budget is {budget} bytes, and the least is {}; raise it", Ledger::LEAST);
         }
         let settings = Settings { cache_folder: options.cache_folder.map(Path::to_owned), staging_budget };
-        let open = |info| OpenDevice::open(info, &settings);
+        let journal = Arc::new(Journal::new(options.log.clone()));
+        let open = |info| OpenDevice::open(info, &settings, &journal);
         let devices: Arc<[OpenDevice]> =
             backend::select(options.devices, &settings)?.iter().map(open).collect::<Result<_>>()?;
         let (queue, several) = (Arc::new(Mutex::new(Queue::new(devices.clone()))), devices.len() > 1);
@@ -65,6 +72,8 @@ impl Pool {
             queue,
             rates: OnceLock::new(),
             kernels: KernelCache::default(),
+            journal,
+            traced: Mutex::default(),
             layout_gate: RwLock::default(),
             devices,
         }));
@@ -95,6 +104,14 @@ impl Pool {
 
     pub(super) fn queue(&self) -> MutexGuard<'_, Queue> {
         self.0.queue.lock()
+    }
+
+    pub(super) fn journal(&self) -> &Journal {
+        &self.0.journal
+    }
+
+    pub(super) fn traced(&self) -> &Mutex<Traced> {
+        &self.0.traced
     }
 
     pub(super) fn kernels(&self) -> &KernelCache {

@@ -16,7 +16,7 @@ use super::prepare::Prepared;
 use super::run::{Progress, Run, Started};
 use super::storage::Storage;
 use super::uploads::Demand;
-use crate::backend::Need;
+use crate::backend::{Need, Signal};
 use crate::error::{Error, Result};
 use crate::plan::Span;
 use crate::reserve::Reserve;
@@ -32,6 +32,8 @@ pub type Turn<'a> = (&'a Arc<Prepared>, bool);
 enum Work {
     /// Each buffer, offset and length, and all their bytes.
     Writes(Vec<(Arc<Storage>, u64, usize)>, Vec<u8>),
+    /// Signals of devices, to wait for or else to set off.
+    Signals(Vec<(usize, Signal)>, bool),
     Plan(Arc<Prepared>, bool, Counted<Progress>),
     Read(Vec<(Arc<Storage>, Span)>, Counted<Progress>),
 }
@@ -47,14 +49,14 @@ pub struct Queue {
     promised: u64,
     /// How far the first call of the backlog has got.
     flight: Option<Flight>,
-    /// The failure of a write whose call had returned already. Every later run reports it.
-    lost_write: Option<Error>,
+    /// The failure of a write or a signal whose call had returned already. Every later run reports it.
+    late_failure: Option<Error>,
     pub lines: Lines,
 }
 
 impl Queue {
     pub fn new(devices: Arc<[OpenDevice]>) -> Self {
-        Self { backlog: VecDeque::new(), promised: 0, flight: None, lost_write: None, lines: Lines::new(devices) }
+        Self { backlog: VecDeque::new(), promised: 0, flight: None, late_failure: None, lines: Lines::new(devices) }
     }
 
     /// Refuses writes and a run that the staging has no room for, and else gives the bytes of the writes.
@@ -79,29 +81,60 @@ impl Queue {
         Ok(bytes)
     }
 
-    /// Applies writes and then starts a run, or does neither.
+    /// Waits for the first list of signals, applies writes, starts a run and sets off the second list, or does nothing.
     pub fn submit<'a>(
         &mut self,
         writes: impl Iterator<Item = Change<'a>> + Clone,
         run: Option<(Turn<'_>, &Run)>,
+        [before, after]: [&[(usize, Signal)]; 2],
     ) -> Result<()> {
         let is_clear = self.advance();
-        run.and(self.lost_write.clone()).map_or(Ok(()), Err)?;
+        run.and(self.late_failure.clone()).map_or(Ok(()), Err)?;
         let bytes = self.admit(writes.clone(), run.map(|(turn, _)| turn))?;
+        if self.lines.devices.len() > 1 {
+            self.backlog.room_for(4, "the calls that wait their turn")?;
+        }
         if is_clear {
-            writes.into_iter().try_for_each(|(storage, offset, data)| storage.write(&mut self.lines, offset, data))?;
-        } else if bytes > 0 {
+            self.signal(before, true)?;
+            self.apply(writes)?;
+        } else {
             let (mut list, mut all) = (Vec::new(), Vec::new());
-            self.backlog.room_for(2, "the calls that wait their turn")?;
             list.room_for(writes.clone().count(), "the writes that wait their turn")?;
             all.room_for(bytes, "the writes that wait their turn")?;
             for (storage, offset, data) in writes {
                 list.push((storage.clone(), offset, data.len()));
                 all.extend_from_slice(data);
             }
-            self.defer(Work::Writes(list, all), bytes as u64)?;
+            self.signal(before, true)?;
+            if bytes > 0 {
+                self.defer(Work::Writes(list, all), bytes as u64)?;
+            }
         }
-        run.map_or(Ok(()), |(turn, run)| self.start(turn, run))
+        run.map_or(Ok(()), |(turn, run)| self.start(turn, run))?;
+        self.signal(after, false)
+    }
+
+    /// Writes now. Other code may free a shared buffer's memory, so no write to one is held back.
+    pub fn apply<'a>(&mut self, writes: impl Iterator<Item = Change<'a>>) -> Result<()> {
+        let mut shared = 0;
+        for (storage, offset, data) in writes {
+            storage.write(&mut self.lines, offset, data)?;
+            shared |= if storage.is_shared { storage.devices } else { 0 };
+        }
+        bits(shared).try_for_each(|device| self.lines.flush(device))
+    }
+
+    fn signal(&mut self, signals: &[(usize, Signal)], waits: bool) -> Result<()> {
+        // A stream must be told to wait before the call returns, and so after all that it is to wait for.
+        while signals.iter().any(|(_, it)| matches!(it, Signal::Stream(_))) && !self.advance() {
+            self.lines.reap();
+            std::thread::yield_now();
+        }
+        if self.backlog.is_empty() || signals.is_empty() {
+            self.lines.signal(signals, waits)
+        } else {
+            self.defer(Work::Signals(signals.to_vec(), waits), 0)
+        }
     }
 
     /// Starts a run that has been admitted, or need not be.
@@ -157,6 +190,12 @@ impl Queue {
                     self.promised -= call.promised;
                     continue;
                 }
+                Work::Signals(signals, waits) => {
+                    if let Err(fault) = catching(|| self.lines.signal(signals, *waits)) {
+                        self.late_failure.get_or_insert(fault.at("an earlier submit's semaphore or stream was lost"));
+                    }
+                    continue;
+                }
                 Work::Plan(plan, measure, progress) => (progress, catching(|| self.try_to_start((plan, *measure)))),
                 Work::Read(ranges, progress) => {
                     let ranges = ranges.iter().map(|(storage, span)| (storage, *span));
@@ -177,8 +216,8 @@ impl Queue {
     fn write_late(&mut self, writes: &[(Arc<Storage>, u64, usize)], mut bytes: &[u8]) {
         for (storage, offset, length) in writes {
             let data = bytes.split_off(..*length).expect("the bytes of all the writes are there");
-            if let Err(fault) = catching(|| storage.write(&mut self.lines, *offset, data)) {
-                self.lost_write.get_or_insert(fault.at(format_args!("an earlier write to {storage} was lost")));
+            if let Err(fault) = catching(|| self.apply([(storage, *offset, data)].into_iter())) {
+                self.late_failure.get_or_insert(fault.at(format_args!("an earlier write to {storage} was lost")));
             }
         }
     }
@@ -188,13 +227,13 @@ impl Queue {
         ranges: impl Iterator<Item = (&'a Arc<Storage>, Span)>,
         admit: bool,
     ) -> Result<Started> {
-        self.lost_write.clone().map_or(Ok(()), Err)?;
+        self.late_failure.clone().map_or(Ok(()), Err)?;
         gather::read(&mut self.lines, ranges.map(|(storage, span)| (&**storage, span)), admit)
     }
 
     /// Hands a plan to its devices, or as much of it as can go now.
     fn try_to_start(&mut self, (plan, measure): Turn<'_>) -> Result<Option<Started>> {
-        self.lost_write.clone().map_or(Ok(()), Err)?;
+        self.late_failure.clone().map_or(Ok(()), Err)?;
         if self.lines.devices.len() == 1 {
             let (layout, mut started) = (plan.layout(0), Started::new(0));
             for share in 0..layout.spread.shares.len() {

@@ -91,6 +91,11 @@ impl Run {
         Self { progress: Counted::new(progress, &SPARE), pool: pool.clone() }
     }
 
+    /// Another handle for a run of `pool`.
+    pub(super) fn resume(pool: &Pool, progress: Counted<Progress>) -> Self {
+        Self { progress, pool: pool.clone() }
+    }
+
     /// With an `origin`, its failures name the plan.
     pub(super) fn of_plan(pool: &Pool, plan: &Arc<Prepared>, measure: bool, origin: Option<Origin>) -> Self {
         Self::new(pool, List::Planned(plan.frame.result_sizes.clone()), measure.then_some(plan), origin)

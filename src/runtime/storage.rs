@@ -2,8 +2,8 @@
 
 use std::fmt;
 use std::ops::Range;
-use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
+use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
 use smallvec::SmallVec;
@@ -11,6 +11,7 @@ use smallvec::SmallVec;
 use super::lines::Lines;
 use super::pool::Named;
 use super::replicas::{Replica, Replicas, span_of};
+use crate::backend::Export;
 use crate::error::{Result, bail};
 
 /// The largest buffer whose bytes are kept on the host too, for the access analysis to look at.
@@ -23,6 +24,9 @@ pub struct Storage {
     pub devices: u64,
     /// Whether it is zero at the start of each run, and not kept.
     pub scratch: bool,
+    /// Whether other code may reach its memory, and what Vulkan needs for that.
+    pub is_shared: bool,
+    pub export: OnceLock<Export>,
     /// Changed under the pool's lock. In a pool of one device there is one, which is always current.
     pub replicas: Mutex<Replicas>,
     /// When it was last used, by the clock of its pool's residents.
@@ -40,13 +44,15 @@ pub fn even_share(size: u64, device: usize, devices: usize) -> Range<u64> {
 
 impl Storage {
     /// Zeros, which are on no device yet.
-    pub fn new(label: &str, size: u64, devices: u64, scratch: bool) -> Self {
-        let mirror = Mutex::new((size <= LARGEST_MIRRORED).then(Vec::new));
+    pub fn new(label: &str, size: u64, devices: u64, scratch: bool, is_shared: bool) -> Self {
+        let mirror = Mutex::new((size <= LARGEST_MIRRORED && !is_shared).then(Vec::new));
         Self {
             label: label.to_owned(),
             size,
             devices,
             scratch,
+            is_shared,
+            export: OnceLock::new(),
             replicas: Mutex::default(),
             used: AtomicU64::new(0),
             mirror,

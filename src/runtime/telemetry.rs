@@ -73,7 +73,11 @@ impl Telemetry {
                 launches.iter().zip(totals).zip(counters).zip(predictions)
             {
                 let builtin = launch.is_builtin();
-                timing.frontier_density = if builtin { 1.0 } else { f64::from(worked) / f64::from(launched.max(1)) };
+                timing.frontier_density = if builtin || launch.recipe.body.stages[0].kernel.is_native() {
+                    1.0
+                } else {
+                    f64::from(worked) / f64::from(launched.max(1))
+                };
                 let outputs =
                     schedule.tasks(launch).flat_map(TaskView::ports).filter(|extent| extent.region == Region::Output);
                 timing.readback_bytes = outputs.map(|extent| extent.size).sum();

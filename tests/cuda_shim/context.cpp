@@ -96,6 +96,12 @@ int cuDeviceGetAttribute(int *value, int attribute, int card) {
     return INVALID_VALUE;
 }
 
+int cuDeviceGetUuid_v2(unsigned char *uuid, int card) {
+    for (int index = 0; index < 16; index++)
+        uuid[index] = static_cast<unsigned char>(0x51 + card);
+    return SUCCESS;
+}
+
 int cuDeviceTotalMem_v2(size_t *bytes, int) {
     *bytes = CARD_MEMORY;
     return SUCCESS;

@@ -122,6 +122,31 @@ int cuMemGetInfo_v2(size_t *free, size_t *total) {
     return SUCCESS;
 }
 
+int cuMemAlloc_v2(uintptr_t *address, size_t size) {
+    static Pool default_pools[] = {{0, {}}, {1, {}}};
+    return allocate(address, size, &default_pools[card_of(current_context())]);
+}
+
+int cuMemFree_v2(uintptr_t address) {
+    release(address, false);
+    return SUCCESS;
+}
+
+int cuPointerGetAttribute(void *value, int attribute, uintptr_t address) {
+    enum { MEMORY_TYPE = 2, CARD = 9, START = 11, SIZE = 12 };
+    std::lock_guard lock(mutex);
+    auto found = allocations.upper_bound(address);
+    if (found == allocations.begin() || (--found, address >= found->first + found->second.size))
+        return INVALID_VALUE;
+    if (attribute == MEMORY_TYPE || attribute == CARD)
+        *static_cast<int *>(value) = attribute == CARD ? card_of(found->second.context) : found->second.pool ? 2 : 1;
+    else if (attribute == START || attribute == SIZE)
+        *static_cast<size_t *>(value) = attribute == START ? found->first : found->second.size;
+    else
+        return INVALID_VALUE;
+    return SUCCESS;
+}
+
 int cuMemPoolCreate(Pool **pool, const PoolProperties *properties) {
     require(properties->allocation_type == 1 && properties->location.type == ON_A_CARD, "a pool is pinned on a card");
     require(properties->handle_types == 0 && std::all_of(std::begin(properties->rest), std::end(properties->rest),

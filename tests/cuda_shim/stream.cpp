@@ -94,6 +94,17 @@ int cuStreamCreate(Stream **stream, unsigned flags) {
 
 int cuStreamQuery(Stream *stream) { return stream->is_idle() ? SUCCESS : NOT_READY; }
 
+int cuStreamIsCapturing(Stream *stream, int *status) {
+    require(stream, "the default stream is not used");
+    *status = 0;
+    return SUCCESS;
+}
+
+int cuStreamGetCtx(Stream *stream, Context **context) {
+    *context = stream->context;
+    return SUCCESS;
+}
+
 int cuStreamSynchronize(Stream *stream) {
     stream->synchronize();
     return SUCCESS;

@@ -8,6 +8,7 @@ use sinter::ffi::*;
 use sinter::{Backend, ErrorKind, Pool, Write};
 
 use crate::allocator::{allocations_where, failing};
+use crate::calls::{call, sized};
 use crate::support::*;
 
 /// Spare allocations are shared by all threads, so a test that counts them needs a process to itself. Tells whether
@@ -28,21 +29,6 @@ fn is_alone(test: &str) -> bool {
 fn is_sinters() -> bool {
     let trace = Backtrace::force_capture().to_string();
     ["wgpu_core::", " wgpu::", "<wgpu::", "/wgpu-"].iter().all(|name| !trace.contains(name))
-}
-
-macro_rules! call {
-    ($function:ident($($argument:expr),*)) => {{
-        #[allow(unused_unsafe)]
-        // SAFETY: every pointer is null, or is to live data of the size that goes with it.
-        let status = unsafe { $function($($argument),*) };
-        assert_eq!(status, SINTER_OK, stringify!($function));
-    }};
-}
-
-macro_rules! sized {
-    ($type:ident { $($field:ident: $value:expr),* }) => {
-        $type { struct_size: size_of::<$type>() as u32, $($field: $value,)* ..Default::default() }
-    };
 }
 
 #[test]

@@ -4,6 +4,8 @@ mod allocations;
 #[path = "../support/allocator.rs"]
 mod allocator;
 mod budget;
+#[path = "../support/calls.rs"]
+mod calls;
 mod staging;
 #[path = "../support/api.rs"]
 #[allow(dead_code)]

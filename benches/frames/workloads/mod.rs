@@ -6,6 +6,7 @@ pub mod programs;
 mod readback;
 mod single;
 mod solver;
+mod transfers;
 
 use std::{path::PathBuf, rc::Rc};
 
@@ -45,6 +46,9 @@ pub const BENCHMARKS: &[Benchmark] = &[
     Benchmark { name: "solver-small", targets: Some([4.0, 3.5]), build: |s| Ok(solver::small(s)) },
     Benchmark { name: "solver-large", targets: Some([1.15, 0.95]), build: |s| Ok(solver::large(s)) },
     Benchmark { name: "readback", targets: Some([25.0, 20.0]), build: |s| Ok(readback::workload(s)) },
+    Benchmark { name: "writes", targets: Some([10.0; 2]), build: |s| Ok(transfers::scattered_writes(s)) },
+    Benchmark { name: "bulk-read", targets: Some([0.9; 2]), build: |s| Ok(transfers::bulk_read(s)) },
+    Benchmark { name: "bulk-write", targets: Some([0.9; 2]), build: |s| Ok(transfers::bulk_write(s)) },
     Benchmark { name: "single-copy", targets: Some([0.9; 2]), build: |s| Ok(single::copy(s)) },
     Benchmark { name: "single-matmul", targets: Some([0.9; 2]), build: |s| Ok(single::matmul(s)) },
     Benchmark { name: "single-nbody", targets: Some([0.9; 2]), build: |s| Ok(single::nbody(s)) },

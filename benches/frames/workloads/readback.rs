@@ -29,7 +29,7 @@ pub fn workload(settings: &Settings) -> Workload {
     }
 }
 
-fn reading(case: &Case, reads: Vec<Range>) -> Frame {
+pub fn reading(case: &Case, reads: Vec<Range>) -> Frame {
     let expect = reads.iter().map(|read| {
         let bytes = case.buffers[read.buffer].init.as_deref().expect("the buffers hold random data");
         Expect::Bytes(bytes[read.offset as usize..][..read.size as usize].to_vec())

@@ -5,13 +5,14 @@ use std::sync::Arc;
 
 use super::compiler::Compiler;
 use super::driver::{Card, Driver, call};
+use super::interop::Sharing;
 use super::pinned::{Block, Staging};
 use super::probe;
 use super::queue::{Current, Queue};
 use super::replay::{Prepared, run_directly};
 use super::ticket::Submitted;
 use crate::backend::{
-    Device, DeviceInfo, Heap, HeapCopy, Ledger, Need, Opaque, Replay, Settings, Submission, Ticket, Work,
+    Device, DeviceInfo, Heap, HeapCopy, Interop, Ledger, Need, Opaque, Replay, Settings, Submission, Ticket, Work,
 };
 use crate::error::{ErrorKind, Result, bail};
 use crate::kernel::Program;
@@ -21,12 +22,19 @@ pub struct CudaDevice {
     compiler: Compiler,
     queue: Arc<Queue>,
     staging: Staging,
+    sharing: Sharing,
 }
 
 impl CudaDevice {
     pub fn open(driver: &'static Driver, compiler: Compiler, card: &'static Card, settings: &Settings) -> Result<Self> {
         let queue = Arc::new(Queue::new(driver, card.handle)?);
-        Ok(Self { card, compiler, staging: Staging::new(queue.clone(), Ledger::new(settings.staging_budget)), queue })
+        Ok(Self {
+            card,
+            compiler,
+            sharing: Sharing(queue.clone()),
+            staging: Staging::new(queue.clone(), Ledger::new(settings.staging_budget)),
+            queue,
+        })
     }
 
     fn of(device: &dyn Device) -> Option<&Self> {
@@ -95,6 +103,10 @@ impl Device for CudaDevice {
 
     fn optimise(&self, replay: &Opaque) {
         _ = replay.get::<Prepared>().instantiate(&self.queue);
+    }
+
+    fn interop(&self) -> &dyn Interop {
+        &self.sharing
     }
 
     fn staging(&self) -> &Ledger {

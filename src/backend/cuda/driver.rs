@@ -33,6 +33,7 @@ symbols! {
         fn cuDeviceGet(*mut CUdevice, c_int);
         fn cuDeviceGetName(*mut c_char, c_int, CUdevice);
         fn cuDeviceGetAttribute(*mut c_int, Attribute, CUdevice);
+        fn cuDeviceGetUuid_v2(*mut [u8; 16], CUdevice);
         fn cuDeviceTotalMem_v2(*mut usize, CUdevice);
         fn cuDeviceCanAccessPeer(*mut c_int, CUdevice, CUdevice);
         fn cuDevicePrimaryCtxRetain(*mut CUcontext, CUdevice);
@@ -43,6 +44,8 @@ symbols! {
         fn cuStreamCreate(*mut CUstream, c_uint);
         fn cuStreamQuery(CUstream);
         fn cuStreamWaitEvent(CUstream, CUevent, c_uint);
+        fn cuStreamIsCapturing(CUstream, *mut c_int);
+        fn cuStreamGetCtx(CUstream, *mut CUcontext);
         fn cuStreamSynchronize(CUstream);
         fn cuStreamDestroy_v2(CUstream);
         fn cuEventCreate(*mut CUevent, c_uint);
@@ -50,6 +53,7 @@ symbols! {
         fn cuEventQuery(CUevent);
         fn cuEventElapsedTime(*mut f32, CUevent, CUevent);
         fn cuEventDestroy_v2(CUevent);
+        fn cuPointerGetAttribute(*mut c_void, sys::CUpointer_attribute, CUdeviceptr);
         fn cuMemGetInfo_v2(*mut usize, *mut usize);
         fn cuMemPoolCreate(*mut CUmemoryPool, *const CUmemPoolProps);
         fn cuMemPoolSetAccess(CUmemoryPool, *const CUmemAccessDesc, usize);
@@ -100,6 +104,29 @@ symbols! {
     }
 }
 
+symbols! {
+    /// The functions that share memory and semaphores with Vulkan.
+    struct SharingApi {
+        fn cuMemGetAllocationGranularity(*mut usize, *const sys::CUmemAllocationProp, c_uint);
+        fn cuMemCreate(*mut u64, usize, *const sys::CUmemAllocationProp, u64);
+        fn cuMemExportToShareableHandle(*mut c_int, u64, sys::CUmemAllocationHandleType, u64);
+        fn cuMemAddressReserve(*mut CUdeviceptr, usize, usize, CUdeviceptr, u64);
+        fn cuMemMap(CUdeviceptr, usize, usize, u64, u64);
+        fn cuMemSetAccess(CUdeviceptr, usize, *const CUmemAccessDesc, usize);
+        fn cuMemUnmap(CUdeviceptr, usize);
+        fn cuMemAddressFree(CUdeviceptr, usize);
+        fn cuMemRelease(u64);
+        fn cuImportExternalSemaphore(*mut sys::CUexternalSemaphore, *const sys::CUDA_EXTERNAL_SEMAPHORE_HANDLE_DESC);
+        fn cuWaitExternalSemaphoresAsync(
+            *const sys::CUexternalSemaphore, *const sys::CUDA_EXTERNAL_SEMAPHORE_WAIT_PARAMS, c_uint, CUstream,
+        );
+        fn cuSignalExternalSemaphoresAsync(
+            *const sys::CUexternalSemaphore, *const sys::CUDA_EXTERNAL_SEMAPHORE_SIGNAL_PARAMS, c_uint, CUstream,
+        );
+        fn cuDestroyExternalSemaphore(sys::CUexternalSemaphore);
+    }
+}
+
 /// Calls a driver function, inside the caller's `unsafe` block, and turns its status into a `Result`.
 macro_rules! call {
     ($driver:expr, $name:ident($($argument:expr),* $(,)?)) => {
@@ -133,6 +160,8 @@ pub struct Card {
 pub struct Driver {
     pub api: Api,
     newer: Option<NewerApi>,
+    /// Or the function that is missing.
+    pub sharing: std::result::Result<SharingApi, &'static str>,
     /// The newest CUDA that it supports: 12060 for 12.6.
     pub version: c_int,
 }
@@ -148,8 +177,8 @@ impl Driver {
         let api = unsafe { Api::load(sys::culib()) }
             .map_err(|symbol| error!(NoDevice, "the CUDA driver is too old: it has no {symbol}; {ADVICE}"))?;
         // SAFETY: as above.
-        let newer = unsafe { NewerApi::load(sys::culib()) }.ok();
-        let mut driver = Self { api, newer, version: 0 };
+        let (newer, sharing) = unsafe { (NewerApi::load(sys::culib()).ok(), SharingApi::load(sys::culib())) };
+        let mut driver = Self { api, newer, sharing, version: 0 };
         let mut version = 0;
         // SAFETY: the pointer is to a live local.
         unsafe { call!(driver, cuDriverGetVersion(&mut version)).and_then(|()| call!(driver, cuInit(0))) }.map_err(
@@ -213,10 +242,11 @@ impl Driver {
     }
 
     fn card(&self, index: c_int) -> Result<Card> {
-        let (mut handle, mut memory, mut name) = (0, 0, [0u8; 256]);
+        let (mut handle, mut memory, mut name, mut uuid) = (0, 0, [0u8; 256], [0; 16]);
         // SAFETY: the pointers are to live locals, and the name's last byte stays zero.
         unsafe {
             call!(self, cuDeviceGet(&mut handle, index))?;
+            call!(self, cuDeviceGetUuid_v2(&mut uuid, handle))?;
             call!(self, cuDeviceTotalMem_v2(&mut memory, handle))?;
             call!(self, cuDeviceGetName(name.as_mut_ptr().cast(), name.len() as c_int - 1, handle))?;
         }
@@ -249,6 +279,7 @@ impl Driver {
                 get(Attribute::CU_DEVICE_ATTRIBUTE_PCI_BUS_ID)?,
                 get(Attribute::CU_DEVICE_ATTRIBUTE_PCI_DEVICE_ID)?,
             ]),
+            uuid,
             target: target(memory as u64),
         };
         info.target.has_overlap = capability >= OVERLAP_CAPABILITY && self.newer.is_some();

@@ -6,6 +6,7 @@ mod cache;
 mod compiler;
 mod device;
 mod driver;
+mod interop;
 mod launch;
 mod loops;
 mod native;

@@ -1,16 +1,18 @@
 //! A card's primary context, one stream and one memory pool, and the objects that must outlast the stream's work.
 
 use std::ffi::{c_int, c_void};
+use std::sync::Arc;
 use std::{mem, ptr};
 
 use cudarc::driver::sys::{
-    CUcontext, CUdevice, CUevent, CUevent_flags, CUmemAccess_flags, CUmemAccessDesc, CUmemAllocationType,
+    CUcontext, CUdevice, CUevent, CUexternalSemaphore, CUmemAccess_flags, CUmemAccessDesc, CUmemAllocationType,
     CUmemLocation, CUmemLocationType, CUmemPoolProps, CUmemoryPool, CUmodule, CUstream, CUstream_flags,
     CUstreamCaptureMode,
 };
 use parking_lot::Mutex;
 
 use super::driver::{Driver, Raw, call};
+use super::interop::Event;
 use super::ticket::Marks;
 use crate::backend::staging::Charge;
 use crate::error::Result;
@@ -20,12 +22,14 @@ pub enum Retired {
     Module(Raw<CUmodule>),
     HostMemory { memory: Raw<*mut c_void>, _charge: Option<Charge> },
     Event(Raw<CUevent>),
+    Mapping { address: u64, size: usize },
+    Semaphore(Raw<CUexternalSemaphore>),
 }
 
 /// What every object of one device shares and keeps alive.
 pub struct Queue {
     pub driver: &'static Driver,
-    card: CUdevice,
+    pub card: CUdevice,
     context: Raw<CUcontext>,
     stream: Raw<CUstream>,
     /// Where heaps come from. The card's default pool is the host program's too, so it is not ours to open to peers.
@@ -126,18 +130,11 @@ impl Queue {
     }
 
     /// Puts all later work of this queue behind what `leader` has queued so far. The host does not wait.
-    pub fn follow(&self, leader: &Self) -> Result<()> {
-        let (leading, mut event) = (leader.enter()?, ptr::null_mut());
-        // SAFETY: the event is made, recorded and destroyed in the leader's context. A stream of any context may wait
-        // for it, and the driver lets a pending one be destroyed.
-        unsafe {
-            call!(self.driver, cuEventCreate(&mut event, CUevent_flags::CU_EVENT_DISABLE_TIMING as u32))?;
-            let outcome = call!(self.driver, cuEventRecord(event, leading.stream))
-                .and_then(|()| self.enter_to_queue())
-                .and_then(|following| call!(self.driver, cuStreamWaitEvent(following.stream, event, 0)));
-            (self.driver.api.cuEventDestroy_v2)(event);
-            outcome
-        }
+    pub fn follow(&self, leader: &Arc<Self>) -> Result<()> {
+        let event = leader.enter().and_then(|leading| Event::after(leader, &leading, leading.stream))?;
+        let current = self.enter_to_queue()?;
+        // SAFETY: the event is live, and a stream of any context may wait for it.
+        unsafe { call!(self.driver, cuStreamWaitEvent(current.stream, event.1.0, 0)) }
     }
 
     pub fn enter(&self) -> Result<Current<'_>> {
@@ -175,13 +172,20 @@ impl Queue {
                     Retired::Module(module) => (self.driver.api.cuModuleUnload)(module.0),
                     Retired::HostMemory { memory, .. } => (self.driver.api.cuMemFreeHost)(memory.0),
                     Retired::Event(event) => (self.driver.api.cuEventDestroy_v2)(event.0),
+                    Retired::Mapping { address, size } => self.driver.sharing.as_ref().map_or(0, |api| {
+                        (api.cuMemUnmap)(address, size);
+                        (api.cuMemAddressFree)(address, size)
+                    }),
+                    Retired::Semaphore(it) => {
+                        self.driver.sharing.as_ref().map_or(0, |api| (api.cuDestroyExternalSemaphore)(it.0))
+                    }
                 }
             };
         }
     }
 }
 
-fn location(card: CUdevice) -> CUmemLocation {
+pub fn location(card: CUdevice) -> CUmemLocation {
     CUmemLocation { type_: CUmemLocationType::CU_MEM_LOCATION_TYPE_DEVICE, id: card }
 }
 

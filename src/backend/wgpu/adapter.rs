@@ -5,6 +5,8 @@ use std::sync::LazyLock;
 use naga::valid::Capabilities;
 use wgpu::{Adapter, Backends, DeviceType, Features, Instance, InstanceDescriptor, InstanceFlags};
 
+#[cfg(not(target_vendor = "apple"))]
+use super::vulkan;
 use crate::backend::{Backend, DeviceInfo, DeviceKind};
 use crate::error::{Result, bail};
 use crate::kernel::{Addressing, Target};
@@ -111,9 +113,9 @@ fn describe(index: u32, adapter: &Adapter) -> DeviceInfo {
         whole_vector_stores: info.backend == wgpu::Backend::Metal,
     };
     #[cfg(not(target_vendor = "apple"))]
-    let (memory, units) = (vulkan::memory(adapter).unwrap_or(0), vulkan::units(adapter));
+    let (memory, units, uuid) = (vulkan::memory(adapter).unwrap_or(0), vulkan::units(adapter), vulkan::uuid(adapter));
     #[cfg(target_vendor = "apple")]
-    let (memory, units) = (0, None);
+    let (memory, units, uuid) = (0, None, None);
     let kind = kind(adapter);
     let units = units.unwrap_or_else(|| match kind {
         DeviceKind::Discrete => 32,
@@ -121,74 +123,21 @@ fn describe(index: u32, adapter: &Adapter) -> DeviceInfo {
         DeviceKind::Software => std::thread::available_parallelism().map_or(1, |cores| cores.get() as u32),
     });
     let pci = parse_pci(&info.device_pci_bus_id);
-    DeviceInfo { backend: Backend::Wgpu, index, name: info.name, kind, memory, units, pci, target }
+    DeviceInfo {
+        backend: Backend::Wgpu,
+        index,
+        name: info.name,
+        kind,
+        memory,
+        units,
+        pci,
+        uuid: uuid.unwrap_or_default(),
+        target,
+    }
 }
 
 /// Reads `domain:bus:device.function`, in hexadecimal.
 fn parse_pci(id: &str) -> Option<[u32; 3]> {
     let mut numbers = id.split([':', '.']).map(|number| u32::from_str_radix(number, 16).ok());
     Some([numbers.next()??, numbers.next()??, numbers.next()??])
-}
-
-#[cfg(not(target_vendor = "apple"))]
-mod vulkan {
-    use ash::vk;
-    use wgpu::hal::api::Vulkan;
-
-    /// An instance with no window system. Given one, Mesa connects to the display, and prints if there is none.
-    #[cfg(unix)]
-    pub fn headless_instance(flags: wgpu::InstanceFlags) -> Option<wgpu::Instance> {
-        let desc = wgpu::hal::InstanceDescriptor {
-            name: "sinter",
-            flags,
-            memory_budget_thresholds: wgpu::MemoryBudgetThresholds::default(),
-            backend_options: wgpu::BackendOptions::default(),
-            telemetry: None,
-            display: None,
-        };
-        let headless: Box<wgpu::hal::vulkan::CreateInstanceCallback> = Box::new(|arguments| {
-            let windowed = [c"VK_KHR_wayland_surface", c"VK_KHR_xcb_surface", c"VK_KHR_xlib_surface"];
-            arguments.extensions.retain(|name| !windowed.contains(name));
-        });
-        // SAFETY: wgpu looks for the removed extensions before it makes a surface, and sinter makes none.
-        let raw = unsafe { wgpu::hal::vulkan::Instance::init_with_callback(&desc, Some(headless)) }.ok()?;
-        // SAFETY: the instance is new and valid, and nothing else owns it.
-        Some(unsafe { wgpu::Instance::from_hal::<Vulkan>(raw) })
-    }
-
-    /// The size of the largest device-local heap.
-    pub fn memory(adapter: &wgpu::Adapter) -> Option<u64> {
-        // SAFETY: the handles are only queried, while `adapter` keeps them alive.
-        let properties = unsafe {
-            let raw = adapter.as_hal::<Vulkan>()?;
-            raw.shared_instance().raw_instance().get_physical_device_memory_properties(raw.raw_physical_device())
-        };
-        let local = properties
-            .memory_heaps_as_slice()
-            .iter()
-            .filter(|heap| heap.flags.contains(vk::MemoryHeapFlags::DEVICE_LOCAL));
-        local.map(|heap| heap.size).max()
-    }
-
-    /// The number of NVIDIA's multiprocessors or of AMD's compute units.
-    pub fn units(adapter: &wgpu::Adapter) -> Option<u32> {
-        // SAFETY: the handles are only queried, while `adapter` keeps them alive.
-        let raw = unsafe { adapter.as_hal::<Vulkan>() }?;
-        let (instance, has) = (raw.shared_instance(), raw.physical_device_capabilities());
-        if instance.instance_api_version().min(has.properties().api_version) < vk::API_VERSION_1_1 {
-            return None;
-        }
-        let mut nvidia = vk::PhysicalDeviceShaderSMBuiltinsPropertiesNV::default();
-        let mut amd = vk::PhysicalDeviceShaderCorePropertiesAMD::default();
-        let mut properties = vk::PhysicalDeviceProperties2::default();
-        if has.supports_extension(ash::nv::shader_sm_builtins::NAME) {
-            properties = properties.push_next(&mut nvidia);
-        } else if has.supports_extension(ash::amd::shader_core_properties::NAME) {
-            properties = properties.push_next(&mut amd);
-        }
-        // SAFETY: Vulkan 1.1 has the function, and the adapter has the extension of whatever is in the chain.
-        unsafe { instance.raw_instance().get_physical_device_properties2(raw.raw_physical_device(), &mut properties) };
-        let arrays = amd.shader_engine_count * amd.shader_arrays_per_engine_count;
-        [nvidia.shader_sm_count, arrays * amd.compute_units_per_shader_array].into_iter().find(|&count| count > 0)
-    }
 }

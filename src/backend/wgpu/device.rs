@@ -8,8 +8,8 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use wgpu::{
     BindGroupLayoutDescriptor, BindGroupLayoutEntry, BindingType, BufferBindingType, BufferTransition, BufferUsages,
-    BufferUses, ComputePass, ComputePipelineDescriptor, Features, PipelineCompilationOptions, PipelineLayoutDescriptor,
-    PollType, Queue, ShaderModuleDescriptor, ShaderRuntimeChecks, ShaderSource, ShaderStages,
+    BufferUses, ComputePass, ComputePassDescriptor, ComputePipelineDescriptor, Features, PipelineCompilationOptions,
+    PipelineLayoutDescriptor, PollType, Queue, ShaderModuleDescriptor, ShaderRuntimeChecks, ShaderSource, ShaderStages,
 };
 
 use super::adapter::{adapter_for, kernel_features};
@@ -20,21 +20,21 @@ use super::replay::Commands;
 use super::staging::Staging;
 use super::timing::{STAMP_BYTES, Timer};
 use crate::backend::{
-    Device, DeviceInfo, DeviceKind, Heap, HeapCopy, Launch, Ledger, Need, Opaque, Replay, Settings, Submission, Ticket,
-    Work, ticket,
+    Device, DeviceInfo, DeviceKind, Heap, HeapCopy, Interop, Launch, Ledger, Need, Opaque, Replay, Settings,
+    Submission, Ticket, Work, ticket,
 };
 use crate::error::{Result, bail, error};
 use crate::kernel::Program;
 use crate::reserve::Reserve;
 
-const HEAP_USAGE: BufferUsages = BufferUsages::STORAGE.union(BufferUsages::COPY_SRC).union(BufferUsages::COPY_DST);
+pub const HEAP_USAGE: BufferUsages = BufferUsages::STORAGE.union(BufferUsages::COPY_SRC).union(BufferUsages::COPY_DST);
 
-struct Wgpu {
+pub struct Wgpu {
     info: DeviceInfo,
-    gpu: Watched,
-    queue: Queue,
-    binder: Arc<Binder>,
-    staging: Staging,
+    pub gpu: Watched,
+    pub queue: Queue,
+    pub binder: Arc<Binder>,
+    pub staging: Staging,
     uniform_alignment: u32,
     /// Made for the first timed replay.
     timer: OnceLock<Timer>,
@@ -72,6 +72,10 @@ fn request(info: &DeviceInfo) -> Result<(Watched, Queue)> {
         memory_hints: wgpu::MemoryHints::MemoryUsage,
         ..Default::default()
     };
+    #[cfg(not(target_vendor = "apple"))]
+    if let Some((device, queue)) = super::vulkan::open_for_sharing(&adapter, &desc) {
+        return Ok((Watched::new(device), queue));
+    }
     let (device, queue) =
         pollster::block_on(adapter.request_device(&desc)).map_err(|fault| error!(Device, "{fault}"))?;
     Ok((Watched::new(device), queue))
@@ -180,6 +184,10 @@ impl Device for Wgpu {
         Ok(Opaque::new(Prepared { commands, timer }))
     }
 
+    fn interop(&self) -> &dyn Interop {
+        self
+    }
+
     fn staging(&self) -> &Ledger {
         &self.staging.ledger
     }
@@ -218,7 +226,10 @@ impl Device for Wgpu {
         let mut all =
             [Some(&prologue), untimed, Some(&epilogue)].into_iter().flatten().filter(|it| it.len() > 0).peekable();
         if all.peek().is_some() {
-            let mut pass = encoder.begin_compute_pass(&Default::default());
+            let mut pass = encoder.begin_compute_pass(&ComputePassDescriptor {
+                label: Some(submission.label).filter(|it| !it.is_empty()),
+                timestamp_writes: None,
+            });
             all.try_for_each(|commands| commands.encode(0..commands.len(), &mut pass, &self.binder, output))?;
         }
         if let Some(Memory { buffer, .. }) = output {
@@ -257,3 +268,6 @@ impl Device for Wgpu {
         matches!(self.gpu.poll(PollType::Poll), Ok(Some(status)) if status.is_queue_empty())
     }
 }
+
+#[cfg(target_vendor = "apple")]
+impl Interop for Wgpu {}

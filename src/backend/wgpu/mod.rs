@@ -8,10 +8,14 @@ mod adapter;
 mod bind;
 mod device;
 mod health;
+#[cfg(not(target_vendor = "apple"))]
+mod interop;
 mod output;
 mod replay;
 mod staging;
 mod timing;
+#[cfg(not(target_vendor = "apple"))]
+mod vulkan;
 
 pub use adapter::enumerate;
 pub use device::open;

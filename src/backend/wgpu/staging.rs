@@ -163,12 +163,16 @@ impl Staging {
         self.count(rest.len() as u64)
     }
 
+    pub fn clear_by_command(&self, buffer: &Buffer, offset: u64, size: u64) -> Result<()> {
+        let mut encoder = self.binder.gpu.device.create_command_encoder(&Default::default());
+        encoder.clear_buffer(buffer, offset, Some(size));
+        self.submit(Some(encoder.finish())).map(drop)
+    }
+
     /// A clear command runs after the small writes of its submission, so it gets one to itself if zeros cannot be staged.
     pub fn clear(&self, buffer: &Buffer, offset: u64, size: u64) -> Result<()> {
         if !self.ledger.admits(size, 0) {
-            let mut encoder = self.binder.gpu.device.create_command_encoder(&Default::default());
-            encoder.clear_buffer(buffer, offset, Some(size));
-            return self.submit(Some(encoder.finish())).map(drop);
+            return self.clear_by_command(buffer, offset, size);
         }
         if let Some(mut zeros) =
             NonZeroU64::new(size).and_then(|size| self.queue.write_buffer_with(buffer, offset, size))

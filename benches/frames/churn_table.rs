@@ -1,0 +1,59 @@
+//! The table of what is held after many frames of making, resizing and releasing buffers and plans.
+
+use std::time::Duration;
+
+use sinter::{Binding, Buffer, KernelDesc, PlanOptions, Pool, Write};
+
+use crate::platform::Platform;
+use crate::report::{Report, header, row};
+use crate::workloads::Settings;
+
+const COUNT: &str = "
+    @group(0) @binding(0) var<storage, read_write> words: array<u32>;
+    @compute @workgroup_size(64) fn main(@builtin(global_invocation_id) id: vec3u) { words[id.x] += 1u; }";
+
+pub fn print(platform: &Platform, settings: &Settings, report: &mut Report) {
+    println!("KiB held while every frame resizes a buffer and makes a new plan.\n");
+    header(&["After frame", "Resident set", "Device memory", "Staging"]);
+    let what = format!("{}, churn", platform.backend.name());
+    let rows = report.attempt(&what, || churn(&platform.device.id, settings.size(100_000, 50)));
+    // The first fifth warms up. The heap's own slack is allowed for.
+    let is_flat = rows.map(|rows| (0..3).all(|column| rows[4][column] <= rows[0][column] + [2048, 0, 64][column]));
+    println!("\nFlat: {}\n", report.verdict(is_flat));
+}
+
+fn churn(device: &str, frames: u32) -> Vec<[u64; 3]> {
+    let (pool, mut random) = (Pool::new(Some(device)).unwrap(), fastrand::Rng::with_seed(11));
+    let kernel = pool.kernel(&KernelDesc { wgsl: COUNT, ..KernelDesc::default() }).unwrap();
+    // Each buffer, and how often its words have been counted up.
+    let mut buffers: Vec<(Buffer, u32)> = (0..8).map(|_| (pool.buffer("", 256, None).unwrap(), 0)).collect();
+    let mut rows = Vec::new();
+    for frame in 1..=frames {
+        let size = 256 + 4 * random.u64(..if frame % 64 == 0 { 4 << 20 } else { 1 << 16 });
+        let (graph, resized, new) = (pool.graph("frame"), random.usize(..8), pool.buffer("resized", size, None).unwrap());
+        graph.copy(&new.range(0, 256), &buffers[resized].0.range(0, 256)).unwrap();
+        buffers[resized].0 = new;
+        for (buffer, count) in buffers.iter_mut().filter(|_| random.bool()) {
+            graph.run(&kernel, [1; 3], &[Binding::range("words", buffer.whole())]).unwrap();
+            *count += 1;
+        }
+        let (buffer, count) = &buffers[resized];
+        graph.read(&buffer.range(0, 4 + 4 * random.u64(..60))).unwrap();
+        let write = Write { buffer, offset: size - 3, data: &[1] };
+        let run = graph.plan(PlanOptions::default()).unwrap().submit(&[write]).unwrap();
+        run.wait(Duration::from_secs(120)).unwrap();
+        assert_eq!(run.result(0).unwrap()[..4], count.to_le_bytes(), "wrong result in frame {frame}");
+
+        if frame % (frames / 5) == 0 {
+            // Large buffers come and go, so the figures are taken without them.
+            let kept = |(buffer, _): &(Buffer, u32)| if buffer.size() > 8 << 20 { buffer.size().next_multiple_of(256) } else { 0 };
+            let (stats, large) = (pool.memory_stats(0).unwrap(), buffers.iter().map(kept).sum::<u64>());
+            let resident = memory_stats::memory_stats().map_or(0, |it| it.physical_mem as u64);
+            let figures = [resident, stats.allocated - large, stats.staging].map(|bytes| bytes >> 10);
+            let cells = [frame.into(), figures[0], figures[1], figures[2]].map(|it| it.to_string());
+            row(&cells.each_ref().map(String::as_str));
+            rows.push(figures);
+        }
+    }
+    rows
+}

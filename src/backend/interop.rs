@@ -1,0 +1,123 @@
+//! What a device can share with the host program's own GPU code: memory, and points in time.
+
+use std::fs::File;
+
+use super::device::{Heap, Opaque};
+use crate::error::{Result, bail};
+
+/// Memory that Vulkan can import as an opaque file descriptor.
+pub struct Export {
+    /// The file descriptor.
+    pub file: File,
+    /// The size of the whole allocation.
+    pub size: u64,
+    /// The index of its Vulkan memory type, if Vulkan allocated it.
+    pub memory_type: Option<u32>,
+}
+
+/// Something of the host program's that a queue can wait for or set off.
+#[derive(Clone)]
+pub enum Signal {
+    /// A value of a semaphore from [`Interop::import_semaphore`].
+    Semaphore(Opaque, u64),
+    /// From [`Interop::mark_stream`]. It can only be waited for.
+    Mark(Opaque),
+    /// The address of a `CUstream`, which is to wait. It can only be set off.
+    Stream(usize),
+}
+
+/// The calls that queue something are made under the pool's lock, as [`Device`](super::Device)'s are.
+pub trait Interop {
+    /// A heap over the host program's own memory.
+    fn wrap(&self, _address: u64, _size: u64) -> Result<Heap> {
+        bail!(Unsupported, "only a CUDA device has pointers; pin the buffer to one")
+    }
+
+    /// Refuses a stream that cannot be ordered against this device.
+    fn check_stream(&self, _stream: usize) -> Result<()> {
+        bail!(Unsupported, "only a CUDA device has streams; name one, or give a semaphore")
+    }
+
+    /// The work that a checked stream has now.
+    fn mark_stream(&self, stream: usize) -> Result<Opaque> {
+        self.check_stream(stream).map(Opaque::new)
+    }
+
+    /// Allocates a heap that reads as zero, and that can be exported. `size` is a non-zero multiple of 256.
+    fn allocate_exported(&self, _size: u64) -> Result<(Heap, Export)> {
+        bail!(Unsupported, "only CUDA and Vulkan can export memory; copy through the host")
+    }
+
+    /// Takes over a Vulkan timeline semaphore that was exported as an opaque file descriptor.
+    fn import_semaphore(&self, _file: File) -> Result<Opaque> {
+        bail!(Unsupported, "only CUDA and Vulkan can import semaphores; order by waiting")
+    }
+
+    /// Queues a wait, which holds up all later work.
+    fn wait_for(&self, _signal: &Signal) -> Result<()> {
+        unreachable!("a device that shares nothing is given no signal")
+    }
+
+    /// Queues the setting off of a signal, after all earlier work.
+    fn set_off(&self, signal: &Signal) -> Result<()> {
+        self.wait_for(signal)
+    }
+}
+
+/// File descriptors, which only Unix has.
+#[cfg(unix)]
+pub mod descriptor {
+    use std::fs::File;
+    use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, IntoRawFd};
+
+    use crate::error::{Result, error};
+
+    /// # Safety
+    ///
+    /// `fd` must be open, and nobody else's.
+    pub unsafe fn adopt(fd: i32) -> Result<File> {
+        // SAFETY: passed on from the caller.
+        Ok(unsafe { File::from_raw_fd(fd) })
+    }
+
+    /// A descriptor of our own for the same thing.
+    pub fn duplicate(fd: i32) -> Result<File> {
+        // SAFETY: it is not -1, and is only duplicated, which fails if it is not open.
+        let copy = unsafe { BorrowedFd::borrow_raw(if fd == -1 { -2 } else { fd }) }.try_clone_to_owned();
+        copy.map(File::from).map_err(|cause| error!(Argument, "file descriptor {fd} cannot be used: {cause}"))
+    }
+
+    /// Gives `file` to `take`, which owns it from then on if it succeeds.
+    pub fn hand_over<T>(file: File, take: impl FnOnce(i32) -> Result<T>) -> Result<T> {
+        take(file.as_raw_fd()).inspect(|_| _ = file.into_raw_fd())
+    }
+}
+
+#[cfg(not(unix))]
+pub mod descriptor {
+    use std::fs::File;
+
+    use crate::error::{Result, bail};
+
+    fn refuse<T>() -> Result<T> {
+        bail!(
+            Unsupported,
+            "memory and semaphores are shared as file descriptors, which this system lacks; copy through the host"
+        )
+    }
+
+    /// # Safety
+    ///
+    /// Nothing is asked here.
+    pub unsafe fn adopt(_fd: i32) -> Result<File> {
+        refuse()
+    }
+
+    pub fn duplicate(_fd: i32) -> Result<File> {
+        refuse()
+    }
+
+    pub fn hand_over<T>(_file: File, _take: impl FnOnce(i32) -> Result<T>) -> Result<T> {
+        refuse()
+    }
+}

@@ -1,0 +1,100 @@
+//! What wgpu does not offer of Vulkan's instances, adapters and devices.
+
+use std::ffi::CStr;
+
+use ash::vk;
+use wgpu::hal::api::Vulkan;
+
+/// An instance with no window system. Given one, Mesa connects to the display, and prints if there is none.
+#[cfg(unix)]
+pub fn headless_instance(flags: wgpu::InstanceFlags) -> Option<wgpu::Instance> {
+    let desc = wgpu::hal::InstanceDescriptor {
+        name: "sinter",
+        flags,
+        memory_budget_thresholds: wgpu::MemoryBudgetThresholds::default(),
+        backend_options: wgpu::BackendOptions::default(),
+        telemetry: None,
+        display: None,
+    };
+    let headless: Box<wgpu::hal::vulkan::CreateInstanceCallback> = Box::new(|arguments| {
+        let windowed = [c"VK_KHR_wayland_surface", c"VK_KHR_xcb_surface", c"VK_KHR_xlib_surface"];
+        arguments.extensions.retain(|name| !windowed.contains(name));
+        // It is what takes labels to a debugger.
+        // SAFETY: the loader is live.
+        let offered = unsafe { arguments.entry.enumerate_instance_extension_properties(None) }.unwrap_or_default();
+        let labels = ash::ext::debug_utils::NAME;
+        arguments
+            .extensions
+            .extend(offered.iter().any(|it| it.extension_name_as_c_str() == Ok(labels)).then_some(labels));
+    });
+    // SAFETY: wgpu looks for the removed extensions before it makes a surface, and sinter makes none.
+    let raw = unsafe { wgpu::hal::vulkan::Instance::init_with_callback(&desc, Some(headless)) }.ok()?;
+    // SAFETY: the instance is new and valid, and nothing else owns it.
+    Some(unsafe { wgpu::Instance::from_hal::<Vulkan>(raw) })
+}
+
+/// The size of the largest device-local heap.
+pub fn memory(adapter: &wgpu::Adapter) -> Option<u64> {
+    // SAFETY: the handles are only queried, while `adapter` keeps them alive.
+    let properties = unsafe {
+        let raw = adapter.as_hal::<Vulkan>()?;
+        raw.shared_instance().raw_instance().get_physical_device_memory_properties(raw.raw_physical_device())
+    };
+    let local =
+        properties.memory_heaps_as_slice().iter().filter(|heap| heap.flags.contains(vk::MemoryHeapFlags::DEVICE_LOCAL));
+    local.map(|heap| heap.size).max()
+}
+
+/// Fills in the structs that `chain` adds to an adapter's properties, given its extensions.
+fn query<'a>(
+    adapter: &wgpu::Adapter,
+    chain: impl FnOnce(&dyn Fn(&CStr) -> bool, vk::PhysicalDeviceProperties2<'a>) -> vk::PhysicalDeviceProperties2<'a>,
+) -> Option<()> {
+    // SAFETY: the handles are only queried, while `adapter` keeps them alive.
+    let raw = unsafe { adapter.as_hal::<Vulkan>() }?;
+    let (instance, has) = (raw.shared_instance(), raw.physical_device_capabilities());
+    (instance.instance_api_version().min(has.properties().api_version) >= vk::API_VERSION_1_1).then(|| {
+        let mut properties = chain(&|name| has.supports_extension(name), vk::PhysicalDeviceProperties2::default());
+        // SAFETY: Vulkan 1.1 has the function, and the adapter has the extension of whatever is in the chain.
+        unsafe { instance.raw_instance().get_physical_device_properties2(raw.raw_physical_device(), &mut properties) };
+    })
+}
+
+/// The number of NVIDIA's multiprocessors or of AMD's compute units.
+pub fn units(adapter: &wgpu::Adapter) -> Option<u32> {
+    let mut nvidia = vk::PhysicalDeviceShaderSMBuiltinsPropertiesNV::default();
+    let mut amd = vk::PhysicalDeviceShaderCorePropertiesAMD::default();
+    query(adapter, |has, properties| {
+        if has(ash::nv::shader_sm_builtins::NAME) {
+            properties.push_next(&mut nvidia)
+        } else if has(ash::amd::shader_core_properties::NAME) {
+            properties.push_next(&mut amd)
+        } else {
+            properties
+        }
+    })?;
+    let arrays = amd.shader_engine_count * amd.shader_arrays_per_engine_count;
+    [nvidia.shader_sm_count, arrays * amd.compute_units_per_shader_array].into_iter().find(|&count| count > 0)
+}
+
+/// The UUID that CUDA knows the card by too.
+pub fn uuid(adapter: &wgpu::Adapter) -> Option<[u8; 16]> {
+    let mut ids = vk::PhysicalDeviceIDProperties::default();
+    query(adapter, |_, properties| properties.push_next(&mut ids)).map(|()| ids.device_uuid)
+}
+
+/// Opens a device that can import semaphores, if the adapter is one of Vulkan's that allows it.
+pub fn open_for_sharing(
+    adapter: &wgpu::Adapter,
+    desc: &wgpu::DeviceDescriptor<'_>,
+) -> Option<(wgpu::Device, wgpu::Queue)> {
+    let name = ash::khr::external_semaphore_fd::NAME;
+    // SAFETY: the adapter has the extension and all that `desc` asks for, and the device goes straight to wgpu.
+    unsafe {
+        let raw =
+            adapter.as_hal::<Vulkan>().filter(|raw| raw.physical_device_capabilities().supports_extension(name))?;
+        let add: Box<wgpu::hal::vulkan::CreateDeviceCallback> = Box::new(|arguments| arguments.extensions.push(name));
+        let open = raw.open_with_callback(desc.required_features, &desc.required_limits, &desc.memory_hints, Some(add));
+        adapter.create_device_from_hal::<Vulkan>(open.ok()?, desc).ok()
+    }
+}

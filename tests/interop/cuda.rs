@@ -1,0 +1,136 @@
+//! A host that has CUDA memory, streams and contexts of its own.
+
+use std::ffi::{CString, c_void};
+use std::ptr::{self, null, null_mut};
+
+use cudarc::driver::sys;
+use sinter::ffi::*;
+use sinter::{Backend, devices_of};
+
+use crate::calls::{call, outcome, sized};
+use crate::support::{MIX, mix};
+
+const WORDS: usize = 1 << 16;
+const BYTES: u64 = 4 * WORDS as u64;
+
+macro_rules! cuda {
+    ($function:ident($($argument:expr),*)) => {
+        // SAFETY: handles are live, and pointers are to live data of the size passed with them.
+        unsafe { sys::$function($($argument),*) }.result().expect(stringify!($function))
+    };
+}
+
+/// The first card's primary context, made current, with a stream and some memory; and a pool.
+struct Host {
+    stream: sys::CUstream,
+    memory: u64,
+    pinned: *mut c_void,
+    pool: sinter_pool,
+}
+
+impl Host {
+    fn new(devices: &str) -> Option<Self> {
+        devices_of(Backend::Cuda).inspect_err(|why| eprintln!("skipped: {why}")).ok()?;
+        let (mut host, mut context) =
+            (Self { stream: null_mut(), memory: 0, pinned: null_mut(), pool: Default::default() }, null_mut());
+        cuda!(cuDevicePrimaryCtxRetain(&mut context, 0));
+        cuda!(cuCtxPushCurrent_v2(context));
+        cuda!(cuStreamCreate(&mut host.stream, 1));
+        cuda!(cuMemAlloc_v2(&mut host.memory, 2 * BYTES as usize));
+        cuda!(cuMemHostAlloc(&mut host.pinned, 8 * BYTES as usize, 2));
+        let devices = CString::new(devices).unwrap();
+        call!(sinter_pool_create(&sized!(sinter_pool_desc { devices: devices.as_ptr() }), &mut host.pool));
+        Some(host)
+    }
+
+    fn wrap(&self, address: u64, size: u64) -> Result<sinter_buffer, (sinter_status, String)> {
+        let (desc, mut buffer) =
+            (sized!(sinter_buffer_desc { size: size, cuda_pointer: address as *mut c_void }), Default::default());
+        let (status, message) = outcome!(sinter_buffer_create(self.pool, &desc, &mut buffer));
+        if status == SINTER_OK { Ok(buffer) } else { Err((status, message())) }
+    }
+
+    /// A graph that mixes one buffer into another.
+    fn mixing(&self, buffers: [sinter_buffer; 2]) -> sinter_graph {
+        let (mut kernel, mut graph) = Default::default();
+        let source = sized!(sinter_kernel_desc { wgsl: MIX.as_ptr().cast(), wgsl_size: MIX.len() });
+        call!(sinter_kernel_create(self.pool, &source, &mut kernel));
+        call!(sinter_graph_create(self.pool, null(), &mut graph));
+        let bind = |binding: u32| sinter_binding {
+            binding,
+            range: sinter_range { buffer: buffers[binding as usize], offset: 0, size: BYTES },
+            ..Default::default()
+        };
+        let (bindings, groups) = ([0, 1].map(bind), [WORDS as u32 / 64, 1, 1]);
+        call!(sinter_graph_dispatch(
+            graph,
+            &sized!(sinter_dispatch_desc {
+                kernel: kernel,
+                groups: groups,
+                bindings: bindings.as_ptr(),
+                binding_count: 2
+            })
+        ));
+        graph
+    }
+}
+
+#[test]
+fn runs_take_their_place_in_the_hosts_stream() {
+    for host in ["cuda:0", "cuda:0,cuda:0"].into_iter().map_while(Host::new) {
+        let (mut ours, mut address, mut plan) = (Default::default(), null_mut(), Default::default());
+        call!(sinter_buffer_create(
+            host.pool,
+            &sized!(sinter_buffer_desc { size: BYTES, flags: SINTER_BUFFER_CUDA_POINTER }),
+            &mut ours
+        ));
+        call!(sinter_buffer_get_cuda_pointer(ours, &mut address));
+        let theirs = host.wrap(host.memory + 16, BYTES).unwrap();
+        call!(sinter_plan_create(host.mixing([theirs, ours]), null(), &mut plan));
+
+        let own = sinter_rendezvous { stream: host.stream.cast(), ..Default::default() };
+        let write = sinter_write { buffer: theirs, offset: 5, data: [7u8].as_ptr().cast(), size: 1 };
+        let desc = sized!(sinter_submit_desc {
+            writes: &write,
+            write_count: 1,
+            after: &own,
+            after_count: 1,
+            before: &own,
+            before_count: 1
+        });
+        for frame in 0..8 {
+            cuda!(cuMemsetD32Async(host.memory + 16, frame as u32, WORDS, host.stream));
+            call!(sinter_plan_submit(plan, &desc, null_mut()));
+            let to = host.pinned.wrapping_byte_add(frame * BYTES as usize);
+            cuda!(cuMemcpyDtoHAsync_v2(to, address as u64, BYTES as usize, host.stream));
+        }
+        cuda!(cuStreamSynchronize(host.stream));
+        // SAFETY: the stream has filled these words.
+        let (frames, mut model) =
+            (unsafe { std::slice::from_raw_parts(host.pinned.cast::<u32>(), 8 * WORDS) }, vec![0; WORDS]);
+        for (frame, got) in (0..).zip(frames.chunks(WORDS)) {
+            let mut source = vec![frame; WORDS];
+            source[1] |= 7 << 8;
+            mix(&mut model, &source);
+            assert!(got == model, "frame {frame}");
+        }
+    }
+}
+
+#[test]
+fn memory_that_cannot_be_wrapped_is_refused() {
+    let Some(host) = Host::new("cuda:0") else { return };
+    let local = 0u128;
+    for (address, size, status, cause) in [
+        (ptr::from_ref(&local) as u64, 16, SINTER_ERROR_ARGUMENT, "pass a device pointer"),
+        (host.pinned as u64, 16, SINTER_ERROR_ARGUMENT, "not in this card's memory"),
+        (host.memory + 4, 16, SINTER_ERROR_RANGE, "a multiple of 16"),
+        (host.memory, 1 << 30, SINTER_ERROR_RANGE, "exceed their allocation"),
+    ] {
+        let (got, message) = host.wrap(address, size).unwrap_err();
+        assert!(got == status && message.contains(cause), "{message}");
+    }
+    let twins = [0, 256].map(|offset| host.wrap(host.memory + offset, BYTES).unwrap());
+    let (status, message) = outcome!(sinter_plan_create(host.mixing(twins), null(), &mut Default::default()));
+    assert!(status == SINTER_ERROR_RANGE && message().contains("overlap in memory"), "{}", message());
+}

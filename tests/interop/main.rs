@@ -1,0 +1,13 @@
+//! Sharing with a host program's own GPU code, and showing it what happens.
+
+#[path = "../support/calls.rs"]
+mod calls;
+mod cuda;
+#[path = "../support/api.rs"]
+#[allow(dead_code)]
+mod support;
+mod trace;
+#[cfg(unix)]
+mod vulkan;
+
+const COUNTS_LAUNCHES: bool = true;

@@ -1,0 +1,83 @@
+//! Traces and the log.
+
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use serde_json::Value;
+use sinter::{Binding, Dispatch, ErrorKind, Level, Pool, PoolOptions, Write};
+
+use crate::support::*;
+
+/// A label that must stay text.
+const ODD: &str = "\"wind\" \\ \u{e9}\n";
+
+#[test]
+fn a_trace_has_a_track_for_each_device_and_the_users_labels() {
+    let device = POOL.devices()[0].id();
+    let (pool, folder) = (Pool::new(Some(&format!("{device},{device}"))).unwrap(), tempfile::tempdir().unwrap());
+    let (path, long) = (folder.path().join("a trace \u{e9}.json"), Duration::from_secs(600));
+    assert_eq!(pool.end_trace(&path, long).unwrap_err().kind, ErrorKind::Argument);
+    pool.begin_trace().unwrap();
+    assert_eq!(pool.begin_trace().unwrap_err().kind, ErrorKind::Argument);
+
+    let (graph, kernel, pairs) =
+        (pool.graph("frame"), kernel(&pool, MIX), [(); 2].map(|()| [(); 2].map(|()| zeros(&pool, 64))));
+    for (device, (label, [src, dst])) in (0..).zip(["gravity", ODD].into_iter().zip(&pairs)) {
+        let bindings = &[Binding::range("src", src.whole()), Binding::range("dst", dst.whole())];
+        let (label, device) = (Some(label), Some(device));
+        graph
+            .dispatch(&Dispatch {
+                label,
+                kernel: &kernel,
+                bindings,
+                groups: [1; 3],
+                indirect: None,
+                no_fusion: false,
+                device,
+            })
+            .unwrap();
+    }
+    graph.read(&pairs[0][1].whole()).unwrap();
+    let plan = graph.plan(DEFAULT).unwrap();
+    (0..3).for_each(|_| _ = plan.submit(&[Write { buffer: &pairs[0][0], offset: 0, data: &[1; 12] }]).unwrap());
+    assert_eq!(contents(&pairs[1][1])[1], 13);
+    assert!(pool.end_trace(&folder.path().join("missing/trace.json"), long).unwrap_err().message.contains("missing"));
+    pool.end_trace(&path, long).unwrap();
+
+    let trace: Value = serde_json::from_slice(&std::fs::read(path).unwrap()).unwrap();
+    let events = trace["traceEvents"].as_array().unwrap();
+    let track_of = |slice: &Value| {
+        let thread = events.iter().find(|it| it["name"] == "thread_name" && it["tid"] == slice["tid"]);
+        thread.unwrap()["args"]["name"].as_str().unwrap()
+    };
+    let slices = Vec::from_iter(events.iter().filter(|event| event["ph"] == "X"));
+    let named = |name: &str, track: &str| {
+        slices.iter().filter(|it| it["name"] == name && track_of(it).starts_with(track)).count()
+    };
+    assert_eq!([named("gravity", "device 0: "), named(ODD, "device 1: ")], [3, 3]);
+    assert_eq!([named("write zeros", "host: transfers"), named("read zeros", "host: transfers")], [3, 1]);
+    assert_eq!(
+        [named("reads of plan \"frame\"", "host: transfers"), named("plan \"frame\"", "host: planning")],
+        [3, 1]
+    );
+    assert!(slices.iter().any(|it| track_of(it) == "host: compiling"));
+    for (index, later) in slices.iter().enumerate() {
+        let end = |slice: &Value| slice["ts"].as_f64().unwrap() + slice["dur"].as_f64().unwrap();
+        let mut earlier = slices[..index].iter().filter(|it| it["tid"] == later["tid"]);
+        assert!(earlier.all(|it| end(it) <= later["ts"].as_f64().unwrap() + 1e-6), "slices of a track overlap");
+    }
+}
+
+#[test]
+fn the_log_tells_of_devices_compiles_and_evictions() {
+    let (lines, devices) = (Arc::new(Mutex::new(Vec::new())), POOL.devices()[0].id());
+    let sink = lines.clone();
+    let log: sinter::Log = Arc::new(move |level, line: &str| sink.lock().unwrap().push((level, line.to_owned())));
+    let options =
+        PoolOptions { devices: Some(&devices), memory_budget: Some(1 << 20), log: Some(log), ..PoolOptions::default() };
+    let pool = Pool::with_options(&options).unwrap();
+    let _kept = (kernel(&pool, MIX), ["old", "new"].map(|label| pool.buffer(label, 600_000, None).unwrap()));
+    let has = |level, text: &str| lines.lock().unwrap().iter().any(|line| line.0 == level && line.1.contains(text));
+    assert!(has(Level::Info, &format!("opened {devices}")) && has(Level::Info, "compiled "));
+    assert!(has(Level::Warning, "buffer \"old\" of 600064 bytes moves to the host"), "{lines:?}");
+}

@@ -1,0 +1,44 @@
+//! Exported buffers and imported semaphores, as far as they go without a second Vulkan device. The example has one.
+
+use std::fs::File;
+
+use sinter::{BufferDesc, ErrorKind, Pool, Sharing};
+
+use crate::support::*;
+
+#[test]
+fn an_exported_buffer_works_like_any_other_and_never_moves() {
+    let pool = Pool::new(Some(&POOL.devices()[0].id())).unwrap();
+    let desc = BufferDesc { label: "shared", size: 4000, sharing: Some(Sharing::Exported), ..BufferDesc::default() };
+    let shared = match pool.buffer_with(&desc) {
+        Err(fault) if fault.kind == ErrorKind::Unsupported => return eprintln!("skipped: {fault}"),
+        outcome => outcome.unwrap(),
+    };
+    assert!(contents(&shared) == [0; 1000] && shared.export().unwrap().size >= 4000);
+    let (source, graph, mut model) = (buffer(&pool, &[5; 1000]), pool.graph(""), [0; 1000]);
+    let bindings = [sinter::Binding::range("src", source.whole()), sinter::Binding::range("dst", shared.whole())];
+    graph.run(&kernel(&pool, MIX), [16, 1, 1], &bindings).unwrap();
+    run(&graph, DEFAULT);
+    mix(&mut model, &[5; 1000]);
+
+    pool.set_memory_budget(0, Some(4096)).unwrap();
+    assert_eq!(pool.memory_stats(0).unwrap().evictions, 1, "only the other buffer moves");
+    let fault = pool.set_memory_budget(0, Some(1024)).unwrap_err();
+    assert!(fault.kind == ErrorKind::Memory && pool.memory_stats(0).unwrap().budget == Some(4096), "{fault}");
+    assert_eq!(contents(&shared), model);
+    assert_eq!(source.export().err().unwrap().kind, ErrorKind::Argument);
+    assert_eq!(source.cuda_pointer().unwrap_err().kind, ErrorKind::Argument);
+}
+
+#[test]
+fn a_file_that_is_no_semaphore_is_refused_with_the_cause() {
+    let fault = POOL.import_semaphore(0, File::open("/dev/null").unwrap()).err().unwrap();
+    let causes = [
+        "lacks VK_KHR_external_semaphore_fd",
+        "driver has no cu",
+        "export a timeline semaphore",
+        "importing the semaphore",
+    ];
+    assert!(causes.iter().any(|cause| fault.message.contains(cause)), "{fault}");
+    assert_eq!(contents(&buffer(&POOL, &[1, 2])), [1, 2]);
+}
