@@ -22,6 +22,12 @@ pub fn print(platform: &Platform, settings: &Settings, report: &mut Report) {
     println!("\nFlat: {}\n", report.verdict(is_flat));
 }
 
+/// In bytes, on Linux.
+fn resident_set() -> Option<u64> {
+    let status = std::fs::read_to_string("/proc/self/status").ok()?;
+    Some(status.split_once("VmRSS:")?.1.split_whitespace().next()?.parse::<u64>().ok()? << 10)
+}
+
 fn churn(device: &str, frames: u32) -> Vec<[u64; 3]> {
     let (pool, mut random) = (Pool::new(Some(device)).unwrap(), fastrand::Rng::with_seed(11));
     let kernel = pool.kernel(&KernelDesc { wgsl: COUNT, ..KernelDesc::default() }).unwrap();
@@ -30,7 +36,8 @@ fn churn(device: &str, frames: u32) -> Vec<[u64; 3]> {
     let mut rows = Vec::new();
     for frame in 1..=frames {
         let size = 256 + 4 * random.u64(..if frame % 64 == 0 { 4 << 20 } else { 1 << 16 });
-        let (graph, resized, new) = (pool.graph("frame"), random.usize(..8), pool.buffer("resized", size, None).unwrap());
+        let (graph, resized, new) =
+            (pool.graph("frame"), random.usize(..8), pool.buffer("resized", size, None).unwrap());
         graph.copy(&new.range(0, 256), &buffers[resized].0.range(0, 256)).unwrap();
         buffers[resized].0 = new;
         for (buffer, count) in buffers.iter_mut().filter(|_| random.bool()) {
@@ -46,10 +53,12 @@ fn churn(device: &str, frames: u32) -> Vec<[u64; 3]> {
 
         if frame % (frames / 5) == 0 {
             // Large buffers come and go, so the figures are taken without them.
-            let kept = |(buffer, _): &(Buffer, u32)| if buffer.size() > 8 << 20 { buffer.size().next_multiple_of(256) } else { 0 };
+            let kept = |(buffer, _): &(Buffer, u32)| {
+                if buffer.size() > 8 << 20 { buffer.size().next_multiple_of(256) } else { 0 }
+            };
             let (stats, large) = (pool.memory_stats(0).unwrap(), buffers.iter().map(kept).sum::<u64>());
-            let resident = memory_stats::memory_stats().map_or(0, |it| it.physical_mem as u64);
-            let figures = [resident, stats.allocated - large, stats.staging].map(|bytes| bytes >> 10);
+            let figures =
+                [resident_set().unwrap_or(0), stats.allocated - large, stats.staging].map(|bytes| bytes >> 10);
             let cells = [frame.into(), figures[0], figures[1], figures[2]].map(|it| it.to_string());
             row(&cells.each_ref().map(String::as_str));
             rows.push(figures);

@@ -3,6 +3,7 @@
 mod c_api;
 #[path = "../../tests/support/case.rs"]
 mod case;
+mod churn_table;
 mod cuda;
 mod frame_table;
 mod heap;
@@ -40,9 +41,10 @@ result, but not if a target is missed. A NAME selects the rows that start with i
   --profile            in place of the tables: sinter's time for each launch, and what tuning finds
   --compile-cuda       only compile the hand-written CUDA kernels, which needs NVRTC but no GPU";
 
-/// The names that select the table of host costs, and that of the changing world.
+/// The names that select the tables of host costs, of the changing world, and of memory under churn.
 const HOST: &str = "host";
 const WORLD: &str = "world";
+const CHURN: &str = "churn";
 
 struct Options {
     backends: Vec<Backend>,
@@ -90,7 +92,7 @@ impl Options {
 }
 
 fn names() -> impl Iterator<Item = &'static str> {
-    BENCHMARKS.iter().map(|benchmark| benchmark.name).chain([WORLD, HOST])
+    BENCHMARKS.iter().map(|benchmark| benchmark.name).chain([WORLD, HOST, CHURN])
 }
 
 fn run(backend: Backend, options: &Options, report: &mut Report) {
@@ -113,6 +115,9 @@ fn run(backend: Backend, options: &Options, report: &mut Report) {
     }
     if options.selects(HOST) {
         host_table::print(&platform, &options.settings, report);
+    }
+    if options.selects(CHURN) {
+        churn_table::print(&platform, &options.settings, report);
     }
 }
 

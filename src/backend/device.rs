@@ -147,6 +147,7 @@ pub struct Loop {
 
 /// What a node does.
 #[derive(Clone)]
+#[allow(clippy::large_enum_variant, reason = "nearly every node is a launch")]
 pub enum Work {
     /// Nothing: it only joins dependencies.
     Join,

@@ -157,7 +157,10 @@ impl Layout {
         let variant = part.variant(cautious);
         let linked = variant.measured.get().filter(|_| measure).unwrap_or(&variant.linked);
         let (replay, downloads, output_size) = (Some(&linked.replay), &linked.downloads, linked.output_size);
-        let ticket = lines.submit(device, Submission { replay, downloads, output_size, ..Submission::default() });
+        let ticket = lines.submit(
+            device,
+            Submission { label: &frame.label, replay, downloads, output_size, ..Submission::default() },
+        );
         let ticket = ticket.map_err(|fault| frame.blame(&self.spread.shares[share].steps(), fault))?;
         Ok(Ran { ticket, slots: List::Planned(variant.slots.clone()), share, device, cautious })
     }

@@ -77,7 +77,6 @@ pub struct Submit<'a> {
 pub struct Plan(Arc<Shared>);
 
 struct Shared {
-    label: Arc<str>,
     linkage: Arc<Linkage>,
     pool: Pool,
 }
@@ -85,10 +84,11 @@ struct Shared {
 impl Plan {
     pub(super) fn new(pool: &Pool, label: &str, frame: impl FnOnce() -> Result<Frame>) -> Result<Self> {
         let began = pool.journal().now();
-        let linkage =
-            frame().and_then(|frame| Linkage::new(pool, frame)).map_err(|fault| fault.at(Named("plan", label)))?;
+        let linkage = frame()
+            .and_then(|frame| Linkage::new(pool, Frame { label: label.into(), ..frame }))
+            .map_err(|fault| fault.at(Named("plan", label)))?;
         pool.journal().span(began, Track::Planning, || Named("plan", label).to_string());
-        Ok(Self(Arc::new(Shared { label: label.into(), linkage, pool: pool.clone() })))
+        Ok(Self(Arc::new(Shared { linkage, pool: pool.clone() })))
     }
 
     pub(super) fn pool(&self) -> &Pool {
@@ -96,7 +96,7 @@ impl Plan {
     }
 
     pub(super) fn name(&self) -> Named<'_> {
-        Named("plan", &self.0.label)
+        Named("plan", &self.frame().label)
     }
 
     pub(super) fn linkage(&self) -> &Linkage {
@@ -152,7 +152,7 @@ impl Plan {
         };
         let (after, before, began) = (signals(after, "after")?, signals(before, "before")?, pool.journal().now());
         plan.layouts().for_each(|layout| layout.count_run(pool));
-        let origin = Origin { label: self.0.label.clone(), frame: Arc::downgrade(&plan.frame) };
+        let origin = Origin { label: plan.frame.label.clone(), frame: Arc::downgrade(&plan.frame) };
         let (run, mut queue) = (Run::of_plan(pool, &plan, measure, Some(origin)), pool.queue());
         self.0.linkage.used.store(queue.lines.residents.now(), Ordering::Relaxed);
         let writes = writes.map(|Write { buffer, offset, data }| (&buffer.storage, offset, data));

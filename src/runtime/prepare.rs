@@ -18,6 +18,8 @@ use crate::reserve::{list_of, with_room};
 
 /// What a plan is made from.
 pub struct Frame {
+    /// The name of its plan.
+    pub label: Arc<str>,
     pub recording: Arc<Recording>,
     pub buffers: Vec<Arc<Storage>>,
     /// For each of them, the last step that may write it.
@@ -104,6 +106,7 @@ impl Frame {
         let mut result_sizes = with_room(recording.slots as usize, "the sizes of the results");
         result_sizes.extend(recording.steps.iter().filter_map(size).take(recording.slots as usize));
         Ok(Self {
+            label: Arc::default(),
             recording,
             buffers,
             writers,

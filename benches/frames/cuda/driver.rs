@@ -85,7 +85,7 @@ pub struct Prepared {
     /// The case's buffers, and then the table of its reads' addresses if it has reads.
     buffers: Vec<sys::CUdeviceptr>,
     reads: Vec<Range>,
-    /// Pinned, mapped memory where the reads land, end to end.
+    /// Pinned, mapped memory where the reads land or the writes start, end to end.
     results: *mut c_void,
     replay: Replay,
 }
@@ -107,6 +107,14 @@ impl Prepared {
         for buffer in &case.buffers {
             this.allocate(buffer.size as usize, buffer.init.as_deref());
         }
+        let writes = case.submissions.last().map_or(&[][..], |submission| &submission.writes);
+        let written: Vec<u8> = writes.iter().flat_map(|write| &write.data).copied().collect();
+        if !written.is_empty() {
+            assert!(program.schedule == Schedule::BatchedCopies && this.reads.is_empty(), "only copies take writes");
+            cuda!(cuMemHostAlloc(&mut this.results, written.len(), sys::CU_MEMHOSTALLOC_DEVICEMAP));
+            // SAFETY: these bytes were just allocated.
+            unsafe { this.results.cast::<u8>().copy_from_nonoverlapping(written.as_ptr(), written.len()) };
+        }
         let sources: Vec<u64> = this.reads.iter().map(|&read| this.address(read)).collect();
         let sizes: Vec<usize> = this.reads.iter().map(|read| read.size as usize).collect();
         if !sources.is_empty() {
@@ -123,9 +131,14 @@ impl Prepared {
                 // SAFETY: the driver is loaded, and `CopyBatch` is this symbol's signature.
                 let function = unsafe { sys::culib().get::<CopyBatch>("cuMemcpyBatchAsync_v2") };
                 let function = *function.expect("batched copies need a driver for CUDA 13");
-                let to =
+                let sizes =
+                    if writes.is_empty() { sizes } else { writes.iter().map(|write| write.data.len()).collect() };
+                let pinned =
                     sizes.iter().scan(this.results as u64, |at, &size| Some(std::mem::replace(at, *at + size as u64)));
-                Replay::Copies { function, to: to.collect(), from: sources, sizes }
+                let (pinned, targets) =
+                    (pinned.collect(), writes.iter().map(|write| this.buffers[write.buffer] + write.offset));
+                let (to, from) = if writes.is_empty() { (pinned, sources) } else { (targets.collect(), pinned) };
+                Replay::Copies { function, to, from, sizes }
             }
             (_, []) => Replay::Nothing,
             (_, [launch]) => Replay::Launch(Box::new(this.call(launch))),
@@ -227,8 +240,7 @@ impl Prepared {
 }
 
 impl Runner for Prepared {
-    fn submit(&mut self, writes: &[Write]) {
-        assert!(writes.is_empty(), "the hand-written CUDA frames take no writes");
+    fn submit(&mut self, _: &[Write]) {
         match &mut self.replay {
             Replay::Nothing => {}
             Replay::Launch(call) => {

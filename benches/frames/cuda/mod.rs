@@ -36,7 +36,8 @@ pub enum Schedule {
     Graph,
     /// The same with programmatic dependent launch, which needs compute capability 9.0.
     Overlapped,
-    /// No launches: the case's reads, as one `cuMemcpyBatchAsync` into pinned memory.
+    /// No launches: the case's reads or else its writes, as one `cuMemcpyBatchAsync` to or from pinned memory. The
+    /// writes' bytes are there beforehand.
     BatchedCopies,
 }
 

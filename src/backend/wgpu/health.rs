@@ -1,11 +1,25 @@
-//! Turns wgpu's callbacks, error scopes and panics into results.
+//! Turns wgpu's callbacks and panics into results.
 
-use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::cell::Cell;
+use std::mem::ManuallyDrop;
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::{Arc, OnceLock};
 
-use wgpu::{Device, ErrorFilter, PollError, PollStatus, PollType};
+use wgpu::{Device, PollError, PollStatus, PollType};
 
 use crate::error::{Result, bail, error};
+
+thread_local! {
+    /// During an attempt, its first fault so far. wgpu reports one on the thread that caused it. Its error scopes would
+    /// do the same job, but a device keeps memory for every thread that has ever used one.
+    ///
+    /// It is empty between attempts, and has no destructor so that it still works while its thread ends.
+    static FAULTS: ManuallyDrop<Cell<Option<Option<wgpu::Error>>>> = const { ManuallyDrop::new(Cell::new(None)) };
+}
+
+fn replace_faults(new: Option<Option<wgpu::Error>>) -> Option<Option<wgpu::Error>> {
+    FAULTS.with(|faults| faults.replace(new))
+}
 
 /// A device, and the first failure that it could not recover from.
 #[derive(Clone)]
@@ -18,7 +32,11 @@ impl Watched {
     pub fn new(device: Device) -> Self {
         let failure = Arc::new(OnceLock::new());
         let (on_error, on_loss) = (failure.clone(), failure.clone());
-        device.on_uncaptured_error(Arc::new(move |fault| _ = on_error.set(fault.to_string())));
+        device.on_uncaptured_error(Arc::new(move |fault| match replace_faults(None) {
+            // Running out of memory leads to validation errors too, so the first fault tells the cause.
+            Some(first) => _ = replace_faults(Some(first.or(Some(fault)))),
+            None => _ = on_error.set(fault.to_string()),
+        }));
         device.set_device_lost_callback(move |_, why| _ = on_loss.set(format!("it was lost: {why}")));
         Self { device, failure }
     }
@@ -36,12 +54,11 @@ impl Watched {
 
     /// Makes objects whose failure leaves the device usable.
     pub fn attempt<T>(&self, make: impl FnOnce(&Device) -> T) -> Result<T> {
-        let filters = [ErrorFilter::OutOfMemory, ErrorFilter::Validation, ErrorFilter::Internal];
-        let mut scopes = Scopes(filters.map(|filter| self.device.push_error_scope(filter)).into());
-        let made = make(&self.device);
-        let faults = std::iter::from_fn(|| scopes.0.pop()).filter_map(|scope| pollster::block_on(scope.pop()));
-        // Running out of memory leads to validation errors too, so the outermost scope tells the cause.
-        match faults.last() {
+        let outer = replace_faults(Some(None));
+        let made = catch_unwind(AssertUnwindSafe(|| make(&self.device)));
+        let fault = replace_faults(outer).flatten();
+        let made = made.unwrap_or_else(|panic| resume_unwind(panic));
+        match fault {
             None => self.check().map(|()| made),
             Some(wgpu::Error::OutOfMemory { .. }) => {
                 Err(error!(Memory, "the device is out of memory; use fewer or smaller buffers, or set a memory budget"))
@@ -60,14 +77,5 @@ impl Watched {
             Err(_) => self.fail("the driver reported an error while sinter waited".to_owned()),
         }
         self.check().map(|()| None)
-    }
-}
-
-/// Error scopes, which have to end innermost first even while a panic unwinds.
-struct Scopes(Vec<wgpu::ErrorScopeGuard>);
-
-impl Drop for Scopes {
-    fn drop(&mut self) {
-        while self.0.pop().is_some() {}
     }
 }
