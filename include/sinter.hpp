@@ -309,7 +309,7 @@ struct Size {
 struct Groups : Size {
     sinter_range counts_from{};
 
-    using Size::Size;
+    Groups(uint32_t width, uint32_t height = 1, uint32_t depth = 1) : Size(width, height, depth) {}
     static Groups indirect(sinter_range from, Groups at_most = {0, 0, 0}) {
         at_most.counts_from = from;
         return at_most;

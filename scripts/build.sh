@@ -11,6 +11,7 @@ release) folder=build ;;
 dev) folder=target/cmake-tests ;;
 *) echo "usage: $0 release|dev [TARGET...]" >&2 && exit 2 ;;
 esac
-cmake -S . -B "$folder" --log-level=WARNING -DSINTER_CARGO_PROFILE="$1" -DSINTER_CARGO_TARGET_DIR="$PWD/target"
+cmake -S . -B "$folder" --log-level=WARNING -DSINTER_BUILD_TESTS=ON \
+    -DSINTER_CARGO_PROFILE="$1" -DSINTER_CARGO_TARGET_DIR="$PWD/target"
 shift
 cmake --build "$folder" --parallel "$(getconf _NPROCESSORS_ONLN)" --target "${@:-all}"

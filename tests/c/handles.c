@@ -1,4 +1,4 @@
-// Null, stale, mistyped and foreign handles, and the order of release.
+// Stale and foreign handles, and the order of release. refusals.py passes wrong handles to every function.
 #include "harness.h"
 
 typedef enum { POOL, BUFFER, KERNEL, GRAPH, PLAN, RUN, KINDS } Kind;
@@ -17,56 +17,6 @@ static sinter_status release(Kind kind, uint64_t id) {
         return sinter_plan_release((sinter_plan){id});
     default:
         return sinter_run_release((sinter_run){id});
-    }
-}
-
-// Passes `id` to every function that takes a handle of that kind, but for its release.
-static void check_refused_as(const Fixture *f, Kind kind, uint64_t id) {
-    const sinter_pool pool = {id};
-    const sinter_buffer buffer = {id};
-    const sinter_kernel kernel = {id};
-    const sinter_graph graph = {id};
-    const sinter_plan plan = {id};
-    const sinter_run run = {id};
-    uint32_t word = 0;
-    switch (kind) {
-    case POOL:
-        REFUSED(sinter_buffer_create(pool, DESC(buffer, .size = 4), &(sinter_buffer){0}), HANDLE, "pool");
-        REFUSED(sinter_kernel_create(pool, DESC(kernel, .wgsl = scale_wgsl), &(sinter_kernel){0}), HANDLE, "pool");
-        REFUSED(sinter_graph_create(pool, NULL, &(sinter_graph){0}), HANDLE, "pool");
-        REFUSED(sinter_pool_get_device_count(pool, &word), HANDLE, "pool");
-        REFUSED(sinter_pool_get_device_info(pool, 0, &SIZED(sinter_device_info)), HANDLE, "pool");
-        break;
-    case BUFFER:
-        REFUSED(sinter_buffer_write(buffer, 0, &word, sizeof word), HANDLE, "buffer");
-        REFUSED(sinter_buffer_read(whole(buffer), &(sinter_run){0}), HANDLE, "buffer");
-        REFUSED(sinter_graph_copy(f->graph, whole(buffer), whole(f->apples)), HANDLE, "buffer");
-        REFUSED(sinter_graph_copy(f->graph, whole(f->pears), whole(buffer)), HANDLE, "buffer");
-        REFUSED(sinter_graph_fill(f->graph, whole(buffer), 0), HANDLE, "buffer");
-        REFUSED(sinter_graph_read(f->graph, whole(buffer), &word), HANDLE, "buffer");
-        REFUSED(record_scale(f, whole(buffer), whole(f->pears)), HANDLE, "buffer", "harvest");
-        break;
-    case KERNEL:
-        REFUSED(sinter_kernel_get_info(kernel, &SIZED(sinter_kernel_info)), HANDLE, "kernel");
-        REFUSED(sinter_kernel_get_binding(kernel, 0, &SIZED(sinter_binding_info)), HANDLE, "kernel");
-        REFUSED(sinter_graph_dispatch(f->graph, DESC(dispatch, .kernel = kernel, .groups = {1, 1, 1})), HANDLE,
-                "kernel");
-        break;
-    case GRAPH:
-        REFUSED(record_scale(&(Fixture){.graph = graph, .scale = f->scale}, whole(f->apples), whole(f->pears)), HANDLE,
-                "graph");
-        REFUSED(sinter_graph_copy(graph, whole(f->pears), whole(f->apples)), HANDLE, "graph");
-        REFUSED(sinter_graph_fill(graph, whole(f->pears), 0), HANDLE, "graph");
-        REFUSED(sinter_graph_read(graph, whole(f->pears), &word), HANDLE, "graph");
-        REFUSED(sinter_plan_create(graph, NULL, &(sinter_plan){0}), HANDLE, "graph");
-        break;
-    case PLAN:
-        REFUSED(sinter_plan_get_stats(plan, &SIZED(sinter_plan_stats)), HANDLE, "plan");
-        REFUSED(sinter_plan_submit(plan, NULL, NULL), HANDLE, "plan");
-        break;
-    default:
-        REFUSED(sinter_run_wait(run, 0), HANDLE, "run");
-        REFUSED(sinter_run_result(run, 0, &(const void *){NULL}, &(size_t){0}), HANDLE, "run");
     }
 }
 
@@ -91,45 +41,16 @@ static void release_all(const uint64_t ids[KINDS]) {
     }
 }
 
-static void null_handles_are_refused_but_may_be_released(Fixture *f) {
-    for (Kind kind = 0; kind < KINDS; kind++) {
-        check_refused_as(f, kind, 0);
-        OK(release(kind, 0));
-    }
-    CHECK(step_count(f->graph) == 0);
-}
-
-static void invented_handles_are_refused(Fixture *f) {
-    for (Kind kind = 0; kind < KINDS; kind++) {
-        check_refused_as(f, kind, UINT64_MAX);
-        check_refused_as(f, kind, UINT64_C(0x0123456789abcdef));
-    }
-}
-
 static void released_handles_stay_stale_when_new_objects_follow(Fixture *f) {
+    (void)f;
     uint64_t stale[KINDS], fresh[KINDS];
     create_one_of_each(stale);
     release_all(stale);
     create_one_of_each(fresh);
     for (Kind kind = 0; kind < KINDS; kind++) {
-        check_refused_as(f, kind, stale[kind]);
         CHECK(release(kind, stale[kind]) == SINTER_ERROR_HANDLE);
     }
     release_all(fresh);
-}
-
-static void handles_of_another_type_are_refused(Fixture *f) {
-    uint64_t ids[KINDS];
-    create_one_of_each(ids);
-    for (Kind real = 0; real < KINDS; real++) {
-        for (Kind claimed = 0; claimed < KINDS; claimed++) {
-            if (claimed != real) {
-                check_refused_as(f, claimed, ids[real]);
-                CHECK(release(claimed, ids[real]) == SINTER_ERROR_HANDLE);
-            }
-        }
-    }
-    release_all(ids);
 }
 
 static void handles_of_another_pool_are_refused(Fixture *f) {
@@ -195,10 +116,7 @@ static void any_order_of_release_works(Fixture *f) {
 }
 
 const Test handle_tests[] = {
-    TEST(null_handles_are_refused_but_may_be_released),
-    TEST(invented_handles_are_refused),
     TEST(released_handles_stay_stale_when_new_objects_follow),
-    TEST(handles_of_another_type_are_refused),
     TEST(handles_of_another_pool_are_refused),
     TEST(any_order_of_release_works),
     {NULL, NULL},

@@ -10,6 +10,7 @@ import ctypes
 import math
 import mmap
 import os
+import re
 import sys
 import tempfile
 import traceback
@@ -34,6 +35,8 @@ class Spoilt:
     value: Any
     statuses: tuple[str, ...] = REFUSALS
     """It is empty if the call must succeed."""
+    mention: str = ""
+    """A pattern that the message must hold."""
     path: tuple[str, ...] = ()
 
 
@@ -50,9 +53,9 @@ class Spoiler:
 
     def variable(self, variable: Variable, value: Any) -> Iterator[Spoilt]:
         if variable.name == "flags":
-            yield from (Spoilt(f"bit {bit}", 1 << bit, ("ARGUMENT",)) for bit in (31, 63))
+            yield from (Spoilt(f"bit {bit}", 1 << bit, ("ARGUMENT",), "flag") for bit in (31, 63))
         elif variable.name == "reserved":
-            yield Spoilt("1", 1, ("ARGUMENT",))
+            yield Spoilt("1", 1, ("ARGUMENT",), "reserved")
         elif variable.length:
             yield Spoilt("huge", [-1] * variable.length)
         elif variable.name != "struct_size":
@@ -84,11 +87,13 @@ class Spoiler:
         wrong |= {"released": self.dead[kind], "invented": 0x0123456789ABCDEF, "all ones": END - 1}
         if value:
             wrong |= {"null": 0, "another pool's": self.strangers[kind]}
-        yield from (Spoilt(how, handle, ("HANDLE",)) for how, handle in wrong.items())
+        yield from (
+            Spoilt(how, handle, ("HANDLE",), kind.removeprefix("sinter_") + "|pool") for how, handle in wrong.items()
+        )
 
     def pointer(self, element: str, is_input: bool, value: Any) -> Iterator[Spoilt]:
         if value is not None:
-            yield Spoilt("NULL", None, ("ARGUMENT",))
+            yield Spoilt("NULL", None, ("ARGUMENT",), "NULL|no name")
         if is_input and element == "char":
             yield Spoilt("not UTF-8", b"caf\xe9")
         elif self.library.header.is_sized(element) and isinstance(value, dict):
@@ -101,10 +106,10 @@ class Spoiler:
     @staticmethod
     def struct_sizes(size: int, is_input: bool, value: dict[str, Any]) -> Iterator[Spoilt]:
         for wrong in (0, 4, size - 1, 4097, 2**32 - 1):
-            yield Spoilt(str(wrong), value | {"struct_size": wrong}, ("ARGUMENT",), ("struct_size",))
+            yield Spoilt(str(wrong), value | {"struct_size": wrong}, ("ARGUMENT",), "struct_size", ("struct_size",))
         for how, tail in [("longer", bytes(8)), ("longer and set", bytes(7) + b"\1")]:
             statuses = ("ARGUMENT",) if is_input and any(tail) else ()
-            yield Spoilt(how, value | {"struct_size": size + 8, TAIL: tail}, statuses, ("struct_size",))
+            yield Spoilt(how, value | {"struct_size": size + 8, TAIL: tail}, statuses, "version", ("struct_size",))
 
 
 class Test:
@@ -160,7 +165,8 @@ class Test:
         expected += [int(self.statuses["UNSUPPORTED"])] if name in self.unsupported else []
         self.check(status in expected, f"{what} status {status}, not {' or '.join(spoilt.statuses) or 'OK'}. {message}")
         if status:
-            self.check(message.startswith(f"{name}: "), f"{what} the message is {message!r}")
+            mention = spoilt.mention if name not in self.unsupported else ""
+            self.check(bool(re.match(f"{name}: .*({mention})", message)), f"{what} the message is {message!r}")
             self.check(call.memory() == before, f"{what} it failed, but wrote to its arguments")
         else:
             world.made += call.handles()
@@ -202,8 +208,7 @@ class Test:
 def main() -> int:
     """Runs the test in a child, to see all that the library prints and to survive its crashes."""
     header, library, host_state = (Path(path).resolve() for path in sys.argv[1:4])
-    with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryFile("w+", errors="replace") as printed:
-        os.environ.setdefault("XDG_RUNTIME_DIR", folder)  # Without it Mesa prints a complaint.
+    with tempfile.TemporaryFile("w+", errors="replace") as printed:
         if not (child := os.fork()):
             report, status = os.fdopen(os.dup(1), "w"), 1
             os.dup2(printed.fileno(), 1)
