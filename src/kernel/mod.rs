@@ -9,6 +9,7 @@ mod builtin;
 mod fault;
 mod interface;
 mod layout;
+mod limits;
 mod lines;
 mod lower;
 mod mend;
@@ -21,6 +22,7 @@ mod source;
 mod spirv;
 mod summary;
 mod target;
+mod tokens;
 mod wgsl;
 
 pub use analysis::{Evaluator, Pin, Pins, Touch, Values, Word, Work};

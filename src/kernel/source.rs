@@ -1,17 +1,18 @@
 //! Kernels, whatever their language.
 
+use std::mem::take;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use naga::valid::{Capabilities, ModuleInfo, ValidationError, ValidationFlags, Validator};
-use naga::{Module, WithSpan};
+use naga::{Block, Module, Statement, WithSpan};
 
 use super::analysis::Accesses;
 use super::interface::{self, BindingInfo};
 use super::native::NativeCode;
-use super::summary::{MAX_INLINED_SIZE, MAX_NESTING, Summary};
+use super::summary::Summary;
 use super::target::{Addressing, OPTIONAL_FEATURES, Target};
-use super::{Lines, spirv, wgsl};
+use super::{Lines, limits, spirv, wgsl};
 use crate::error::{Result, bail, error};
 
 /// The most operations in a kernel whose accesses are analysed. Larger ones gain nothing from being chained.
@@ -76,15 +77,8 @@ impl Kernel {
             _ => bail!(Argument, "{label}: both `wgsl` and `spirv` are given; give one"),
         };
         let summary = Summary::of(&module, &info);
-        if summary.size > MAX_INLINED_SIZE || summary.nesting > MAX_NESTING {
-            bail!(
-                Unsupported,
-                "{label}: with its calls inlined, `{entry_point}` has {} operations nested {} deep, and the limits are \
-                 {MAX_INLINED_SIZE} and {MAX_NESTING}; call large functions from fewer places, or split the kernel",
-                summary.size,
-                summary.nesting
-            );
-        }
+        limits::check(&module, &info, &summary, bindings.len())
+            .map_err(|fault| fault.at(format_args!("{label}: `{entry_point}`")))?;
         let analyse = || Accesses::of(&module, &info, &bindings, &lines);
         Ok(Self {
             accesses: (summary.size <= LARGEST_ANALYSED).then(analyse),
@@ -161,6 +155,28 @@ impl Kernel {
         match needed {
             Some(name) => bail!(Unsupported, "it uses {name}, which the device lacks; choose another device"),
             None => Ok(()),
+        }
+    }
+}
+
+impl Drop for Kernel {
+    /// Takes nested blocks apart without recursing, since any thread may drop a kernel, with any stack.
+    fn drop(&mut self) {
+        let entries = self.module.entry_points.iter_mut().map(|entry| &mut entry.function);
+        let functions = self.module.functions.iter_mut().map(|(_, function)| function).chain(entries);
+        let mut blocks: Vec<Block> = functions.map(|function| take(&mut function.body)).collect();
+        while let Some(mut block) = blocks.pop() {
+            for statement in block.iter_mut() {
+                match statement {
+                    Statement::Block(inner) => blocks.push(take(inner)),
+                    Statement::If { accept: first, reject: second, .. }
+                    | Statement::Loop { body: first, continuing: second, .. } => {
+                        blocks.extend([first, second].map(take))
+                    }
+                    Statement::Switch { cases, .. } => blocks.extend(cases.iter_mut().map(|case| take(&mut case.body))),
+                    _ => {}
+                }
+            }
         }
     }
 }

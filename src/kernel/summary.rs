@@ -4,10 +4,10 @@ use naga::BuiltIn::{NumSubgroups, SubgroupId, SubgroupInvocationId, SubgroupSize
 use naga::valid::{FunctionInfo, ModuleInfo};
 use naga::{AddressSpace, Binding, Block, Expression, Function, Handle, Module, Statement, TypeInner};
 
-/// The most operations in a kernel. Drivers inline every call, so nested calls multiply.
-pub const MAX_INLINED_SIZE: u64 = 1 << 20;
-/// The deepest nesting of blocks and calls.
-pub const MAX_NESTING: u32 = 1000;
+use super::layout::{LARGEST_UNROLLED, pointee};
+
+/// How many bytes of a large value count as one operation.
+const BYTES_PER_OPERATION: u64 = 16;
 /// How often a loop is taken to run, when estimating cost.
 const ASSUMED_TRIPS: u64 = 16;
 
@@ -19,6 +19,10 @@ pub struct Summary {
     /// A guess at the operations that one invocation runs.
     pub cost: u64,
     pub nesting: u32,
+    /// The scalars that its loads and stores are taken apart into.
+    pub moved: u64,
+    /// The bytes of its large variables and values.
+    pub memory: u64,
     /// It looks at the value of an atomic in a buffer.
     reads_atomics: bool,
     /// It does so in a loop, so it may be spinning until another workgroup has got somewhere.
@@ -36,11 +40,11 @@ impl Summary {
         // Callees come before their callers in the arena.
         let mut callees = Vec::new();
         for (handle, function) in module.functions.iter() {
-            let summary = Walk { module, function, info: &info[handle], callees: &callees }.block(&function.body);
+            let summary = Walk { module, function, info: &info[handle], callees: &callees }.whole();
             callees.push(summary);
         }
         let function = &module.entry_points[0].function;
-        let body = Walk { module, function, info: info.get_entry_point(0), callees: &callees }.block(&function.body);
+        let body = Walk { module, function, info: info.get_entry_point(0), callees: &callees }.whole();
         let is_subgroups = |binding: &Option<Binding>| {
             matches!(binding, Some(Binding::BuiltIn(NumSubgroups | SubgroupId | SubgroupSize | SubgroupInvocationId)))
         };
@@ -48,7 +52,15 @@ impl Summary {
             TypeInner::Struct { members, .. } => members.iter().any(|member| is_subgroups(&member.binding)),
             _ => is_subgroups(&argument.binding),
         });
-        body.then(Self { uses_subgroups, ..Self::default() })
+        let private = module.global_variables.iter().filter(|(_, variable)| variable.space == AddressSpace::Private);
+        let private = private.map(|(_, variable)| Self::of_value(module, &module.types[variable.ty].inner));
+        private.fold(body, Self::then).then(Self { uses_subgroups, ..Self::default() })
+    }
+
+    /// A large value cannot stay in registers. It counts as code too, so that few kernels with one are fused.
+    fn of_value(module: &Module, ty: &TypeInner) -> Self {
+        let memory = Some(ty.size(module.to_ctx())).filter(|&size| size > LARGEST_UNROLLED).map_or(0, u64::from);
+        Self { memory, size: memory / BYTES_PER_OPERATION, ..Self::default() }
     }
 
     /// Code that cannot be read may do anything, waiting for other workgroups included.
@@ -60,6 +72,8 @@ impl Summary {
         Self {
             size: self.size.saturating_add(next.size),
             cost: self.cost.saturating_add(next.cost),
+            moved: self.moved.saturating_add(next.moved),
+            memory: self.memory.saturating_add(next.memory),
             nesting: self.nesting.max(next.nesting),
             reads_atomics: self.reads_atomics || next.reads_atomics,
             may_wait: self.may_wait || next.may_wait,
@@ -82,6 +96,21 @@ struct Walk<'a> {
 }
 
 impl Walk<'_> {
+    fn whole(&self) -> Summary {
+        let types = self.function.local_variables.iter().map(|(_, local)| &self.module.types[local.ty].inner);
+        types.map(|ty| Summary::of_value(self.module, ty)).fold(self.block(&self.function.body), Summary::then)
+    }
+
+    /// What moving a value to or from a buffer adds. Lowering gives a large one a variable of its own.
+    fn moving(&self, pointer: Handle<Expression>) -> Summary {
+        let pointer = self.info[pointer].ty.inner_with(&self.module.types);
+        if !matches!(pointer.pointer_space(), Some(AddressSpace::Storage { .. } | AddressSpace::Uniform)) {
+            return Summary::default();
+        }
+        let ty = pointee(self.module, pointer);
+        Summary { moved: u64::from(ty.size(self.module.to_ctx())) / 4, ..Summary::of_value(self.module, &ty) }
+    }
+
     fn block(&self, block: &Block) -> Summary {
         let all = block.iter().map(|statement| self.statement(statement)).fold(Summary::default(), Summary::then);
         Summary { nesting: all.nesting + 1, ..all }
@@ -91,10 +120,17 @@ impl Walk<'_> {
         let one = Summary { size: 1, cost: 1, ..Summary::default() };
         match statement {
             Statement::Emit(range) => range.clone().fold(Summary::default(), |all, handle| {
-                let reads_atomics = matches!(self.function.expressions[handle],
-                    Expression::Load { pointer } if self.is_buffer_atomic(pointer));
-                all.then(Summary { reads_atomics, odd_bit_functions: self.is_odd_bit_function(handle), ..one })
+                let (reads_atomics, moving) = match self.function.expressions[handle] {
+                    Expression::Load { pointer } => (self.is_buffer_atomic(pointer), self.moving(pointer)),
+                    _ => (false, Summary::default()),
+                };
+                all.then(moving).then(Summary {
+                    reads_atomics,
+                    odd_bit_functions: self.is_odd_bit_function(handle),
+                    ..one
+                })
             }),
+            Statement::Store { pointer, .. } => one.then(self.moving(*pointer)),
             Statement::Block(block) => self.block(block),
             Statement::If { accept, reject, .. } => one.then(self.block(accept).or(self.block(reject))),
             Statement::Switch { cases, .. } => cases.iter().map(|case| self.block(&case.body)).fold(one, Summary::or),

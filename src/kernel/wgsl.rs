@@ -9,7 +9,7 @@ use naga::{AddressSpace, Module, ShaderStage, Span, TypeInner};
 
 use super::fault::{describe, with_causes};
 use super::mend::{self, MOST_SPELLED, Refusal};
-use super::screen::{MAX_SOURCE_BYTES, find_overlong_chain};
+use super::screen::{MAX_SOURCE_BYTES, screen};
 use super::source::{Invalid, Parsed, choose_entry_point, validate};
 use super::{KernelDesc, Lines, all_features, interface};
 use crate::error::{Error, Result, bail, error};
@@ -52,7 +52,7 @@ impl Source<'_> {
             let (label, size) = (self.label, self.text.len());
             bail!(Unsupported, "{label}: the source has {size} bytes, and the limit is {MAX_SOURCE_BYTES}; split it");
         }
-        if let Some((at, what)) = find_overlong_chain(self.text) {
+        if let Err((at, what)) = screen(self.text) {
             bail!(Unsupported, "{}: {what}", self.place(Span::from(at..at + 1)));
         }
         let mut module = mend::parse(self.text).map_err(|refusal| {

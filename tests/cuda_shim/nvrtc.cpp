@@ -150,7 +150,9 @@ int nvrtcCompileProgram(Program *program, int option_count, const char *const *o
         key += options[i];
     const std::string stem = SHIM_CACHE "/" + std::to_string(std::hash<std::string>{}(key));
     program->library = stem + ".so";
-    if (std::filesystem::exists(program->library))
+    // The real one changes the process in its first compile, so that is never skipped.
+    static std::atomic<bool> started;
+    if (started.exchange(true) && std::filesystem::exists(program->library))
         return SUCCESS;
     int status = compile_for_device(*program, option_count, options);
     if (status == SUCCESS)

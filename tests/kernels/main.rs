@@ -7,6 +7,7 @@ mod frames;
 mod glsl;
 mod glslang;
 mod hlsl;
+mod limits;
 mod refusals;
 #[allow(dead_code)]
 #[path = "../support/api.rs"]

@@ -2,6 +2,7 @@
 
 use std::ffi::{CStr, CString, c_char, c_int, c_void};
 use std::path::{Path, PathBuf};
+use std::sync::Once;
 use std::{env, error::Error as _, ptr};
 
 use libloading::Library;
@@ -65,6 +66,9 @@ pub struct Job<'a> {
     /// If the source is the user's: the C++ name of its kernel.
     pub kernel: Option<&'a str>,
 }
+
+const FIRST_JOB: Job<'_> =
+    Job { source: "__global__ void __launch_bounds__(1) first() {}", options: &[], kernel: None };
 
 /// A loaded NVRTC.
 pub struct Nvrtc {
@@ -144,6 +148,12 @@ impl Nvrtc {
     /// Compiles to a cubin, for a card that [`Self::toolchain`] accepts. If the job names a kernel, its symbol and a
     /// NUL come first.
     pub fn compile(&self, job: &Job<'_>, capability: u32) -> Result<Vec<u8>> {
+        static STARTED: Once = Once::new();
+        STARTED.call_once(|| keeping_signal_handlers(|| _ = self.translate(&FIRST_JOB, capability)));
+        self.translate(job, capability)
+    }
+
+    fn translate(&self, job: &Job<'_>, capability: u32) -> Result<Vec<u8>> {
         let toolchain = self.toolchain(capability).expect("only cards that NVRTC knows are listed");
         let architecture = format!("--gpu-architecture=sm_{}", toolchain.architecture);
         // Saves the time that declaring the runtime's and the textures' functions takes.
@@ -208,6 +218,33 @@ impl Nvrtc {
             }
         }
     }
+}
+
+/// The first compile of a process replaces some signal handlers, and puts them back without their flags and masks.
+#[cfg(unix)]
+fn keeping_signal_handlers(compile: impl FnOnce()) {
+    let action = |signal| {
+        // SAFETY: all zeros is a valid action, and this only reads the signal's.
+        unsafe {
+            let mut action: libc::sigaction = std::mem::zeroed();
+            libc::sigaction(signal, ptr::null(), &mut action);
+            action
+        }
+    };
+    let saved: Vec<_> = (1..32).map(|signal| (signal, action(signal))).collect();
+    compile();
+    for (signal, before) in saved {
+        // Another handler is one that the host has set meanwhile.
+        if action(signal).sa_sigaction == before.sa_sigaction {
+            // SAFETY: the signal had this action a moment ago.
+            unsafe { libc::sigaction(signal, &before, ptr::null_mut()) };
+        }
+    }
+}
+
+#[cfg(not(unix))]
+fn keeping_signal_handlers(compile: impl FnOnce()) {
+    compile();
 }
 
 fn open_library(path: &Path) -> Result<Library> {

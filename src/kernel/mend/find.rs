@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
-use super::tokens::{Token, tokens, zero_value_end};
+use crate::kernel::tokens::{Token, tokens, zero_value_end};
 
 /// A source's zero values, written so that they mean the same outside their functions.
 #[derive(Default)]

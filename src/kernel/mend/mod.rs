@@ -5,7 +5,6 @@ mod find;
 mod pointers;
 mod renumber;
 mod returns;
-mod tokens;
 mod zeros;
 
 use naga::front::wgsl::ParseError;

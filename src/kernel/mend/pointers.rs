@@ -13,8 +13,8 @@ use rustc_hash::FxHashMap;
 
 use super::renumber::{each_statement, expression_operands, statement_operands};
 
-/// The most copies. Calls that pass their pointers on in other orders can ask for no end of them.
-const MAX_COPIES: usize = 1 << 16;
+/// The most expressions in all copies. Calls that pass their pointers on in other orders can ask for no end of them.
+const MOST_COPIED: usize = 1 << 20;
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 enum Step {
@@ -35,7 +35,8 @@ type Paths = Vec<Option<Path>>;
 /// Rewrites the module, which need not be valid. One that cannot be rewritten is left for the validator to refuse.
 pub fn remove_pointer_parameters(module: &mut Module) {
     if module.functions.iter().any(|(_, function)| has_such_parameter(module, function)) {
-        let copier = Copier { module: module.clone(), functions: Arena::new(), copies: FxHashMap::default() };
+        let copier =
+            Copier { module: module.clone(), functions: Arena::new(), copies: FxHashMap::default(), copied: 0 };
         if let Some(rewritten) = copier.rewrite() {
             *module = rewritten;
         }
@@ -57,6 +58,7 @@ struct Copier {
     /// The copies, each after those that it calls.
     functions: Arena<Function>,
     copies: FxHashMap<(Handle<Function>, Paths), Handle<Function>>,
+    copied: usize,
 }
 
 impl Copier {
@@ -77,12 +79,14 @@ impl Copier {
         }
         let mut function = self.module.functions[original].clone();
         if key.1.iter().any(Option::is_some) {
+            self.copied += 8 + function.expressions.len() + function.body.len();
+            (self.copied <= MOST_COPIED).then_some(())?;
             self.follow_paths(&mut function, &key.1)?;
         }
         self.redirect_calls(&mut function)?;
         let copy = self.functions.append(function, self.module.functions.get_span(original));
         self.copies.insert(key, copy);
-        (self.copies.len() <= MAX_COPIES).then_some(copy)
+        Some(copy)
     }
 
     /// Makes `function`, which has no such parameter, call the copies.

@@ -6,12 +6,12 @@ use rustc_hash::FxHashMap;
 use spirv::{Decoration, Op};
 
 use crate::error::{Error, Result, bail, error};
+use crate::kernel::limits::{DEEPEST_TYPE, MAX_MEMBERS};
 
 /// The largest module, in bytes.
 const MAX_BYTES: usize = 16 << 20;
-/// SPIR-V's own limits on ids and on the nesting of types.
+/// SPIR-V's own limit on ids.
 const MAX_BOUND: u32 = 1 << 22;
-const DEEPEST_TYPE: u32 = 255;
 /// The most instructions that rewriting adds, and expressions that naga makes of nothing.
 const MOST_ADDED: u64 = 1 << 21;
 
@@ -105,7 +105,8 @@ pub struct Binary {
     pub types: FxHashMap<Id, Id>,
     /// Scalar and vector types and constants, by their definitions with an id of 0.
     shared: FxHashMap<Instruction, Id>,
-    depths: FxHashMap<Id, u32>,
+    /// How deep each type nests, and its members with those of the structs in it.
+    extents: FxHashMap<Id, (u32, u64)>,
     bound: u32,
     added: u64,
 }
@@ -185,18 +186,22 @@ impl Binary {
             Op::MemberName | Op::DecorateId | Op::DecorateString | Op::MemberDecorateString => {}
             Op::TypeForwardPointer => bail!(Unsupported, "it uses buffer references; bind each buffer instead"),
             op if it.is_type() || op.is_constant() || matches!(op, Op::Variable | Op::Undef) => {
-                let (id, mut depth) = (it.global_id(), 0);
+                let (id, mut depth, mut members) = (it.global_id(), 0, 0);
                 for inner in it.inner_types() {
-                    let known = self.depths.get(inner).ok_or_else(|| malformed(format_args!("%{inner} is no type")))?;
-                    depth = depth.max(known + 1);
+                    let known =
+                        self.extents.get(inner).ok_or_else(|| malformed(format_args!("%{inner} is no type")))?;
+                    (depth, members) = (depth.max(known.0 + 1), members + known.1 + u64::from(op == Op::TypeStruct));
                 }
-                if depth > DEEPEST_TYPE {
-                    bail!(Unsupported, "its types nest more than {DEEPEST_TYPE} deep; flatten them");
+                if depth > DEEPEST_TYPE || members > MAX_MEMBERS {
+                    bail!(
+                        Unsupported,
+                        "a type nests more than {DEEPEST_TYPE} deep, or has over {MAX_MEMBERS} members; use arrays"
+                    );
                 }
                 if !(1..self.bound).contains(&id) || self.definitions.contains_key(&id) {
                     return Err(malformed(format_args!("%{id} is defined twice, or is beyond the header's bound")));
                 }
-                self.depths.extend(it.is_type().then_some((id, depth)));
+                self.extents.extend(it.is_type().then_some((id, (depth, members))));
                 self.declare(it);
             }
             op => bail!(Unsupported, "it has Op{op:?} outside its functions, which sinter does not read"),

@@ -11,7 +11,7 @@ use spirv::{Op, StorageClass};
 use super::binary::{Binary, Id, Instruction, Scalar, malformed};
 use super::code::Code;
 use crate::error::{Error, Result, bail, error};
-use crate::kernel::summary::MAX_NESTING;
+use crate::kernel::limits::MAX_NESTING;
 
 /// The blocks to which a block may jump without starting something new. 0 where there is none.
 #[derive(Clone, Copy, Default)]

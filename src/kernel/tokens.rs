@@ -1,7 +1,5 @@
 //! Just enough of WGSL's grammar to find things in source that naga has not parsed yet.
 
-use crate::kernel::screen::{comment_length, is_blank, word_length};
-
 /// Template lists nest no deeper than naga parses.
 const DEEPEST_TEMPLATE: u32 = 200;
 
@@ -12,6 +10,42 @@ pub struct Token<'a> {
     /// Its byte offset.
     pub at: usize,
     pub text: &'a str,
+}
+
+/// Beyond ASCII, valid WGSL has only blank space and the characters of names.
+fn is_in_word(c: char) -> bool {
+    c == '_' || c.is_ascii_alphanumeric() || !c.is_ascii() && !is_blank(c)
+}
+
+fn is_blank(c: char) -> bool {
+    c.is_whitespace() || matches!(c, '\u{200e}' | '\u{200f}')
+}
+
+/// The length of the name or number that `text` starts with, or 0.
+fn word_length(text: &str) -> usize {
+    text.find(|c: char| !is_in_word(c)).unwrap_or(text.len())
+}
+
+/// The length of the comment that `text` starts with, or 0.
+fn comment_length(text: &str) -> usize {
+    if text.starts_with("//") {
+        let ends_line = |c| matches!(c, '\n'..='\r' | '\u{85}' | '\u{2028}' | '\u{2029}');
+        return text.find(ends_line).unwrap_or(text.len());
+    }
+    if !text.starts_with("/*") {
+        return 0;
+    }
+    let (bytes, mut at, mut depth) = (text.as_bytes(), 2, 1);
+    while depth > 0 && at < bytes.len() {
+        let (change, step) = match bytes[at..] {
+            [b'/', b'*', ..] => (1, 2),
+            [b'*', b'/', ..] => (-1, 2),
+            _ => (0, 1),
+        };
+        depth += change;
+        at += step;
+    }
+    at
 }
 
 /// The length of the number that `text` starts with, point and exponent included, or 0.

@@ -1,0 +1,65 @@
+//! The limits on a kernel that has been parsed. Beyond them lowering or a driver would run out of time or memory.
+
+use naga::valid::ModuleInfo;
+use naga::{Module, TypeInner};
+
+use super::summary::Summary;
+use crate::error::{Result, bail};
+
+/// The most operations in a kernel. Drivers inline every call, so nested calls multiply.
+const MAX_INLINED_SIZE: u64 = 1 << 20;
+/// The deepest nesting of blocks and calls, and of types.
+pub const MAX_NESTING: u32 = 1000;
+pub const DEEPEST_TYPE: u32 = 255;
+/// The most members of a struct, with those of the structs in it.
+pub const MAX_MEMBERS: u64 = 1 << 14;
+/// The most variables that a dispatch binds. So many fit the parameters of a launch on every device.
+const MAX_BINDINGS: usize = 256;
+/// The most bytes of large variables and values that one invocation has. CUDA allows twice that.
+const MAX_MEMORY: u64 = 256 << 10;
+
+fn type_depth(module: &Module) -> u32 {
+    let mut depths: Vec<u32> = Vec::new();
+    for (_, ty) in module.types.iter() {
+        depths.push(match &ty.inner {
+            TypeInner::Array { base, .. } => depths[base.index()] + 1,
+            TypeInner::Struct { members, .. } => members.iter().map(|it| depths[it.ty.index()] + 1).max().unwrap_or(1),
+            _ => 0,
+        });
+    }
+    depths.into_iter().max().unwrap_or(0)
+}
+
+/// The size of the largest value that an expression has, in bytes.
+fn largest_value(module: &Module, info: &ModuleInfo) -> u64 {
+    let functions = module.functions.iter().map(|(handle, function)| (function, &info[handle]));
+    let functions = functions.chain([(&module.entry_points[0].function, info.get_entry_point(0))]);
+    let types = functions.flat_map(|(function, info)| function.expressions.iter().map(|(handle, _)| &info[handle].ty));
+    types.map(|ty| ty.inner_with(&module.types).size(module.to_ctx())).max().unwrap_or(0).into()
+}
+
+pub fn check(module: &Module, info: &ModuleInfo, summary: &Summary, bindings: usize) -> Result<()> {
+    let (memory, depth) = (summary.memory.max(largest_value(module, info)), type_depth(module));
+    let (size, nesting) = (summary.size.saturating_add(summary.moved), summary.nesting);
+    if bindings > MAX_BINDINGS {
+        bail!(Unsupported, "it uses {bindings} buffers, and the limit is {MAX_BINDINGS}; merge some into structs");
+    }
+    if depth > DEEPEST_TYPE {
+        bail!(Unsupported, "its types nest {depth} deep, and the limit is {DEEPEST_TYPE}; flatten them");
+    }
+    if memory > MAX_MEMORY {
+        bail!(
+            Unsupported,
+            "with its calls inlined, an invocation holds {memory} bytes of large variables and values, and the limit is \
+             {MAX_MEMORY}; keep large arrays in buffers, and index them there"
+        );
+    }
+    if size > MAX_INLINED_SIZE || nesting > MAX_NESTING {
+        bail!(
+            Unsupported,
+            "with its calls inlined, it has {size} operations nested {nesting} deep, and the limits are \
+             {MAX_INLINED_SIZE} and {MAX_NESTING}; call large functions from fewer places, or split the kernel"
+        );
+    }
+    Ok(())
+}
