@@ -1,6 +1,6 @@
 //! Dispatches and buffers beyond what one launch or one binding of a device can hold.
 
-use sinter::{Binding, Dispatch, ErrorKind};
+use sinter::{Binding, Dispatch, ErrorKind, KernelDesc};
 
 use crate::support::*;
 
@@ -123,5 +123,22 @@ fn a_buffer_may_be_larger_than_a_binding() {
     // Several devices may cut the dispatch into pieces that fit.
     if POOL.devices().len() == 1 {
         assert_eq!(whole.map_err(|fault| fault.kind), if fits { Ok(()) } else { Err(ErrorKind::Unsupported) });
+    }
+}
+
+#[test]
+fn many_early_returns_give_the_right_result_or_are_refused() {
+    for count in [70, 90] {
+        let returns: String = (0..count).map(|n| format!("dst[id.x] = {n}u; if id.x == {n}u {{ return; }}")).collect();
+        let wgsl = &MIX.replace("dst[id.x] = dst[id.x] * 3u + src[id.x] + id.x;", &returns);
+        match POOL.kernel(&KernelDesc { wgsl, ..Default::default() }) {
+            Err(fault) => assert!(count == 90 && fault.message.contains("lavapipe"), "{fault}"),
+            Ok(kernel) => {
+                let (dst, graph) = (zeros(&POOL, count), POOL.graph(""));
+                graph.run(&kernel, [2, 1, 1], &[Binding::range("dst", dst.whole())]).unwrap();
+                run(&graph, DEFAULT);
+                assert_eq!(contents(&dst), (0..count as u32).collect::<Vec<_>>());
+            }
+        }
     }
 }

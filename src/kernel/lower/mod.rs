@@ -12,6 +12,7 @@ mod expression;
 mod ids;
 mod import;
 mod launch;
+mod lavapipe;
 mod mega;
 mod port;
 mod stage;
@@ -33,6 +34,9 @@ pub fn lower(recipe: &Recipe, target: &Target) -> Result<Program> {
         return native::lower(code, recipe, target);
     }
     let launch::Launch { b, views, layout, .. } = launch::Launch::build(recipe, target);
+    if target.loop_limit.is_some() {
+        lavapipe::check_nesting(&b.block)?;
+    }
     let (mut module, mut function) = (b.module, b.function);
     function.body = b.block;
     module.entry_points.push(EntryPoint {

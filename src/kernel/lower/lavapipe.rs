@@ -1,0 +1,56 @@
+//! lavapipe silently ignores branches that nest too deep, and silently ends loops after too many turns. The first is
+//! refused, and the second sets an alarm.
+
+use naga::{Block, Statement};
+
+use crate::error::{Result, bail};
+
+/// lavapipe keeps 80 masks, and its optimiser may add a few branches.
+const DEEPEST: u32 = 76;
+
+/// How deep the branches of a block nest once it is optimised, and whether it may jump out of itself. The optimiser
+/// moves whatever follows a conditional jump into a branch.
+fn nesting(block: &Block) -> (u32, bool) {
+    let (mut deepest, mut jumps) = (0, 0);
+    for statement in block {
+        let both = |(a, b): (u32, bool), (c, d): (u32, bool)| (a.max(c), b || d);
+        let (depth, may_jump) = match statement {
+            Statement::Break | Statement::Continue => (0, true),
+            Statement::Block(inner) => nesting(inner),
+            Statement::If { accept, reject, .. } => {
+                let (depth, may_jump) = both(nesting(accept), nesting(reject));
+                (depth + 1, may_jump)
+            }
+            Statement::Loop { body, continuing, .. } => (both(nesting(body), nesting(continuing)).0 + 1, false),
+            Statement::Switch { cases, .. } => {
+                let (depth, may_jump) = cases.iter().map(|case| nesting(&case.body)).fold((0, false), both);
+                (depth + 1, may_jump && cases.iter().any(|case| continues(&case.body)))
+            }
+            _ => (0, false),
+        };
+        deepest = deepest.max(jumps + depth);
+        jumps += u32::from(may_jump);
+    }
+    (deepest, jumps > 0)
+}
+
+fn continues(block: &Block) -> bool {
+    block.iter().any(|statement| match statement {
+        Statement::Block(inner) => continues(inner),
+        Statement::If { accept, reject, .. } => continues(accept) || continues(reject),
+        Statement::Switch { cases, .. } => cases.iter().any(|case| continues(&case.body)),
+        other => matches!(other, Statement::Continue),
+    })
+}
+
+pub fn check_nesting(body: &Block) -> Result<()> {
+    let (depth, _) = nesting(body);
+    if depth > DEEPEST {
+        bail!(
+            Unsupported,
+            "its branches nest {depth} deep, counting what follows each `return`, `break` and `continue` as nested, and \
+             lavapipe gets more than {DEEPEST} wrong; use a `switch`, or a GPU"
+        );
+    }
+    Ok(())
+}
