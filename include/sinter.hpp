@@ -125,6 +125,9 @@ template <typename Desc> struct Options : Desc {
     Options(const char *name) : Options() { this->label = name; }
 };
 
+/// Any std::chrono duration converts to it.
+using Timeout = std::chrono::duration<double, std::nano>;
+
 namespace detail {
 
 template <typename T> constexpr bool is_data = std::is_trivially_copyable_v<T> && !std::is_pointer_v<T>;
@@ -134,7 +137,7 @@ template <typename T> constexpr uint64_t bytes_of(uint64_t count) {
     return count > (SINTER_WHOLE_SIZE - 1) / sizeof(T) ? SINTER_WHOLE_SIZE - 1 : count * sizeof(T);
 }
 
-inline uint64_t timeout_ns(std::chrono::duration<double, std::nano> timeout) {
+inline uint64_t timeout_ns(Timeout timeout) {
     return timeout.count() >= 0x1p64 ? SINTER_FOREVER : timeout.count() > 0 ? uint64_t(timeout.count()) : 0;
 }
 
@@ -212,9 +215,8 @@ class Run : public Object<sinter_run, sinter_run_release> {
   public:
     using Object::Object;
 
-    Result<> wait() const { return check(sinter_run_wait(*this, SINTER_FOREVER)); }
     /// Fails with SINTER_TIMEOUT if the run is still going. A timeout of zero polls.
-    Result<> wait(std::chrono::duration<double, std::nano> timeout) const {
+    Result<> wait(Timeout timeout = Timeout::max()) const {
         return check(sinter_run_wait(*this, detail::timeout_ns(timeout)));
     }
 
@@ -252,6 +254,17 @@ template <typename T> class Buffer : public Object<sinter_buffer, sinter_buffer_
         return {{*this, detail::bytes_of<T>(first), detail::bytes_of<T>(count)}};
     }
     operator sinter_range() const { return range(); }
+
+    /// For a buffer that was made with SINTER_BUFFER_CUDA_POINTER, SINTER_BUFFER_EXPORTED or a `cuda_pointer`.
+    Result<T *> cuda_pointer() const {
+        void *pointer = nullptr;
+        const sinter_status status = sinter_buffer_get_cuda_pointer(*this, &pointer);
+        return {check(status), static_cast<T *>(pointer)};
+    }
+    /// For a buffer that was made with SINTER_BUFFER_EXPORTED. The file descriptor is yours.
+    Result<sinter_exported_memory> export_memory() const {
+        return detail::query<sinter_exported_memory>(sinter_buffer_export, *this);
+    }
 
     Result<> write(Span<T> values, uint64_t first = 0) const {
         return check(sinter_buffer_write(*this, range(first).offset, values.data(), values.size() * sizeof(T)));
@@ -316,6 +329,16 @@ struct Groups : Size {
     }
 };
 
+class Semaphore : public Object<sinter_semaphore, sinter_semaphore_release> {
+  public:
+    using Object::Object;
+
+    sinter_rendezvous at(uint64_t value) const { return {*this, value, nullptr, 0, 0}; }
+};
+
+/// The work on a `cudaStream_t` of the card that is the pool's `device`.
+inline sinter_rendezvous cuda_stream(void *stream, uint32_t device = 0) { return {{}, 0, stream, device, 0}; }
+
 class Plan : public Object<sinter_plan, sinter_plan_release> {
   public:
     using Object::Object;
@@ -326,8 +349,18 @@ class Plan : public Object<sinter_plan, sinter_plan_release> {
         return detail::create<Run>(sinter_plan_submit, *this, &desc);
     }
 
+    /// Submits a run that comes `after` some work of your own, and `before` other work.
+    Result<Run> submit_between(Span<sinter_rendezvous> after, Span<sinter_rendezvous> before, Span<Write> writes = {},
+                               Options<sinter_submit_desc> desc = {}) const {
+        desc.after = after.data();
+        desc.after_count = after.size();
+        desc.before = before.data();
+        desc.before_count = before.size();
+        return submit(writes, desc);
+    }
+
     Result<sinter_plan_stats> stats() const { return detail::query<sinter_plan_stats>(sinter_plan_get_stats, *this); }
-    Result<sinter_tune_stats> tune(std::chrono::duration<double, std::nano> timeout) const {
+    Result<sinter_tune_stats> tune(Timeout timeout) const {
         return detail::query<sinter_tune_stats>(sinter_plan_tune, *this, detail::timeout_ns(timeout));
     }
     Result<std::string> explain(uint32_t format = SINTER_EXPLAIN_TEXT) const {
@@ -472,6 +505,18 @@ class Pool : public Object<sinter_pool, sinter_pool_release> {
     }
     Result<> set_memory_budget(uint32_t device, uint64_t bytes) const {
         return check(sinter_pool_set_memory_budget(*this, device, bytes));
+    }
+
+    /// `fd` is an exported Vulkan timeline semaphore, and stays yours to close.
+    Result<Semaphore> import_semaphore(int32_t fd, Options<sinter_semaphore_desc> desc = {}) const {
+        desc.fd = fd;
+        return detail::create<Semaphore>(sinter_semaphore_import, *this, &desc);
+    }
+
+    Result<> begin_trace() const { return check(sinter_pool_begin_trace(*this)); }
+    /// Waits for the traced runs, and writes the file.
+    Result<> end_trace(const char *path, Timeout timeout = Timeout::max()) const {
+        return check(sinter_pool_end_trace(*this, path, detail::timeout_ns(timeout)));
     }
 
     Result<Graph> graph(Options<sinter_graph_desc> desc = {}) const {

@@ -30,6 +30,16 @@ frame_cases() {
         echo "$(find frames -name '*.json' | wc -l) cases passed"
 }
 
+interop_cuda() {
+    local nvcc
+    if nvcc=$(PATH=$PATH:/usr/local/cuda/bin command -v nvcc); then
+        "$nvcc" -std=c++17 -O2 -arch=native -Iinclude cuda_runtime.cu -Lbin -lsinter -o "$scratch/interop-cuda" &&
+            LD_LIBRARY_PATH=$PWD/bin${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH} "$scratch/interop-cuda"
+    else
+        echo "skipped: there is no nvcc"
+    fi
+}
+
 test_on() {
     export SINTER_DEVICES=$1
     local program
@@ -40,6 +50,8 @@ test_on() {
     check sinter-info bin/sinter-info "$1"
     check refusals python3 -B c/refusals.py include/sinter.h bin/libsinter.so.0 bin/libhost-state.so
     check reload bin/reload bin/libplugin.so "${SINTER_RELOADS:-24}"
+    [[ $1 == *,* ]] || check interop-vulkan bin/interop-vulkan "$scratch/$1-particles.png"
+    [[ $1 != cuda:0 ]] || check interop-cuda interop_cuda
     [[ $1 != cuda:+([0-9]) ]] || check warm-start c/warm_start.sh bin/engine
     check example bin/engine --frames 30 --output "$scratch/$1.png"
     wait

@@ -10,7 +10,7 @@ scripts/build.sh release
 
 rm -rf "$bundle"
 mkdir -p "$bundle"/{bin,tests,c,tools}
-cp -r include tests/frames "$bundle"
+cp -r include tests/frames examples/interop/cuda_runtime.cu "$bundle"
 cp tests/c/*.py tests/c/warm_start.sh "$bundle/c"
 cp "$(command -v glslangValidator)" "$bundle/tools"
 localedef -i de_DE -f ISO-8859-1 "$bundle/tools/de_DE"

@@ -39,28 +39,22 @@ int run() {
     check(cudaMalloc(&sums, 4 * count));
     check(cudaMemsetAsync(sums, 0, 4 * count, stream));
 
-    sinter::Options<sinter_pool_desc> cuda;
-    cuda.devices = "cuda:0";
-    auto pool = sinter::Pool::open(cuda).value();
+    auto pool = sinter::Pool::open("cuda:0").value();
     sinter::Options<sinter_buffer_desc> wrapped("input"), exposed("state");
     wrapped.cuda_pointer = input;
     exposed.flags = SINTER_BUFFER_CUDA_POINTER;
     auto theirs = pool.zeros<unsigned>(count, wrapped).value(), ours = pool.zeros<unsigned>(count, exposed).value();
-    void *state;
-    sinter::check(sinter_buffer_get_cuda_pointer(ours, &state)).value();
+    const unsigned *state = ours.cuda_pointer().value();
 
     auto graph = pool.graph().value();
     graph.dispatch(pool.kernel(wgsl, "mix").value(), count / width, {{"theirs", theirs}, {"ours", ours}}).value();
     auto plan = graph.plan().value();
 
-    const sinter_rendezvous own{{}, 0, stream, 0, 0};
-    sinter::Options<sinter_submit_desc> between;
-    between.after = between.before = &own;
-    between.after_count = between.before_count = 1;
+    const sinter_rendezvous own = sinter::cuda_stream(stream);
     for (unsigned frame = 0; frame < frames; frame++) {
         produce<<<count / width, width, 0, stream>>>(input, frame);
-        plan.submit({}, between).value();
-        consume<<<count / width, width, 0, stream>>>(static_cast<unsigned *>(state), sums);
+        plan.submit_between(own, own).value();
+        consume<<<count / width, width, 0, stream>>>(state, sums);
     }
     std::vector<unsigned> got(count);
     check(cudaMemcpyAsync(got.data(), sums, 4 * count, cudaMemcpyDeviceToHost, stream));

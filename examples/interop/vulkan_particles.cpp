@@ -60,28 +60,20 @@ int run(const char *path) {
     graph.dispatch(pool.kernel(wgsl, "orbit").value(), (count + 63) / 64, {{"particles", particles}}).value();
     auto plan = graph.plan().value();
 
-    sinter::Options<sinter_exported_memory> memory(sinter_exported_memory{});
-    sinter::check(sinter_buffer_export(particles, &memory)).value();
     const sinter_device_info device = pool.devices().value()[0];
-    const Renderer renderer(device.uuid, memory, count);
+    const Renderer renderer(device.uuid, particles.export_memory().value(), count);
 
-    sinter_semaphore semaphore{};
-    sinter::Options<sinter_semaphore_desc> import;
-    if ((import.fd = renderer.export_semaphore()) >= 0) {
-        sinter::check(sinter_semaphore_import(pool, &import, &semaphore)).value();
-        close(import.fd);
+    sinter::Semaphore semaphore;
+    if (const int fd = renderer.export_semaphore(); fd >= 0) {
+        semaphore = pool.import_semaphore(fd).value();
+        close(fd);
     }
     std::cout << device.id << " (" << device.name << "), ordered by "
-              << (semaphore.id ? "a semaphore" : "waits on the host, since the driver cannot share semaphores") << '\n';
+              << (semaphore ? "a semaphore" : "waits on the host, since the driver cannot share semaphores") << '\n';
 
     for (uint64_t frame = 0; frame < frames; frame++) {
-        if (semaphore.id) { // An odd value says that the particles have moved, and an even one that they are drawn.
-            const sinter_rendezvous drawn{semaphore, 2 * frame, nullptr, 0, 0},
-                moved{semaphore, 2 * frame + 1, nullptr, 0, 0};
-            sinter::Options<sinter_submit_desc> order;
-            order.after = &drawn, order.after_count = 1;
-            order.before = &moved, order.before_count = 1;
-            plan.submit({}, order).value();
+        if (semaphore) { // An odd value says that the particles have moved, and an even one that they are drawn.
+            plan.submit_between(semaphore.at(2 * frame), semaphore.at(2 * frame + 1)).value();
             renderer.draw(2 * frame + 1, 2 * frame + 2);
         } else {
             plan.submit().value().wait().value();
@@ -90,7 +82,6 @@ int run(const char *path) {
         }
     }
     const uint8_t *pixels = renderer.finish();
-    sinter_semaphore_release(semaphore);
 
     png_image image{};
     image.version = PNG_IMAGE_VERSION;

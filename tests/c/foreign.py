@@ -14,7 +14,7 @@ TAIL = "(tail)"
 NUMBERS = {
     "char": ctypes.c_char,
     "void": ctypes.c_uint8,
-    "int": ctypes.c_int,
+    "uint8_t": ctypes.c_uint8,
     "int32_t": ctypes.c_int32,
     "int64_t": ctypes.c_int64,
     "uint32_t": ctypes.c_uint32,

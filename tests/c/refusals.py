@@ -84,7 +84,9 @@ class Spoiler:
 
     def handle(self, kind: str, value: int | None) -> Iterator[Spoilt]:
         wrong = {f"a {other}": handle for other, handle in self.strangers.items() if other != kind}
-        wrong |= {"released": self.dead[kind], "invented": 0x0123456789ABCDEF, "all ones": END - 1}
+        wrong |= {"invented": 0x0123456789ABCDEF, "all ones": END - 1}
+        if kind in self.dead:
+            wrong["released"] = self.dead[kind]
         if value:
             wrong |= {"null": 0, "another pool's": self.strangers[kind]}
         yield from (
@@ -93,7 +95,7 @@ class Spoiler:
 
     def pointer(self, element: str, is_input: bool, value: Any) -> Iterator[Spoilt]:
         if value is not None:
-            yield Spoilt("NULL", None, ("ARGUMENT",), "NULL|no name")
+            yield Spoilt("NULL", None, ("ARGUMENT",), "NULL|has no")
         if is_input and element == "char":
             yield Spoilt("not UTF-8", b"caf\xe9")
         elif self.library.header.is_sized(element) and isinstance(value, dict):
@@ -126,24 +128,12 @@ class Test:
         dead.made.append(("sinter_pool", dead.handles["sinter_pool"]))
         dead.release()
         self.spoiler = Spoiler(self.library, strangers.handles, dead.handles)
-        self.unsupported = {name for name in OPTIONAL if not self.is_supported(name)}
-        self.covered = calls(strangers).keys() | {"sinter_last_error"}
+        self.keys = list(calls(strangers))
 
     def open_pool(self) -> int:
         call = Call(self.library, "sinter_pool_create", {"desc": None, "out": [0]})
         assert call() == 0, self.library.last_error()
         return call.output("out", "sinter_pool").id
-
-    def is_supported(self, name: str) -> bool:
-        world = World(self.library, self.pool)
-        call = Call(self.library, name, world.complete(name, calls(world)[name].arguments))
-        status = call()
-        if supported := status != int(self.statuses["UNSUPPORTED"]):
-            world.made += [] if status else call.handles()
-        else:
-            print(f"skipped the valid calls of {self.library.last_error()}", file=self.report)
-        world.release()
-        return supported
 
     def check(self, passed: bool, complaint: str) -> None:
         self.passed, self.failed = self.passed + passed, self.failed + (not passed)
@@ -154,7 +144,10 @@ class Test:
         change = (self.host.host_state_change() or b"").decode()
         self.check(not change, f"{what} it changed the host's {change}")
 
-    def attempt(self, world: World, name: str, spoilt: Spoilt) -> None:
+    def attempt(self, world: World, name: str, first: str, excused: int, spoilt: Spoilt) -> None:
+        """`excused` is the status of the valid call, where that fails."""
+        if first:
+            Call(self.library, first, world.complete(first, {}))()
         call = Call(self.library, name, spoilt.value)
         before, what = call.memory(), f"{name}, with {'.'.join(spoilt.path) or 'everything'} {spoilt.how}:"
         LAST_CALL.value = what.encode()
@@ -162,19 +155,30 @@ class Test:
         self.check_host(what)
         message = self.library.last_error() if status else ""
         expected = [int(self.statuses[kind]) for kind in spoilt.statuses] or [0]
-        expected += [int(self.statuses["UNSUPPORTED"])] if name in self.unsupported else []
+        expected += [excused] if excused else []
         self.check(status in expected, f"{what} status {status}, not {' or '.join(spoilt.statuses) or 'OK'}. {message}")
         if status:
-            mention = spoilt.mention if name not in self.unsupported else ""
+            mention = spoilt.mention if status != excused else ""
             self.check(bool(re.match(f"{name}: .*({mention})", message)), f"{what} the message is {message!r}")
             self.check(call.memory() == before, f"{what} it failed, but wrote to its arguments")
         else:
             world.made += call.handles()
 
-    def function(self, name: str) -> None:
+    def probe(self, key: str) -> int:
+        name, world = key.split()[0], World(self.library, self.pool)
+        call = Call(self.library, name, world.complete(name, calls(world)[key].arguments))
+        if status := call():
+            print(f"skipped the valid call of {key}: {self.library.last_error()}", file=self.report)
+        else:
+            world.made += call.handles()
+        world.release()
+        return status
+
+    def spoil(self, key: str) -> None:
+        name, excused = key.split()[0], self.probe(key) if key in OPTIONAL else 0
         world = World(self.library, self.open_pool() if name == "sinter_pool_release" else self.pool)
         self.check_host("Opening a pool and running a frame:")
-        valid = calls(world)[name]
+        valid = calls(world)[key]
         arguments = world.complete(name, valid.arguments)
         cases = list(self.spoiler.members(self.library.header.functions[name].parameters, arguments))
         # Handles can be of different pools only where a call has several.
@@ -189,18 +193,19 @@ class Test:
             if excuses or case.path[-1] in ANY_VALUE or not case.statuses:
                 accepted.append(replace(case, statuses=()))
             else:
-                self.attempt(world, name, case)
+                self.attempt(world, name, valid.first, excused, case)
         self.check(not unused, f"{name} has no {unused}, which valid_calls.py says that it accepts")
         self.check(world.is_untouched(), f"{name}: a refused call changed the graph or the buffer")
-        for case in [*accepted, Spoilt("valid", arguments, ())]:
-            self.attempt(world, name, case)
+        for case in [*accepted, Spoilt("valid", arguments, ())] if valid.is_made else []:
+            self.attempt(world, name, valid.first, excused, case)
         world.release()
 
     def run(self, names: list[str]) -> int:
         for name in names or self.library.header.functions:
-            self.check(name in self.covered, f"{name} is not covered; add a call of it to valid_calls.py")
-            if name in self.covered and name != "sinter_last_error":
-                self.function(name)
+            keys = [key for key in self.keys if key.split()[0] == name]
+            self.check(bool(keys) or name == "sinter_last_error", f"{name} is not covered; add it to valid_calls.py")
+            for key in keys:
+                self.spoil(key)
         print(f"{self.passed} passed, {self.failed} failed", file=self.report, flush=True)
         return self.failed > 0
 
@@ -208,7 +213,8 @@ class Test:
 def main() -> int:
     """Runs the test in a child, to see all that the library prints and to survive its crashes."""
     header, library, host_state = (Path(path).resolve() for path in sys.argv[1:4])
-    with tempfile.TemporaryFile("w+", errors="replace") as printed:
+    with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryFile("w+", errors="replace") as printed:
+        os.chdir(folder)
         if not (child := os.fork()):
             report, status = os.fdopen(os.dup(1), "w"), 1
             os.dup2(printed.fileno(), 1)

@@ -1,20 +1,27 @@
 """A valid call of every export, for refusals.py to spoil. That test fails until a new export has a line in `calls`.
 
+A key is a function's name, with more words after it if there are several calls of it.
 A parameter that is left out is the world's handle of its type, a place for an output, an empty descriptor, or zero.
 `accepts` names what may have any value, as "desc.size", or one value that is refused elsewhere, as "desc.name=NULL".
 """
 
 import ctypes
 import struct
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from foreign import Call, Library, pointee
 
 # Fields and parameters of these names take any value, wherever they are.
 ANY_VALUE = {"label", "timeout_ns"}
-# Some devices cannot do these. A call of one is still refused there, but perhaps for that reason.
-OPTIONAL = {"sinter_kernel_create_cuda"}
+# These calls are not valid on every device, or need a Vulkan program. Where one fails, its spoilt versions may fail with
+# the same status.
+OPTIONAL = {
+    "sinter_kernel_create_cuda",
+    "sinter_buffer_get_cuda_pointer",
+    "sinter_buffer_export",
+    "sinter_semaphore_import",
+}
 
 WGSL = b"""
     override factor = 1u;
@@ -27,6 +34,10 @@ ROOM = 1 << 14
 class Valid:
     arguments: dict[str, Any]
     accepts: set[str]
+    first: str = ""
+    """A function to call before each attempt."""
+    is_made: bool = True
+    """False if only the spoilt versions are tried, because the call would start work on a stream of the host's."""
 
 
 def valid(accepts: str = "", /, **arguments: Any) -> Valid:
@@ -80,6 +91,15 @@ class World:
         self.handles[kind] = handle
         return handle
 
+    def flagged_buffer(self, flag: str) -> int:
+        """The plain buffer, where the device refuses the flag."""
+        desc = {"size": 4, "flags": int(self.library.header.constants[flag])}
+        call = Call(self.library, "sinter_buffer_create", self.complete("sinter_buffer_create", {"desc": desc}))
+        if call():
+            return self.buffer
+        self.made += call.handles()
+        return self.made[-1][1]
+
     def is_untouched(self) -> bool:
         """Plans the graph again and runs it. That is the buffer's second run."""
         self.make("sinter_plan_create")
@@ -101,6 +121,7 @@ def calls(w: World) -> dict[str, Valid]:
     cuda: dict[str, Any] = {"source": b"__global__ void nothing(int k) {}", "entry_point": b"nothing"}
     cuda |= {"block": [1, 1, 1], "options": [b"-DA"], "option_count": 1}
     cuda |= {"arguments": [{"name": b"k", "size": 4}], "argument_count": 1}
+    streams = {"after": [{"device": 0}], "after_count": 1, "before": [{"device": 0}], "before_count": 1}
     partition = {"devices": [{"id": 1}], "device_count": 1, "items": [{"id": 1, "cost": 2}], "item_count": 1}
     pressure = {"cost_ns": [1.0], "count": 1, "frontier_density": [1.0], "readback_bytes": [4]}
     closure = {"tags": [7, 8], "item_count": 2, "edges": [{"from": 0, "to": 1}], "edge_count": 1}
@@ -115,10 +136,16 @@ def calls(w: World) -> dict[str, Valid]:
         "sinter_pool_get_memory_stats": valid(),
         "sinter_pool_set_memory_budget": valid("bytes"),
         "sinter_pool_read": valid(ranges=[low, high], count=2),
+        "sinter_pool_begin_trace": valid(),
+        "sinter_pool_end_trace": replace(valid(path=b"trace.json", timeout_ns=-1), first="sinter_pool_begin_trace"),
         "sinter_pool_release": valid("pool=null"),
         "sinter_buffer_create": valid("desc.data", desc={"size": 4, "data": b"word"}),
         "sinter_buffer_write": valid(data=b"word", size=4),
         "sinter_buffer_read": valid(**{"from": low}),
+        "sinter_buffer_get_cuda_pointer": valid(buffer=w.flagged_buffer("SINTER_BUFFER_CUDA_POINTER")),
+        "sinter_buffer_export": valid(buffer=w.flagged_buffer("SINTER_BUFFER_EXPORTED")),
+        "sinter_semaphore_import": valid(desc={"fd": -1}),
+        "sinter_semaphore_release": valid(),
         "sinter_buffer_release": valid("buffer=null"),
         "sinter_kernel_create": valid("desc.entry_point=NULL", desc=kernel),
         "sinter_kernel_create_cuda": valid("desc.arguments.name=NULL", desc=cuda),
@@ -138,6 +165,7 @@ def calls(w: World) -> dict[str, Valid]:
         "sinter_plan_create": valid("desc"),
         "sinter_plan_get_stats": valid(),
         "sinter_plan_submit": valid("desc out", desc={"writes": writes, "write_count": 2}),
+        "sinter_plan_submit between streams": replace(valid("desc out", desc=streams), is_made=False),
         "sinter_plan_tune": valid("stats", timeout_ns=-1),
         "sinter_plan_get_launch": valid("device", capacity=16),
         "sinter_plan_get_launch_lineage": valid(capacity=16),

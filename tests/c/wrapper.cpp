@@ -3,6 +3,9 @@
 
 #include <algorithm>
 #include <array>
+#include <fstream>
+#include <random>
+#include <sstream>
 
 #define CHECK(...) check((__VA_ARGS__), #__VA_ARGS__, __LINE__)
 
@@ -171,6 +174,32 @@ void kernels_come_in_other_languages(const sinter::Pool &pool) {
     CHECK(contents(x) == Words{7, 7, 0});
 }
 
+void a_trace_is_written(const sinter::Pool &pool) {
+    const auto add = pool.kernel(add_wgsl).value();
+    const auto x = pool.zeros<uint32_t>(4).value();
+    const auto graph = pool.graph().value();
+    graph.dispatch(add, 4, {{"x", x}, {"params", Inline(1)}}, "thresh").value();
+    pool.begin_trace().value();
+    graph.plan()->submit().value();
+    const std::string path = "wrapper-trace-" + std::to_string(std::random_device()()) + ".json";
+    pool.end_trace(path.c_str()).value();
+    std::stringstream trace;
+    trace << std::ifstream(path).rdbuf();
+    CHECK(std::remove(path.c_str()) == 0 && trace.str().find("thresh") != std::string::npos);
+}
+
+// examples/interop has the calls that succeed.
+void sharing_is_refused_with_a_reason(const sinter::Pool &pool) {
+    const auto plain = pool.zeros<float>(1, "plain").value();
+    CHECK(fails(plain.cuda_pointer(), SINTER_ERROR_ARGUMENT, "plain"));
+    CHECK(fails(plain.export_memory(), SINTER_ERROR_ARGUMENT, "plain"));
+    CHECK(fails(pool.import_semaphore(-1, "fence"), SINTER_ERROR_ARGUMENT, "fence"));
+    const sinter::Semaphore invented(sinter_semaphore{7});
+    const auto plan = pool.graph()->plan().value();
+    CHECK(fails(plan.submit_between(invented.at(1), {}), SINTER_ERROR_HANDLE, "semaphore"));
+    CHECK(fails(plan.submit_between({}, sinter::cuda_stream(nullptr, 99)), SINTER_ERROR_ARGUMENT, "99"));
+}
+
 void failures_keep_their_messages(const sinter::Pool &pool) {
     const auto broken = pool.kernel(std::string_view("\nfn !, and this is left out", 5), "broken.wgsl");
     CHECK(fails(sinter::Pool::open("abacus:0"), SINTER_ERROR_ARGUMENT, "abacus"));
@@ -199,6 +228,8 @@ int main() {
     queries_fill_their_structs(pool);
     memory_is_read_together_and_counted(pool);
     kernels_come_in_other_languages(pool);
+    a_trace_is_written(pool);
+    sharing_is_refused_with_a_reason(pool);
     failures_keep_their_messages(pool);
     std::printf("%d passed, %d failed\n", checks - failures, failures);
     return failures != 0;
