@@ -45,7 +45,7 @@ fn integers_wrap_to_integers_and_round_to_floats() {
         }
         t.check();
     }
-    for (from, to) in [(I32, F32), (U32, F32), (I32, F16), (U16, F16), (I16, F32), (I64, F32), (U64, F64), (I32, F64)] {
+    for (from, to) in INTEGERS.into_iter().flat_map(|from| FLOATS.map(|to| (from, to))) {
         let mut t = Table::new(from, to, integers::operands(from));
         t.each("$Out(a)", |a, _, _| ulps(a as f64, 1.0));
         t.check();
@@ -69,6 +69,7 @@ fn bitcasts_keep_the_order_of_bytes() {
     let mut t = Table::new(U32, U32, operands);
     t.each("bitcast<$u32>(bitcast<$i32>(a) >> $u32(1u))", |a, _, _| I32.wrap(a) >> 1);
     t.each("bitcast<$u32>(-bitcast<$f32>(a))", |a, _, _| a ^ 1 << 31);
+    t.each("bitcast<$u32>(bitcast<$i32>(-bitcast<$f32>(bitcast<$i32>(a))))", |a, _, _| a ^ 1 << 31);
     let present = t.enable(&[F16, I16, I64, F64]);
     if present.contains(&F16) {
         t.scalar("bitcast<u32>(bitcast<vec2h>(a.x) * vec2h(-1, 1))", |[a, ..]| a[0] ^ 1 << 15);

@@ -66,6 +66,53 @@ fn arithmetic(ty: Type) {
     t.check();
 }
 
+fn assignments(ty: Type) {
+    let mut t = Table::new(ty, ty, operands(ty));
+    t.operator("+", |a, b| a + b);
+    t.operator("-", |a, b| a - b);
+    t.operator("*", |a, b| a * b);
+    t.operator("/", |a, b| ulps(a / b, 2.5));
+    t.operator("%", move |a, b| ((a / b - (a / b).round()).abs() > 0.1).then(|| rounded(ty, a % b, a)));
+    t.check();
+}
+
+/// Operands near the ends of the normal range, and where the last bit of a fraction goes.
+fn extremes(ty: Type) {
+    let ([least, greatest], whole) = (ty.normal_range(), ty.ulp(1.0).recip());
+    let sizes =
+        [least, 1.5 * least, greatest, greatest / 8.0, whole - 0.5, whole + 1.0, 0.5 - ty.ulp(0.25), 1.0 - ty.ulp(0.5)];
+    let edges: Vec<f64> = sizes.into_iter().flat_map(|x| [x, -x]).collect();
+    let (powers, sign) = (-least.log2(), |rng: &mut fastrand::Rng| if rng.bool() { 1.0 } else { -1.0 });
+    let mut t = Table::new(ty, ty, rows(&edges, |rng| ty.round(sign(rng) * (powers * (2.0 * rng.f64() - 1.0)).exp2())));
+    t.each("a + b", |a, b, _| a + b);
+    t.each("a * b", |a, b, _| a * b);
+    t.each("a / b", move |a, b, _| (b.abs() <= least.recip()).then(|| ulps(a / b, 2.5)));
+    t.each("$Out(a < b) + 2 * $Out(a == b)", |a, b, _| f64::from(u8::from(a < b) + 2 * u8::from(a == b)));
+    t.each("min(a, b)", |a, b, _| a.min(b));
+    t.each("max(abs(a), b)", |a, b, _| a.abs().max(b));
+    t.each("sign(a)", |a, _, _| a.signum());
+    t.each("saturate(a)", |a, _, _| a.clamp(0.0, 1.0));
+    t.each("ceil(a)", |a, _, _| a.ceil());
+    t.each("floor(a)", |a, _, _| a.floor());
+    t.each("trunc(a)", |a, _, _| a.trunc());
+    t.each("round(a)", |a, _, _| a.round_ties_even());
+    t.each("fract(a)", |a, _, _| a - a.floor());
+    t.each("modf(a).whole", |a, _, _| a.trunc());
+    t.each("modf(a).fract", |a, _, _| a.fract());
+    // Exact, since a logarithm rounds up just below a power of two.
+    let exponent = |x: f64| f64::from((x.abs().to_bits() >> 52) as i32 - 1022);
+    t.each("frexp(a).fract", move |a, _, _| a / exponent(a).exp2());
+    t.each("$Out(frexp(a).exp)", move |a, _, _| exponent(a));
+    t.each("ldexp(frexp(a).fract, $i32(frexp(b).exp))", move |a, b, _| {
+        (exponent(b) < powers).then(|| a / exponent(a).exp2() * exponent(b).exp2())
+    });
+    t.each("sqrt(abs(a))", |a, _, _| ulps(a.abs().sqrt(), 5.0));
+    t.each("inverseSqrt(abs(a))", |a, _, _| ulps(a.abs().sqrt().recip(), 2.0));
+    t.each("log2(abs(a))", |a, _, _| (!(0.5..=2.0).contains(&a.abs())).then(|| ulps(a.abs().log2(), 3.0)));
+    t.each("exp2(a)", move |a, _, _| (a.abs() < powers).then(|| ulps(a.exp2(), 3.0 + 2.0 * a.abs())));
+    t.check();
+}
+
 fn transcendentals(ty: Type) {
     let mut t = Table::new(ty, ty, operands(ty));
     let [wave, arc, tangent, logarithm] = if ty == F32 {
@@ -114,6 +161,9 @@ fn geometry(ty: Type) {
     t.scalar("distance(a.xy, b.xy)", move |[a, b, ..]| rounded(ty, length(&[a[0] - b[0], a[1] - b[1]]), 8.0));
     t.scalar("distance(a.x, b.x)", move |[a, b, ..]| rounded(ty, (a[0] - b[0]).abs(), 8.0));
     t.vector("normalize(a)", 4, |[a, ..]| a.map(|x| ulps(x / length(a), 12.0)).to_vec());
+    t.vector("normalize(a.xyz)", 3, |[a, ..]| a[..3].iter().map(|x| ulps(x / length(&a[..3]), 12.0)).collect());
+    t.scalar("dot(a.xy, b.xy)", move |[a, b, ..]| rounded(ty, dot(&a[..2], b), length(a) * length(b)));
+    t.scalar("dot(a.xyz, b.xyz)", move |[a, b, ..]| rounded(ty, dot(&a[..3], b), length(a) * length(b)));
     t.vector("cross(a.xyz, b.xyz)", 3, move |[a, b, ..]| {
         let product = [a[1] * b[2] - a[2] * b[1], a[2] * b[0] - a[0] * b[2], a[0] * b[1] - a[1] * b[0]];
         product.map(|x| rounded(ty, x, length(a) * length(b))).to_vec()
@@ -175,7 +225,7 @@ fn determinant(m: &[Vec<f64>]) -> f64 {
 /// Small whole numbers keep every product and sum exact.
 fn matrices(ty: Type) {
     let mut t = Table::new(ty, ty, rows(&[], |rng| rng.i32(-3..=3).into()));
-    for [columns, rows] in [[2, 2], [2, 3], [3, 3], [3, 4], [4, 2], [4, 4]] {
+    for [columns, rows] in (2..=4).flat_map(|columns| [2, 3, 4].map(|rows| [columns, rows])) {
         let (m, shape) = (Corner { columns, rows, first: 0 }, [columns, rows]);
         let (n, right) = (Corner { first: 1, ..m }, Corner { columns: 3, rows: columns, first: 2 });
         let (text, other) = (m.wgsl(), n.wgsl());
@@ -215,6 +265,11 @@ tests! {
     arithmetic_f16: arithmetic(F16),
     arithmetic_f32: arithmetic(F32),
     arithmetic_f64: arithmetic(F64),
+    assignments_f16: assignments(F16),
+    assignments_f32: assignments(F32),
+    assignments_f64: assignments(F64),
+    extremes_f16: extremes(F16),
+    extremes_f32: extremes(F32),
     transcendentals_f16: transcendentals(F16),
     transcendentals_f32: transcendentals(F32),
     geometry_f16: geometry(F16),

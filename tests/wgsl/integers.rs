@@ -52,6 +52,47 @@ fn operators(ty: Type) {
     t.check();
 }
 
+fn assignments(ty: Type) {
+    let mut t = Table::new(ty, ty, operands(ty));
+    let undefined = move |a: i128, b: i128| b == 0 || a / b > ty.max();
+    t.operator("+", |a, b| a + b);
+    t.operator("-", |a, b| a - b);
+    t.operator("*", low_product);
+    t.operator("/", move |a, b| if undefined(a, b) { a } else { a / b });
+    t.operator("%", move |a, b| if undefined(a, b) { 0 } else { a % b });
+    t.operator("&", |a, b| a & b);
+    t.operator("|", |a, b| a | b);
+    t.operator("^", |a, b| a ^ b);
+    t.operator("<<", move |a, b| a << b.rem_euclid(ty.bits.into()));
+    t.operator(">>", move |a, b| a >> b.rem_euclid(ty.bits.into()));
+    t.after("var s = a.x; s++;", "s", |[a, ..]| a[0] + 1);
+    t.after("var v = a; v.z--;", "v.z", |[a, ..]| a[2] - 1);
+    t.scalar("dot(a.xy, b.xy) - dot(c.xyz, d.xyz)", |[a, b, c, d]| {
+        (0..2).map(|i| low_product(a[i], b[i])).sum::<i128>() - (0..3).map(|i| low_product(c[i], d[i])).sum::<i128>()
+    });
+    t.check();
+}
+
+#[test]
+fn booleans() {
+    let mut t = Table::new(U32, U32, rows(&[], |rng| rng.bool().into()));
+    t.each("$Out(!$bool(a))", |a, _, _| 1 - a);
+    t.each("$Out($bool(a) & $bool(b))", |a, b, _| a & b);
+    t.each("$Out($bool(a) | $bool(b))", |a, b, _| a | b);
+    t.each("$Out($bool(a) == $bool(b))", |a, b, _| 1 - (a ^ b));
+    t.each("$Out($bool(a) != $bool(b))", |a, b, _| a ^ b);
+    t.each("$Out(select($bool(a), $bool(b), $bool(c)))", |a, b, c| if c == 1 { b } else { a });
+    t.each("$Out($i32($bool(a))) + $Out($f32($bool(b)))", |a, b, _| a + b);
+    t.scalar("Out(bool(a.x) && bool(b.x) || bool(c.x))", |[a, b, c, _]| a[0] & b[0] | c[0]);
+    t.scalar("Out(all(bool(a.x))) + 2 * Out(any(bool(b.x)))", |[a, b, ..]| a[0] + 2 * b[0]);
+    for (size, swizzle) in [(2, "xy"), (3, "xyz"), (4, "xyzw")] {
+        t.scalar(&format!("Out(all(vec{size}<bool>(a.{swizzle})))"), move |[a, ..]| a[..size].iter().product::<i128>());
+        t.scalar(&format!("Out(any(vec{size}<bool>(a.{swizzle})))"), move |[a, ..]| i128::from(a[..size].contains(&1)));
+    }
+    t.after("var s = bool(a.x); s &= bool(b.x); s |= bool(c.x);", "Out(s)", |[a, b, c, _]| a[0] & b[0] | c[0]);
+    t.check();
+}
+
 /// The low 64 bits of a product.
 fn low_product(a: i128, b: i128) -> i128 {
     U64.unsigned(a.wrapping_mul(b))
@@ -72,22 +113,30 @@ fn bit_functions(ty: Type) {
         let offset = U32.wrap(row[1][0]).min(bits);
         (offset, U32.wrap(row[2][0]).min(bits - offset))
     };
-    t.vector("extractBits(a, u32(b.x), u32(c.x))", 4, move |row| {
+    let extracted = move |row: &Row<i128>| {
         let (offset, count) = field(row);
-        let extract = |x: i128| if count == 0 { 0 } else { Type { bits: count as u32, ..ty }.wrap(x >> offset) };
-        row[0].map(extract).to_vec()
-    });
-    t.vector("insertBits(a, d, u32(b.x), u32(c.x))", 4, move |row| {
+        row[0].map(|x| if count == 0 { 0 } else { Type { bits: count as u32, ..ty }.wrap(x >> offset) }).to_vec()
+    };
+    let inserted = move |row: &Row<i128>| {
         let (offset, count) = field(row);
         let mask = ((1 << count) - 1) << offset;
-        (0..4).map(|i| row[0][i] & !mask | row[3][i] << offset & mask).collect()
-    });
+        (0..4).map(|i| row[0][i] & !mask | row[3][i] << offset & mask).collect::<Vec<_>>()
+    };
+    t.vector("extractBits(a, u32(b.x), u32(c.x))", 4, extracted);
+    t.scalar("extractBits(a.x, u32(b.x), u32(c.x))", move |row| extracted(row)[0]);
+    t.vector("insertBits(a, d, u32(b.x), u32(c.x))", 4, inserted);
+    t.scalar("insertBits(a.x, d.x, u32(b.x), u32(c.x))", move |row| inserted(row)[0]);
     t.check();
 }
 
 #[test]
 fn operators_32() {
     [I32, U32].into_iter().for_each(operators);
+}
+
+#[test]
+fn assignments_and_mixed_shapes() {
+    [I32, U32, I16, U16, I64, U64].into_iter().for_each(assignments);
 }
 
 #[test]

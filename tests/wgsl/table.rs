@@ -55,6 +55,25 @@ impl<N: Number + 'static> Table<N> {
         self.add(setup, &wgsl.replace('$', ""), &["r".into()], move |[a, b, c, _]| vec![model(a[1], b[1], c[1])]);
     }
 
+    /// Adds `a OP b` where one side is a scalar, and as an assignment to a vector, a scalar and a component.
+    pub fn operator<E: Into<Expect>>(&mut self, op: &str, model: impl Fn(N, N) -> E + Copy + 'static) {
+        let (shifts, vector) = (matches!(op, "<<" | ">>"), ["r.x", "r.y", "r.z"].map(String::from));
+        let [one, three] = if shifts { ["u32(b.y)", "vec3u(b.xyz)"] } else { ["b.y", "b.xyz"] };
+        if matches!(op, "+" | "-" | "*" | "/" | "%") {
+            self.vector(&format!("a.xyz {op} b.y"), 3, move |[a, b, ..]| (0..3).map(|i| model(a[i], b[1])).collect());
+            self.vector(&format!("a.y {op} b.xy"), 2, move |[a, b, ..]| (0..2).map(|i| model(a[1], b[i])).collect());
+        }
+        let whole = move |[a, b, ..]: &Row<N>| (0..3).map(|i| model(a[i], b[i])).collect();
+        self.add(&format!("var v = a.xyz; v {op}= {three};"), "v", &vector, whole);
+        let setup = format!("var s = a.y; s {op}= {one}; var v = a; v[id.y + 1u] {op}= {one};");
+        self.add(&setup, "vec2(s, v.y)", &vector[..2], move |[a, b, ..]| vec![model(a[1], b[1]), model(a[1], b[1])]);
+    }
+
+    /// Adds an expression that follows some statements.
+    pub fn after<E: Into<Expect>>(&mut self, statements: &str, wgsl: &str, model: impl Fn(&Row<N>) -> E + 'static) {
+        self.add(statements, wgsl, &["r".into()], move |row| vec![model(row)]);
+    }
+
     pub fn scalar<E: Into<Expect>>(&mut self, wgsl: &str, model: impl Fn(&Row<N>) -> E + 'static) {
         self.add("", wgsl, &["r".into()], move |row| vec![model(row)]);
     }
@@ -88,7 +107,7 @@ impl<N: Number + 'static> Table<N> {
         }
         self.code += " }\n";
         let model = move |row: &Row<N>| model(row).into_iter().map(Into::into).collect();
-        self.cases.push((wgsl.to_owned(), Box::new(model), results.len()));
+        self.cases.push((format!("{setup} {wgsl}"), Box::new(model), results.len()));
     }
 
     /// Runs the kernel, and fails with the first wrong result of each expression.
