@@ -23,7 +23,7 @@ from declarations import Header, Variable
 from foreign import TAIL, Call, Library, pointee
 from valid_calls import ANY_VALUE, OPTIONAL, World, calls
 
-REFUSALS = ("ARGUMENT", "RANGE", "BINDING", "KERNEL", "UNSUPPORTED", "MEMORY")
+REFUSALS = ("ARGUMENT", "HANDLE", "RANGE", "BINDING", "KERNEL", "UNSUPPORTED", "MEMORY")
 END = 2**64
 # Shared with the parent process, which reports it after a crash.
 LAST_CALL = (ctypes.c_char * 1024).from_buffer(mmap.mmap(-1, 1024))

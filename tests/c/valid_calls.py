@@ -14,8 +14,8 @@ from foreign import Call, Library, pointee
 
 # Fields and parameters of these names take any value, wherever they are.
 ANY_VALUE = {"label", "timeout_ns"}
-# These calls are not valid on every device, or need a Vulkan program. Where one fails, its spoilt versions may fail with
-# the same status.
+# These calls are not valid on every device, or need a Vulkan program. Where one fails, its spoilt versions may fail
+# with the same status.
 OPTIONAL = {
     "sinter_kernel_create_cuda",
     "sinter_buffer_get_cuda_pointer",
@@ -121,7 +121,6 @@ def calls(w: World) -> dict[str, Valid]:
     cuda: dict[str, Any] = {"source": b"__global__ void nothing(int k) {}", "entry_point": b"nothing"}
     cuda |= {"block": [1, 1, 1], "options": [b"-DA"], "option_count": 1}
     cuda |= {"arguments": [{"name": b"k", "size": 4}], "argument_count": 1}
-    streams = {"after": [{"device": 0}], "after_count": 1, "before": [{"device": 0}], "before_count": 1}
     partition = {"devices": [{"id": 1}], "device_count": 1, "items": [{"id": 1, "cost": 2}], "item_count": 1}
     pressure = {"cost_ns": [1.0], "count": 1, "frontier_density": [1.0], "readback_bytes": [4]}
     closure = {"tags": [7, 8], "item_count": 2, "edges": [{"from": 0, "to": 1}], "edge_count": 1}
@@ -165,7 +164,12 @@ def calls(w: World) -> dict[str, Valid]:
         "sinter_plan_create": valid("desc"),
         "sinter_plan_get_stats": valid(),
         "sinter_plan_submit": valid("desc out", desc={"writes": writes, "write_count": 2}),
-        "sinter_plan_submit between streams": replace(valid("desc out", desc=streams), is_made=False),
+        **{
+            f"sinter_plan_submit {order} a stream": replace(
+                valid("desc out", desc={order: [{"device": 0}], f"{order}_count": 1}), is_made=False
+            )
+            for order in ("after", "before")
+        },
         "sinter_plan_tune": valid("stats", timeout_ns=-1),
         "sinter_plan_get_launch": valid("device", capacity=16),
         "sinter_plan_get_launch_lineage": valid(capacity=16),
