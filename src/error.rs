@@ -44,7 +44,15 @@ pub struct Error {
 pub type Result<T> = std::result::Result<T, Error>;
 
 impl Error {
+    #[cold]
+    #[inline(never)]
+    pub(crate) fn new(kind: ErrorKind, message: fmt::Arguments<'_>) -> Self {
+        Self { kind, message: message.to_string() }
+    }
+
     /// Puts the place where the error arose in front of its message.
+    #[cold]
+    #[inline(never)]
     pub(crate) fn at(self, place: impl fmt::Display) -> Self {
         Self { kind: self.kind, message: format!("{place}: {}", self.message) }
     }
@@ -61,7 +69,7 @@ impl std::error::Error for Error {}
 /// Makes an [`Error`] from a kind's name and format arguments.
 macro_rules! error {
     ($kind:ident, $($message:tt)+) => {
-        $crate::error::Error { kind: $crate::error::ErrorKind::$kind, message: format!($($message)+) }
+        $crate::error::Error::new($crate::error::ErrorKind::$kind, format_args!($($message)+))
     };
 }
 

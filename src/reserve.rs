@@ -22,15 +22,22 @@ pub trait Reserve {
 }
 
 impl<T> Reserve for Vec<T> {
-    #[inline]
+    #[inline(always)]
     fn room_for(&mut self, more: usize, what: &str) -> Result<()> {
-        self.try_reserve(more).map_err(|_| out_of_memory::<T>(self.len() as u128 + more as u128, what))
+        #[cold]
+        fn grow<T>(list: &mut Vec<T>, more: usize, what: &str) -> Result<()> {
+            list.try_reserve(more).map_err(|_| out_of_memory::<T>(list.len() as u128 + more as u128, what))
+        }
+        if self.capacity() - self.len() >= more { Ok(()) } else { grow(self, more, what) }
     }
 }
 
 impl Reserve for String {
     #[inline]
     fn room_for(&mut self, more: usize, what: &str) -> Result<()> {
+        if self.capacity() - self.len() >= more {
+            return Ok(());
+        }
         self.try_reserve(more).map_err(|_| out_of_memory::<u8>(self.len() as u128 + more as u128, what))
     }
 }

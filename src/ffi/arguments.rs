@@ -48,6 +48,7 @@ pub unsafe fn struct_size<T>(pointer: *const T, name: &str) -> Result<usize> {
 }
 
 /// Copies a descriptor, refusing whatever this version does not know.
+#[inline]
 pub unsafe fn descriptor<T: Descriptor>(pointer: *const T) -> Result<T> {
     let name = T::NAME;
     // SAFETY: the caller's struct has `struct_size` bytes, which is at least a `T`.
@@ -109,6 +110,7 @@ pub unsafe fn output<'a, T>(pointer: *mut T, name: &str) -> Result<&'a mut Maybe
 }
 
 /// Refuses a pointer that cannot be the start of `count` elements, which are not none.
+#[inline]
 fn check_array<T>(pointer: *const T, count: usize, name: &str) -> Result<()> {
     if pointer.is_null() || !pointer.is_aligned() {
         let what = if pointer.is_null() { "NULL" } else { "misaligned" };
@@ -120,6 +122,7 @@ fn check_array<T>(pointer: *const T, count: usize, name: &str) -> Result<()> {
     Ok(())
 }
 
+#[inline]
 pub unsafe fn slice<'a, T>(pointer: *const T, count: usize, name: &str) -> Result<&'a [T]> {
     if count == 0 {
         return Ok(&[]);
@@ -179,23 +182,31 @@ pub unsafe fn write_list<T>(
     Ok(())
 }
 
+#[inline]
 pub unsafe fn bytes<'a>(pointer: *const c_void, size: usize, name: &str) -> Result<&'a [u8]> {
     // SAFETY: passed on from the caller.
     unsafe { slice(pointer.cast(), size, name) }
 }
 
+#[inline]
 pub fn utf8<'a>(bytes: &'a [u8], name: &str) -> Result<&'a str> {
+    if bytes.is_ascii() {
+        // SAFETY: ASCII is UTF-8.
+        return Ok(unsafe { str::from_utf8_unchecked(bytes) });
+    }
     str::from_utf8(bytes)
         .map_err(|fault| error!(Argument, "`{name}` is not UTF-8 at byte {}; save it as UTF-8", fault.valid_up_to()))
 }
 
 /// A string that has to be exact, or `None` for NULL.
+#[inline]
 pub unsafe fn text<'a>(pointer: *const c_char, name: &str) -> Result<Option<&'a str>> {
     // SAFETY: a string that is not NULL ends with a NUL.
     (!pointer.is_null()).then(|| utf8(unsafe { CStr::from_ptr(pointer) }.to_bytes(), name)).transpose()
 }
 
 /// A label, which only ever appears in messages. NULL gives `""`.
+#[inline]
 pub unsafe fn label<'a>(pointer: *const c_char) -> Cow<'a, str> {
     // SAFETY: a string that is not NULL ends with a NUL.
     if pointer.is_null() { Cow::Borrowed("") } else { unsafe { CStr::from_ptr(pointer) }.to_string_lossy() }

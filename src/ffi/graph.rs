@@ -138,6 +138,7 @@ fn optional(given: sinter_range) -> Option<sinter_range> {
 }
 
 /// `None` for an entry that gives its variable nothing.
+#[inline(always)]
 unsafe fn binding<'a>(given: &sinter_binding, buffers: &'a Loan<'_, Buffer>) -> Result<Option<Binding<'a>>> {
     // SAFETY: the header's rule for pointers.
     let (name, data) = unsafe { (text(given.name, "name")?, bytes(given.data, given.data_size, "data")?) };

@@ -7,7 +7,7 @@ use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
 use super::dag::{Dag, Groups};
-use crate::reserve::{Grow, Reserve, filled, list_of, or_unwind};
+use crate::reserve::{Grow, Reserve, filled, or_unwind, with_room};
 
 /// The most items in a batch: each needs a line of the launch's grid.
 pub const LARGEST_BATCH: usize = 65_535;
@@ -17,18 +17,18 @@ const WHAT: &str = "the batches";
 /// that those it may share a batch with have too, or `None`. A join is a batch of its own.
 pub fn batches(dag: &Dag, kinds: &[Option<u32>]) -> Groups {
     let (after, nodes) = (dag.successors(), 0..dag.len() as u32);
-    let mut path = filled(0u32, dag.len(), WHAT);
-    for node in nodes.clone().rev() {
-        path[node as usize] += u32::from(dag.items[node as usize].is_some());
-        let own = path[node as usize];
-        dag.before(node).iter().for_each(|&earlier| path[earlier as usize] = path[earlier as usize].max(own));
+    // For each node, the items on the longest path after it, and how many others it waits for until it is done.
+    const DONE: u32 = u32::MAX;
+    let (mut path, mut waiting) = (filled(0u32, dag.len(), WHAT), filled(0u32, dag.len(), WHAT));
+    for (&node, &earlier) in dag.later_nodes().iter().zip(dag.edges()).rev() {
+        let through = path[node as usize] + u32::from(dag.items[node as usize].is_some());
+        path[earlier as usize] = path[earlier as usize].max(through);
+        waiting[node as usize] += 1;
     }
     let kind_of = |node: u32| dag.items[node as usize].and_then(|item| kinds[item as usize]).map(|kind| kind as usize);
 
-    // For each node, how many others it waits for, until it is done.
-    const DONE: u32 = u32::MAX;
-    let mut waiting = list_of(nodes.clone().map(|node| dag.before(node).len() as u32), WHAT);
-    let mut arrived = list_of(nodes.filter(|&node| waiting[node as usize] == 0), WHAT);
+    let mut arrived = with_room(dag.len(), WHAT);
+    arrived.extend(nodes.filter(|&node| waiting[node as usize] == 0));
     // For each kind, its ready nodes and the rank of the most urgent. The others need no place in the heap.
     let kind_count = kinds.iter().flatten().max().map_or(0, |&most| most as usize + 1);
     let mut ready_of_kind = filled((Vec::new(), None), kind_count, WHAT);
@@ -63,7 +63,7 @@ pub fn batches(dag: &Dag, kinds: &[Option<u32>]) -> Groups {
             for &next in after.get(node) {
                 waiting[next as usize] -= 1;
                 if waiting[next as usize] == 0 {
-                    arrived.add(next, WHAT);
+                    arrived.push(next);
                 }
             }
         }

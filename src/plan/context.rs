@@ -67,14 +67,17 @@ pub struct Context<'a> {
 }
 
 impl<'a> Context<'a> {
+    #[inline]
     pub fn operation(&self, index: u32) -> &'a Operation {
         &self.operations.list[index as usize]
     }
 
+    #[inline]
     pub fn arguments(&self, operation: u32) -> &'a [Extent] {
         self.operations.arguments_of(self.operation(operation))
     }
 
+    #[inline]
     pub fn shape(&self, operation: u32) -> &'a Shape {
         &self.shapes.memo.shapes[self.shapes.numbers[operation as usize] as usize]
     }
@@ -89,6 +92,7 @@ pub struct OperationValues<'a> {
 }
 
 impl<'a> OperationValues<'a> {
+    #[inline]
     pub fn new(
         operations: &'a Operations,
         operation: &'a Operation,

@@ -16,24 +16,24 @@ impl Groups {
         Self { ends: with_room(groups, WHAT), members: with_room(members, WHAT) }
     }
 
-    /// `count` groups, from what `pairs` hands over each time that it is called: a group, and its next member.
-    fn gather<P: Iterator<Item = (u32, u32)>>(count: usize, pairs: impl Fn() -> P) -> Self {
-        let (mut ends, mut total) = (filled(0u32, count, WHAT), 0);
-        pairs().for_each(|(group, _)| ends[group as usize] += 1);
-        for end in &mut ends {
+    /// `count` groups, from a group and a member for each place of two lists. Members keep their order.
+    fn gather(count: usize, groups: &[u32], members: &[u32]) -> Self {
+        let (mut all, mut total) = (Self { ends: filled(0, count, WHAT), members: filled(0, members.len(), WHAT) }, 0);
+        groups.iter().for_each(|&group| all.ends[group as usize] += 1);
+        for end in &mut all.ends {
             (*end, total) = (total, total + *end);
         }
-        let mut members = filled(0, total as usize, WHAT);
-        pairs().for_each(|(group, member)| {
-            members[ends[group as usize] as usize] = member;
-            ends[group as usize] += 1;
-        });
-        Self { ends, members }
+        for (&group, &member) in groups.iter().zip(members) {
+            let end = &mut all.ends[group as usize];
+            all.members[*end as usize] = member;
+            *end += 1;
+        }
+        all
     }
 
     #[inline]
     pub fn push(&mut self, members: &[u32]) {
-        self.members.add_all(members.iter().copied(), WHAT);
+        members.iter().for_each(|&member| self.members.add(member, WHAT));
         self.ends.add(u32::try_from(self.members.len()).expect("a frame has few edges for each step"), WHAT);
     }
 
@@ -54,23 +54,27 @@ pub struct Dag {
     /// For each node, the item that it stands for, or `None` for a join.
     pub items: Vec<Option<u32>>,
     before: Groups,
+    /// The later node of every edge.
+    later: Vec<u32>,
 }
 
 impl Dag {
     pub fn with_room(nodes: usize) -> Self {
-        Self { items: with_room(nodes, WHAT), before: Groups::with_room(nodes, 2 * nodes) }
+        Self { items: with_room(nodes, WHAT), before: Groups::with_room(nodes, nodes), later: with_room(nodes, WHAT) }
     }
 
     /// Adds a node after `earlier`, which is sorted and has its repeats removed.
-    #[inline]
+    #[inline(always)]
     pub fn push(&mut self, item: Option<u32>, earlier: &mut Vec<u32>) -> u32 {
         if earlier.len() > 1 {
             earlier.sort_unstable();
             earlier.dedup();
         }
+        let node = self.items.len() as u32;
         self.before.push(earlier);
+        earlier.iter().for_each(|_| self.later.add(node, WHAT));
         self.items.add(item, WHAT);
-        self.items.len() as u32 - 1
+        node
     }
 
     pub fn len(&self) -> usize {
@@ -83,19 +87,19 @@ impl Dag {
         self.before.get(node)
     }
 
+    /// The later node of every edge, rising.
+    pub fn later_nodes(&self) -> &[u32] {
+        &self.later
+    }
+
     /// The earlier node of every edge.
     pub fn edges(&self) -> &[u32] {
         &self.before.members
     }
 
-    /// The later and the earlier node of every edge.
-    fn pairs(&self) -> impl Iterator<Item = (u32, u32)> {
-        (0..).zip(self.before.iter()).flat_map(|(node, before)| before.iter().map(move |&earlier| (node, earlier)))
-    }
-
     /// For each node, those that depend on it directly.
     pub fn successors(&self) -> Groups {
-        Groups::gather(self.len(), || self.pairs().map(|(node, earlier)| (earlier, node)))
+        Groups::gather(self.len(), self.edges(), &self.later)
     }
 
     /// The graph in which each item has been merged into its `leader`. The merged nodes must form no cycle.
@@ -107,20 +111,28 @@ impl Dag {
             item.map_or(node as u32, |item| node_of[leader[item as usize] as usize])
         };
         group.extend(self.items.iter().enumerate().map(group_of));
-        let mut between = Vec::new();
-        let pairs = self.pairs().map(|(node, earlier)| (group[node as usize], group[earlier as usize]));
-        between.add_all(pairs.filter(|(own, other)| own != other), WHAT);
-        let before = Groups::gather(self.len(), || between.iter().copied());
+        let (mut owners, mut others) = (Vec::new(), Vec::new());
+        for (&node, &earlier) in self.later.iter().zip(self.edges()) {
+            if group[node as usize] != group[earlier as usize] {
+                owners.add(group[node as usize], WHAT);
+                others.add(group[earlier as usize], WHAT);
+            }
+        }
+        let before = Groups::gather(self.len(), &owners, &others);
 
         // Depth first, so that the order stays close to the one recorded.
         let (mut merged, mut renumbered) = (Self::default(), filled(None, self.len(), WHAT));
         let (mut stack, mut earlier) = (Vec::<(u32, usize)>::new(), Vec::new());
         for root in (0..self.len() as u32).filter(|&node| group[node as usize] == node) {
-            stack.add_all(renumbered[root as usize].is_none().then_some((root, 0)), WHAT);
+            if renumbered[root as usize].is_none() {
+                stack.add((root, 0), WHAT);
+            }
             while let Some((node, next)) = stack.pop() {
                 if let Some(&other) = before.get(node).get(next) {
                     stack.push((node, next + 1));
-                    stack.add_all(renumbered[other as usize].is_none().then_some((other, 0)), WHAT);
+                    if renumbered[other as usize].is_none() {
+                        stack.add((other, 0), WHAT);
+                    }
                     assert!(stack.len() <= self.len(), "fusion made a cycle");
                 } else {
                     earlier.clear();

@@ -30,10 +30,28 @@ impl Segment {
         Self { end, writer: Some(writer), ..Self::default() }
     }
 
-    /// Adds the nodes that a write must follow. Readers come after the writer, so any that there are stand for it.
-    fn add_users(&self, readers: &Trails<u32>, users: &mut Vec<u32>) {
-        readers.backwards(self.readers).for_each(|&reader| users.add(reader, WHAT));
-        self.writer.filter(|_| self.reader_count == 0).into_iter().for_each(|writer| users.add(writer, WHAT));
+    /// Adds the nodes that an access must follow. Readers come after the writer, so for a write they stand for it.
+    #[inline]
+    fn add_conflicts(&self, writes: bool, readers: &Trails<u32>, earlier: &mut Vec<u32>) {
+        let mut add = |node| {
+            if earlier.last() != Some(&node) {
+                earlier.add(node, WHAT);
+            }
+        };
+        if writes && self.reader_count > 0 {
+            readers.backwards(self.readers).for_each(|&reader| add(reader));
+        } else if let Some(writer) = self.writer {
+            add(writer);
+        }
+    }
+
+    #[inline]
+    fn note(&mut self, node: u32, writes: bool, readers: &mut Trails<u32>) {
+        if writes {
+            *self = Self::written(self.end, node);
+        } else {
+            (self.readers, self.reader_count) = (readers.add(self.readers, node), self.reader_count + 1);
+        }
     }
 }
 
@@ -127,13 +145,42 @@ impl Dependencies {
         self.dag = Dag::with_room(items.len());
         let mut accesses = Vec::new();
         for (index, item) in (0..).zip(items) {
-            operations.accesses(item, &mut accesses);
-            self.add(index, &accesses);
+            if self.add_simply(operations, index, item).is_none() {
+                operations.accesses(item, &mut accesses);
+                self.add(index, &accesses);
+            }
         }
         std::mem::take(&mut self.dag)
     }
 
+    /// Does what [`Self::add`] does, for a direct operation each of whose ranges is the only one of its region so far.
+    #[inline]
+    fn add_simply(&mut self, operations: &Operations, index: u32, item: &Item) -> Option<()> {
+        let &Item::Operation(operation) = item else { return None };
+        let operation = Some(&operations.list[operation as usize]).filter(|operation| operation.indirect.is_none())?;
+        let (mut used, mut count) = ([(0, false); 16], 0);
+        self.earlier.clear();
+        for (binding, &extent) in operation.kernel.bindings.iter().zip(&operations.arguments[operation.arguments..]) {
+            let is_touched = extent.size > 0 && (binding.reads || binding.writes);
+            let Some(place) = is_touched.then(|| self.place(extent)).flatten() else { continue };
+            let (_, Segments::One(start, only)) = &self.regions[place] else { return None };
+            if (*start, only.end) != (extent.offset, extent.offset + extent.size) {
+                return None;
+            }
+            only.add_conflicts(binding.writes, &self.readers, &mut self.earlier);
+            (*used.get_mut(count)?, count) = ((place as u32, binding.writes), count + 1);
+        }
+        let node = self.dag.push(Some(index), &mut self.earlier);
+        for &(place, writes) in &used[..count] {
+            if let (_, Segments::One(_, only)) = &mut self.regions[place as usize] {
+                only.note(node, writes, &mut self.readers);
+            }
+        }
+        Some(())
+    }
+
     /// The place of an extent's region, unless nothing can depend on its bytes.
+    #[inline(always)]
     fn place(&mut self, Extent { region, offset, size }: Extent) -> Option<usize> {
         let entry = match region {
             // Nothing writes the constants, and each byte of the output is written once and read by no kernel.
@@ -142,15 +189,16 @@ impl Dependencies {
             Region::Buffer(buffer) => 2 * buffer as usize + 1,
             Region::Owned(block) => 2 * block as usize + 2,
         };
+        let known = self.places.get(entry).copied().flatten();
+        Some(known.unwrap_or_else(|| self.new_region(entry, offset, offset + size)) as usize)
+    }
+
+    fn new_region(&mut self, entry: usize, start: u64, end: u64) -> u32 {
         if entry >= self.places.len() {
             self.places.add_all(std::iter::repeat_n(None, 2 * entry + 1 - self.places.len()), WHAT);
         }
-        let place = self.places[entry].get_or_insert_with(|| {
-            let untouched = Segment { end: offset + size, ..Segment::default() };
-            self.regions.add((entry, Segments::One(offset, untouched)), WHAT);
-            self.regions.len() as u32 - 1
-        });
-        Some(*place as usize)
+        self.regions.add((entry, Segments::One(start, Segment { end, ..Segment::default() })), WHAT);
+        *self.places[entry].insert(self.regions.len() as u32 - 1)
     }
 
     /// Adds an item that touches these extents, none of them empty, and writes those marked so.
@@ -165,7 +213,7 @@ impl Dependencies {
                 && matches!(segments, Segments::Many(all) if all.range(start..end).nth(MOST_SEGMENTS).is_some())
             {
                 self.earlier.clear();
-                segments.each(start, end, |segment| segment.add_users(&self.readers, &mut self.earlier));
+                segments.each(start, end, |segment| segment.add_conflicts(true, &self.readers, &mut self.earlier));
                 segments.overwrite(start, end, self.dag.push(None, &mut self.earlier));
             }
         }
@@ -177,11 +225,7 @@ impl Dependencies {
             if has_joined {
                 segments.cut(start, end, &mut self.readers, &mut self.dag);
             }
-            segments.each(start, end, |segment| match segment.writer {
-                _ if writes => segment.add_users(&self.readers, &mut self.earlier),
-                Some(writer) => self.earlier.add(writer, WHAT),
-                None => {}
-            });
+            segments.each(start, end, |segment| segment.add_conflicts(writes, &self.readers, &mut self.earlier));
         }
         let node = self.dag.push(Some(item), &mut self.earlier);
         // An item's writes overlap none of its other accesses.
@@ -190,10 +234,7 @@ impl Dependencies {
             if writes {
                 segments.overwrite(start, end, node);
             } else {
-                segments.each(start, end, |segment| {
-                    segment.readers = self.readers.add(segment.readers, node);
-                    segment.reader_count += 1;
-                });
+                segments.each(start, end, |segment| segment.note(node, false, &mut self.readers));
             }
         }
     }

@@ -5,6 +5,7 @@
 
 use super::bytes::Bytes;
 use super::recording::{Dispatch, Recording, Source, Span, Step, volume};
+use crate::kernel::BindingInfo;
 
 /// Those of `steps` that are `seeds`, or whose data can reach a seed or the bytes of `at_end` after the last step.
 /// All three lists rise.
@@ -33,7 +34,14 @@ pub fn drop_unobservable(recording: &Recording, steps: &mut Vec<u32>) {
     } else {
         // Nothing is overwritten for certain, so every byte that is written can be observed.
         steps.retain(|index| match step(index) {
-            Step::Dispatch(dispatch) if !dispatch.alone => written(recording, dispatch).next().is_some(),
+            Step::Dispatch(dispatch) if !dispatch.alone => {
+                let (sources, kernel) =
+                    (&recording.sources[dispatch.sources..], &recording.kernels[dispatch.kernel as usize]);
+                let writes = |(binding, source): (&BindingInfo, &Source)| {
+                    binding.writes && matches!(source, Source::Buffer(span) if span.size > 0)
+                };
+                volume(dispatch.groups) > 0 && kernel.bindings.iter().zip(sources).any(writes)
+            }
             _ => true,
         });
     }

@@ -30,6 +30,7 @@ impl<V> Default for Table<V> {
 }
 
 impl<V: Copy> Table<V> {
+    #[inline]
     pub fn get(&self, key: &[u64]) -> Option<V> {
         self.values.get(key).copied()
     }

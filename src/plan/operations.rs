@@ -5,7 +5,7 @@ use super::outputs::{Download, Outputs, Slot};
 use super::recording::{Dispatch, Recording, Source, Span, Step, volume};
 use super::scratch::ScratchBuffers;
 use super::spread::{Piece, Portion};
-use crate::kernel::{Addressing, BYTES_PER_MOVE_GROUP, COPY, FILL, FOLD_GRID, KernelRef, LATCH};
+use crate::kernel::{Addressing, BYTES_PER_MOVE_GROUP, BindingInfo, COPY, FILL, FOLD_GRID, KernelRef, LATCH};
 use crate::reserve::{Grow, Reserve, or_unwind, with_room};
 
 /// The most bytes that one copy or fill operation covers. Every device can bind that much at any offset.
@@ -35,6 +35,7 @@ pub struct Extent {
 }
 
 impl Extent {
+    #[inline]
     pub fn overlaps(self, other: Self) -> bool {
         self.region == other.region
             && self.offset.max(other.offset) < (self.offset + self.size).min(other.offset + other.size)
@@ -64,6 +65,7 @@ pub struct Part {
 
 impl Operation {
     /// The first of the workgroups that run here, and their counts.
+    #[inline]
     pub fn workgroups(&self) -> ([u32; 3], [u32; 3]) {
         self.part.as_ref().map_or(([0; 3], self.groups), |part| (part.first, part.counts))
     }
@@ -137,6 +139,7 @@ pub(super) struct Origin<'a> {
 }
 
 impl Origin<'_> {
+    #[inline]
     pub(super) fn extent(self, Span { buffer, offset, size }: Span) -> Extent {
         Extent {
             region: Region::Buffer(buffer),
@@ -168,6 +171,7 @@ impl Operations {
                 Step::Read { from, slot, count: Some(count) } => {
                     all.counted_read(origin, portion.step, from, count, slot)
                 }
+                Step::Dispatch(ref dispatch) => all.dispatch(origin, portion, dispatch),
                 ref what => all.add(origin, portion, what, None),
             }
         }
@@ -177,6 +181,7 @@ impl Operations {
         all
     }
 
+    #[inline]
     pub fn arguments_of(&self, operation: &Operation) -> &[Extent] {
         &self.arguments[operation.arguments..][..operation.kernel.bindings.len()]
     }
@@ -251,6 +256,7 @@ impl Operations {
         }
     }
 
+    #[inline(always)]
     fn push(&mut self, operation: Operation) {
         self.items.add(Item::Operation(self.list.len() as u32), WHAT);
         self.list.add(operation, WHAT);
@@ -266,47 +272,18 @@ impl Operations {
         if volume(dispatch.groups) == 0 {
             return;
         }
-        let (kernel, sources) = (&recording.kernels[dispatch.kernel as usize], recording.sources_of(dispatch));
-        let indirect = dispatch.indirect.map(|span| {
-            // Every workgroup reads the counts, so the dispatch must not be able to change them.
-            let overwrites = |(source, binding): (&Source, &crate::kernel::BindingInfo)| {
-                binding.writes && matches!(source, Source::Buffer(bound) if bound.overlaps(span))
-            };
-            let exposed = sources.iter().zip(&kernel.bindings).any(overwrites);
-            let counts = if exposed { self.snapshot(step, origin.extent(span)) } else { origin.extent(span) };
-            let grid = (origin.device.target.addressing == Addressing::Windows).then(|| {
-                let grid = Extent { region: Region::Grids, offset: self.grids, size: 12 };
-                self.grids += 16;
-                let bound = self.constant(bytemuck::bytes_of(&dispatch.groups));
-                self.builtin(step, &FOLD_GRID, 1, &[counts, bound, grid]);
-                grid
-            });
-            Box::new(Indirect { counts, grid })
-        });
-        let (arguments, mut part, mut reaches) = (self.arguments.len(), None, &[][..]);
-        if let Some(&Piece::Groups { first, counts, reaches: ref all }) = portion.piece.as_deref() {
-            (part, reaches) = (Some(Box::new(Part { first, counts, clips: Vec::new() })), all);
-        }
-        for (index, (source, binding)) in sources.iter().zip(&kernel.bindings).enumerate() {
-            let extent = match (source, part.as_mut().zip(reaches.get(index).copied().flatten())) {
-                (Source::Inline(bytes), _) => self.constant(&recording.inline[bytes.clone()]),
-                (&Source::Buffer(span), Some((part, reach))) if binding.min_size == 0 && !origin.can_bind(span) => {
-                    let clipped = span.clipped(binding, reach.touched);
-                    part.clips.push((
-                        index,
-                        [clipped.offset - span.offset, span.size].map(|bytes| binding.length(bytes) as u32),
-                    ));
-                    origin.extent(clipped)
-                }
-                (&Source::Buffer(span), _) => origin.extent(span),
-            };
-            self.arguments.add(extent, WHAT);
+        let indirect = dispatch.indirect.map(|counts| self.indirect(origin, step, dispatch, counts));
+        let (kernel, arguments) = (&recording.kernels[dispatch.kernel as usize], self.arguments.len());
+        let part = portion.piece.as_deref().map(|piece| self.piece(origin, dispatch, piece));
+        for source in if part.is_none() { recording.sources_of(dispatch) } else { &[] } {
+            self.argument(origin, source);
         }
         let alone =
             dispatch.alone || kernel.summary.may_wait || part.as_ref().is_some_and(|part| !part.clips.is_empty());
+        let (kernel, groups) = (kernel.clone(), dispatch.groups);
         self.push(Operation {
-            kernel: kernel.clone(),
-            groups: dispatch.groups,
+            kernel,
+            groups,
             arguments,
             indirect,
             part,
@@ -315,6 +292,53 @@ impl Operations {
             repeated: false,
             step,
         });
+    }
+
+    #[inline(always)]
+    fn argument(&mut self, origin: Origin<'_>, source: &Source) {
+        let extent = match *source {
+            Source::Inline(ref bytes) => self.constant(&origin.recording.inline[bytes.clone()]),
+            Source::Buffer(span) => origin.extent(span),
+        };
+        self.arguments.add(extent, WHAT);
+    }
+
+    /// Adds the operations that a dispatch needs for its counts.
+    #[inline(never)]
+    fn indirect(&mut self, origin: Origin<'_>, step: u32, dispatch: &Dispatch, span: Span) -> Box<Indirect> {
+        // Every workgroup reads the counts, so the dispatch must not be able to change them.
+        let overwrites = |(source, binding): (&Source, &BindingInfo)| {
+            binding.writes && matches!(source, Source::Buffer(bound) if bound.overlaps(span))
+        };
+        let bindings = &origin.recording.kernels[dispatch.kernel as usize].bindings;
+        let exposed = origin.recording.sources_of(dispatch).iter().zip(bindings).any(overwrites);
+        let counts = if exposed { self.snapshot(step, origin.extent(span)) } else { origin.extent(span) };
+        let grid = (origin.device.target.addressing == Addressing::Windows).then(|| {
+            let grid = Extent { region: Region::Grids, offset: self.grids, size: 12 };
+            self.grids += 16;
+            let bound = self.constant(bytemuck::bytes_of(&dispatch.groups));
+            self.builtin(step, &FOLD_GRID, 1, &[counts, bound, grid]);
+            grid
+        });
+        Box::new(Indirect { counts, grid })
+    }
+
+    /// Adds the arguments of a piece of a dispatch, each cut down to its reach if the device cannot bind it whole.
+    #[inline(never)]
+    fn piece(&mut self, origin: Origin<'_>, dispatch: &Dispatch, piece: &Piece) -> Box<Part> {
+        let &Piece::Groups { first, counts, ref reaches } = piece else { unreachable!("a dispatch is cut by groups") };
+        let (bindings, mut clips) = (&origin.recording.kernels[dispatch.kernel as usize].bindings, Vec::new());
+        for (index, (source, binding)) in origin.recording.sources_of(dispatch).iter().zip(bindings).enumerate() {
+            match (source, reaches[index]) {
+                (&Source::Buffer(span), Some(reach)) if binding.min_size == 0 && !origin.can_bind(span) => {
+                    let clipped = span.clipped(binding, reach.touched);
+                    clips.push((index, [clipped.offset - span.offset, span.size].map(|it| binding.length(it) as u32)));
+                    self.argument(origin, &Source::Buffer(clipped));
+                }
+                _ => self.argument(origin, source),
+            }
+        }
+        Box::new(Part { first, counts, clips })
     }
 
     pub(super) fn constant(&mut self, bytes: &[u8]) -> Extent {

@@ -202,6 +202,7 @@ impl Recording {
         Text { start, end: self.labels.len() as u32 }
     }
 
+    #[inline]
     pub fn sources_of(&self, dispatch: &Dispatch) -> &[Source] {
         &self.sources[dispatch.sources..][..self.kernels[dispatch.kernel as usize].bindings.len()]
     }
@@ -279,6 +280,7 @@ impl Recording {
 }
 
 /// The number of workgroups in a grid.
-pub fn volume(groups: [u32; 3]) -> u64 {
-    groups.iter().fold(1, |product: u64, &side| product.saturating_mul(side.into()))
+#[inline]
+pub fn volume([x, y, z]: [u32; 3]) -> u64 {
+    (u64::from(x) * u64::from(y)).saturating_mul(z.into())
 }

@@ -3,6 +3,8 @@
 //! That is its kernel, its grid, the sizes and the windows of its ranges, and the words that the access analysis can
 //! look at. Which buffers it binds is no part of it. Frames repeat their shapes, so each is evaluated once.
 
+use std::cell::Cell;
+
 use rustc_hash::FxHashMap;
 
 use super::context::{DeviceView, OperationValues, PlanOptions, window_start};
@@ -12,8 +14,8 @@ use super::operations::{Extent, Operation, Operations, Region};
 use super::recording::volume;
 use super::scratch::Coverage;
 use super::task::assign_windows;
-use crate::kernel::{Addressing, Body, Home, Values, Word};
-use crate::reserve::{Grow, GrowMap, filled, list_of};
+use crate::kernel::{Addressing, BindingInfo, Body, Home, Values, Word};
+use crate::reserve::{Grow, GrowMap, Reserve, filled, list_of, or_unwind};
 
 /// A dispatch with more workgroups than this gains nothing by sharing a launch.
 const WORTH_BATCHING: u64 = 8192;
@@ -24,6 +26,8 @@ pub struct Shape {
     /// The kind of the operation when it is not fused.
     pub kind: Kind,
     pub may_share: bool,
+    /// Once it is known: the chain that it starts where its ranges lie apart, if it can be in one.
+    pub first_link: Cell<Option<Option<u32>>>,
     /// One for each binding, if any is a scratch buffer's.
     pub coverage: Vec<Coverage>,
 }
@@ -35,11 +39,15 @@ pub struct Shapes<'m> {
     pub numbers: Vec<u32>,
     /// For each argument, a number that those have in common which one window can show.
     pub windows: Vec<u32>,
+    /// Whether two stages of a megakernel could reach the same bytes through different views. On CUDA they may: a
+    /// barrier also keeps the compiler from moving one type's accesses past another's.
+    pub views_may_clash: bool,
 }
 
 impl<'m> Shapes<'m> {
     pub fn new(operations: &Operations, device: &DeviceView<'_>, options: PlanOptions, memo: &'m mut Memo) -> Self {
-        let (windows, mut key, mut last_key, mut last) = (windows(operations, device), Vec::new(), Vec::new(), 0);
+        let ((windows, views_may_clash), mut key, mut last_key, mut last) =
+            (windows(operations, device), Vec::new(), Vec::new(), 0);
         let number = |(index, operation): (usize, &Operation)| {
             let subject = Subject {
                 operations,
@@ -61,7 +69,7 @@ impl<'m> Shapes<'m> {
             last
         };
         let numbers = list_of(operations.list.iter().enumerate().map(number), WHAT);
-        Self { memo, numbers, windows }
+        Self { memo, numbers, windows, views_may_clash }
     }
 }
 
@@ -73,22 +81,48 @@ enum Backing {
     Own(Region),
 }
 
-fn windows(operations: &Operations, device: &DeviceView<'_>) -> Vec<u32> {
+/// The window of each argument, and whether a buffer is reached through two windows or through two kinds of view.
+fn windows(operations: &Operations, device: &DeviceView<'_>) -> (Vec<u32>, bool) {
+    let mut windows = filled(0, operations.arguments.len(), WHAT);
     if device.target.addressing == Addressing::Flat {
-        return filled(0, operations.arguments.len(), WHAT);
+        return (windows, false);
     }
-    let (mut numbers, mut last) = (FxHashMap::default(), None);
-    let number = |&Extent { region, offset, size }: &Extent| {
+    let mut numbers = FxHashMap::default();
+    let mut look_up = |region: Region, start: Option<u64>| {
         let backing = match (region, operations.scratch.find(region)) {
             (_, Some(scratch)) => Backing::Bank(scratch.bank),
             (Region::Buffer(buffer), _) => Backing::Heap(device.heaps[buffer as usize]),
             _ => Backing::Own(region),
         };
-        let (key, next) = ((backing, window_start(offset, size, device.target)), numbers.len() as u32);
-        let known = last.filter(|&(last, _)| last == key);
-        last.insert(known.unwrap_or_else(|| (key, *numbers.slot(key, WHAT).or_insert(next)))).1
+        let next = numbers.len() as u32;
+        *numbers.slot((backing, start), WHAT).or_insert(next)
     };
-    list_of(operations.arguments.iter().map(number), WHAT)
+    // For each buffer, the window that starts at its first byte and the first variable that is bound to it.
+    let (mut firsts, mut is_mixed) = (Vec::<Option<(u32, &BindingInfo)>>::new(), false);
+    let mut constants = None;
+    for operation in &operations.list {
+        let places = operations.arguments[operation.arguments..].iter().zip(&mut windows[operation.arguments..]);
+        for (layout, (&Extent { region, offset, size }, window)) in operation.kernel.bindings.iter().zip(places) {
+            *window = match (region, window_start(offset, size, device.target)) {
+                (Region::Buffer(buffer), start @ Some(0)) => {
+                    if buffer as usize >= firsts.len() {
+                        firsts.add_all(std::iter::repeat_n(None, 2 * buffer as usize + 1 - firsts.len()), WHAT);
+                    }
+                    let (window, first) =
+                        *firsts[buffer as usize].get_or_insert_with(|| (look_up(region, start), layout));
+                    is_mixed |= !first.is_viewed_like(layout);
+                    window
+                }
+                (Region::Constants, start @ Some(0)) => *constants.get_or_insert_with(|| look_up(region, start)),
+                (_, start) => {
+                    // Only sinter's own kernels, which view all as words, write what a plan owns.
+                    is_mixed |= matches!(region, Region::Buffer(_));
+                    look_up(region, start)
+                }
+            };
+        }
+    }
+    (windows, is_mixed)
 }
 
 /// An operation whose shape is wanted.
@@ -102,12 +136,14 @@ struct Subject<'a> {
     slowdown: Option<f64>,
 }
 
+#[inline]
 pub fn pair(high: u32, low: u32) -> u64 {
     u64::from(high) << 32 | u64::from(low)
 }
 
 impl Subject<'_> {
     /// Writes down everything that [`Self::evaluate`] and the chains' rules depend on.
+    #[inline]
     fn describe(&self, key: &mut Vec<u64>) {
         let Self { operation, options, values, .. } = self;
         let words = operation.kernel.accesses.as_ref().map_or(&[][..], |accesses| accesses.words());
@@ -123,29 +159,33 @@ impl Subject<'_> {
         ];
         let ([x, y, z], flags) = (operation.groups, flags.iter().fold(0, |bits, &flag| bits << 1 | u32::from(flag)));
         key.clear();
-        key.add_all([operation.kernel.id, pair(x, y), pair(z, flags)], WHAT);
+        or_unwind(key.room_for(7 + 3 * values.arguments.len() + words.len(), WHAT));
+        key.extend_from_slice(&[operation.kernel.id, pair(x, y), pair(z, flags)]);
         for (extent, &window) in values.arguments.iter().zip(self.windows) {
             let class = match extent.region {
                 Region::Constants => 0,
                 Region::Output => 1,
                 region => self.operations.scratch.find(region).map_or(2, |scratch| 3 + scratch.uses),
             };
-            key.add_all([extent.size, pair(window, class)], WHAT);
+            key.extend_from_slice(&[extent.size, pair(window, class)]);
         }
         for &(binding, offset) in words.iter().filter(|word| u64::from(word.1) + 4 <= values.size(word.0)) {
             let word = match values.word(binding, offset) {
                 Word::Unknown => u64::MAX,
                 Word::Frozen(value) | Word::Current(value) => value.into(),
             };
-            key.add(word, WHAT);
+            key.push(word);
         }
-        key.add_all(self.slowdown.map(f64::to_bits), WHAT);
+        if let Some(slowdown) = self.slowdown {
+            key.push(slowdown.to_bits());
+        }
         if let Some(part) = &operation.part {
-            key.add_all((0..3).map(|axis| pair(part.first[axis], part.counts[axis])), WHAT);
-            key.add_all(part.clips.iter().map(|&(binding, _)| binding as u64), WHAT);
+            key.extend((0..3).map(|axis| pair(part.first[axis], part.counts[axis])));
+            key.extend(part.clips.iter().map(|&(binding, _)| binding as u64));
         }
     }
 
+    #[cold]
     fn evaluate(&self, bodies: &mut Bodies) -> Shape {
         let Self { operation, options, values, .. } = self;
         let (target, mut body) = (self.device.target, Body::plain(&operation.kernel));
@@ -165,6 +205,7 @@ impl Subject<'_> {
             estimate: Estimate::of(operation, values, self.slowdown.unwrap_or(1.0)),
             kind: bodies.kind(body, self.windows),
             may_share: operation.builtin || fusible && volume(operation.workgroups().1) <= largest,
+            first_link: Cell::default(),
             coverage: if has_scratch { Coverage::of(self.operations, operation) } else { Vec::new() },
         }
     }

@@ -58,22 +58,27 @@ impl Lists {
     }
 
     /// Adds the lists of an operation as it is.
+    #[inline]
     pub(super) fn plain(&mut self, index: u32, operation: &Operation, kind: Kind, may_share: bool) -> Task {
         let (start, first) = (self.0.len(), operation.arguments as u32);
         self.0.add(index, WHAT);
-        self.0.add_all(first..first + operation.kernel.bindings.len() as u32, WHAT);
+        (first..first + operation.kernel.bindings.len() as u32).for_each(|argument| self.0.add(argument, WHAT));
         let ports = (self.0.len() - start) as u32;
-        operation.part.iter().flat_map(|part| &part.clips).for_each(|&(_, clip)| self.0.add_all(clip, WHAT));
+        if let Some(part) = &operation.part {
+            part.clips.iter().for_each(|&(_, clip)| self.0.add_all(clip, WHAT));
+        }
         let end = (self.0.len() - start) as u32;
         let ends = [1, ports, end, end];
         Task { kind, first: index, may_share, builtin: operation.builtin, is_mega: false, start, ends }
     }
 
     /// A task's operations, in the order in which they run.
+    #[inline]
     pub fn operations(&self, task: &Task) -> &[u32] {
         &self.0[task.start..][..task.ends[0] as usize]
     }
 
+    #[inline]
     pub(super) fn view<'a>(&'a self, task: &'a Task, all: &'a Operations) -> TaskView<'a> {
         TaskView { task, words: &self.0[task.start..], all }
     }
@@ -92,15 +97,18 @@ impl<'a> TaskView<'a> {
         &self.words[..self.task.ends[0] as usize]
     }
 
+    #[inline]
     fn list(self, number: usize) -> &'a [u32] {
         &self.words[self.task.ends[number - 1] as usize..self.task.ends[number] as usize]
     }
 
     /// One for each of the body's ports.
+    #[inline]
     pub fn ports(self) -> impl Iterator<Item = Extent> + use<'a> {
         self.list(1).iter().map(move |&argument| self.all.arguments[argument as usize])
     }
 
+    #[inline]
     pub fn port(self, number: usize) -> Extent {
         self.all.arguments[self.list(1)[number] as usize]
     }
@@ -120,11 +128,13 @@ impl<'a> TaskView<'a> {
     }
 
     /// The recorded counts.
+    #[inline]
     pub fn groups(self) -> [u32; 3] {
         if self.task.is_mega { [1; 3] } else { self.first().groups }
     }
 
     /// The first of the workgroups that run here, and their counts.
+    #[inline]
     pub fn workgroups(self) -> ([u32; 3], [u32; 3]) {
         if self.task.is_mega { ([0; 3], [1; 3]) } else { self.first().workgroups() }
     }

@@ -15,12 +15,14 @@ impl<T> Default for Trails<T> {
 }
 
 impl<T> Trails<T> {
+    #[inline]
     pub fn add(&mut self, list: Link, element: T) -> Link {
         self.0.add((element, list), "the planner's lists");
         Link(self.0.len() as u32)
     }
 
     /// A list's elements, from the last to the first.
+    #[inline]
     pub fn backwards(&self, mut list: Link) -> impl Iterator<Item = &T> {
         std::iter::from_fn(move || {
             let (element, before) = self.0.get((list.0 as usize).wrapping_sub(1))?;
@@ -35,7 +37,7 @@ impl<T> Trails<T> {
         T: Copy,
     {
         all.clear();
-        all.add_all(self.backwards(list).copied(), "the planner's lists");
+        self.backwards(list).for_each(|&element| all.add(element, "the planner's lists"));
         all.reverse();
     }
 

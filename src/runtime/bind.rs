@@ -8,9 +8,9 @@ use smallvec::SmallVec;
 use super::buffer::{Buffer, Range};
 use super::kernel::Kernel;
 use super::pool::Pool;
-use crate::error::{Result, bail};
+use crate::error::{Error, Result, bail, error};
 use crate::kernel::BindingInfo;
-use crate::plan::window_start;
+use crate::plan::{listed, window_start};
 
 /// The most elements in a run-time-sized array. Beyond it, a negative `i32` index could pass for a valid one.
 const MAX_ELEMENTS: u64 = 1 << 31;
@@ -62,9 +62,11 @@ impl<'a> Binding<'a> {
 }
 
 impl Variable<'_> {
+    #[inline]
     fn selects(self, info: &BindingInfo) -> bool {
         match self {
-            Self::Name(name) => name == info.name,
+            // Names that differ mostly do so at once, which spares a call.
+            Self::Name(name) => name.as_bytes().first() == info.name.as_bytes().first() && name == info.name,
             Self::Slot { group, binding } => (group, binding) == (info.group, info.binding),
         }
     }
@@ -79,6 +81,7 @@ impl fmt::Display for Variable<'_> {
     }
 }
 
+#[cold]
 fn describe(info: &BindingInfo) -> String {
     format!("{} at {}", Variable::Name(&info.name), Variable::Slot { group: info.group, binding: info.binding })
 }
@@ -112,8 +115,8 @@ impl<'a> Checked<'a> {
     }
 
     pub fn overlaps(self, other: Self) -> bool {
-        let end = (self.offset + self.size).min(other.offset + other.size);
-        Arc::ptr_eq(&self.buffer.storage, &other.buffer.storage) && self.offset.max(other.offset) < end
+        Arc::ptr_eq(&self.buffer.storage, &other.buffer.storage)
+            && self.offset.max(other.offset) < (self.offset + self.size).min(other.offset + other.size)
     }
 }
 
@@ -130,45 +133,82 @@ pub(super) enum Bound<'a> {
     Inline(&'a [u8]),
 }
 
-/// Lists what each of the kernel's variables is bound to. Gives the devices that can bind it all whole, as bits.
-pub(super) fn bind<'a>(kernel: &Kernel, given: &'a [Binding<'a>], all: &mut SmallVec<[Bound<'a>; 8]>) -> Result<u64> {
-    let (variables, mut devices) = (kernel.bindings(), kernel.devices());
-    for info in variables {
-        let mut matching = given.iter().filter(|binding| binding.variable.selects(info));
-        let bound = match (matching.next(), matching.next()) {
-            (Some(binding), None) => check(&kernel.pool, info, &binding.resource)?,
-            (Some(_), Some(_)) => bail!(Binding, "{} is bound twice; bind it once", describe(info)),
-            (None, _) => {
-                let unused =
-                    given.iter().filter(|binding| !variables.iter().any(|info| binding.variable.selects(info)));
-                let unused: Vec<_> = unused.map(|binding| binding.variable.to_string()).collect();
-                let hint =
-                    if unused.is_empty() { String::new() } else { format!(" (it uses no {})", unused.join(", ")) };
-                bail!(Binding, "the kernel uses {}, which is not bound{hint}; add a binding for it", describe(info));
-            }
-        };
-
-        let (offset, size) = match bound {
-            Bound::Range(range, reach) => (range.offset, reach),
+impl Bound<'_> {
+    /// The offset and the size that a window must have room for.
+    fn extent(self) -> (u64, u64) {
+        match self {
+            Self::Range(range, reach) => (range.offset, reach),
             // Inline bytes may come to lie at any offset, and a window starts up to 256 bytes before.
-            Bound::Inline(bytes) => (0, bytes.len() as u64 + 256),
-        };
-        devices &= kernel.pool.devices_where(|device| window_start(offset, size, device.target()).is_some());
-        // In a pool of several devices, a dispatch may yet be cut into pieces that fit.
-        if devices == 0 && (kernel.pool.open_devices().len() == 1 || matches!(bound, Bound::Inline(_))) {
-            let most =
-                kernel.pool.open_devices().iter().map(|device| device.target().max_binding_size).min().unwrap_or(0);
-            bail!(
-                Unsupported,
-                "{} is bound to {size} bytes at offset {offset}, but the device binds at most {most}, from a multiple of \
-                 256 on; bind a smaller range",
-                describe(info)
-            );
+            Self::Inline(bytes) => (0, bytes.len() as u64 + 256),
         }
+    }
+}
 
-        for (other, other_info) in all.iter().zip(variables).filter(|(_, other)| info.writes || other.writes) {
+/// The one of the `given` bindings that is for a variable.
+#[inline]
+fn find<'a>(kernel: &Kernel, info: &BindingInfo, given: &'a [Binding<'a>]) -> Result<&'a Resource<'a>> {
+    let mut found = None;
+    for binding in given {
+        if binding.variable.selects(info) && found.replace(&binding.resource).is_some() {
+            bail!(Binding, "{} is bound twice; bind it once", describe(info));
+        }
+    }
+    found.ok_or_else(|| unbound(kernel, info, given))
+}
+
+#[cold]
+fn unbound(kernel: &Kernel, info: &BindingInfo, given: &[Binding<'_>]) -> Error {
+    let unused = given.iter().filter(|binding| !kernel.bindings().iter().any(|info| binding.variable.selects(info)));
+    let unused = listed(unused.map(|binding| binding.variable));
+    let hint = if unused.is_empty() { unused } else { format!(" (it uses no {unused})") };
+    error!(Binding, "the kernel uses {}, which is not bound{hint}; add a binding for it", describe(info))
+}
+
+/// Those of `devices` that can bind a variable whole.
+#[cold]
+fn able_to_bind(pool: &Pool, mut devices: u64, info: &BindingInfo, bound: Bound<'_>) -> Result<u64> {
+    let (offset, size) = bound.extent();
+    devices &= pool.devices_where(|device| window_start(offset, size, device.target()).is_some());
+    // In a pool of several devices, a dispatch may yet be cut into pieces that fit.
+    if devices == 0 && (pool.open_devices().len() == 1 || matches!(bound, Bound::Inline(_))) {
+        bail!(
+            Unsupported,
+            "{} is bound to {size} bytes at offset {offset}, but the device binds at most {}, from a multiple of 256 \
+             on; bind a smaller range",
+            describe(info),
+            pool.least_binding_size()
+        );
+    }
+    Ok(devices)
+}
+
+impl Pool {
+    /// The most bytes that all its devices can bind.
+    pub(super) fn least_binding_size(&self) -> u64 {
+        self.open_devices().iter().map(|device| device.target().max_binding_size).min().unwrap_or(0)
+    }
+}
+
+/// Lists what each of the kernel's variables is bound to. Gives those of `devices` that can bind it all whole. All
+/// can bind the first `everywhere` bytes of a buffer.
+#[inline]
+pub(super) fn bind<'a>(
+    kernel: &Kernel,
+    given: &'a [Binding<'a>],
+    (mut devices, everywhere): (u64, u64),
+    all: &mut SmallVec<[Bound<'a>; 8]>,
+) -> Result<u64> {
+    let variables = kernel.bindings();
+    for info in variables {
+        let bound = check(&kernel.pool, info, find(kernel, info, given)?)?;
+        let (offset, size) = bound.extent();
+        if offset + size > everywhere {
+            devices = able_to_bind(&kernel.pool, devices, info, bound)?;
+        }
+        for (other, other_info) in all.iter().zip(variables) {
             if let (&Bound::Range(range, _), &Bound::Range(other, _)) = (&bound, other)
                 && range.overlaps(other)
+                && (info.writes || other_info.writes)
             {
                 bail!(
                     Range,
@@ -184,6 +224,7 @@ pub(super) fn bind<'a>(kernel: &Kernel, given: &'a [Binding<'a>], all: &mut Smal
     Ok(devices)
 }
 
+#[inline]
 fn check<'a>(pool: &Pool, info: &BindingInfo, resource: &'a Resource<'a>) -> Result<Bound<'a>> {
     let least = info.min_size;
     let range = match resource {

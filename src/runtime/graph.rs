@@ -62,6 +62,7 @@ pub struct Graph(Arc<Shared>);
 struct Shared {
     label: String,
     recorder: Mutex<Recorder>,
+    least_binding_size: u64,
     pool: Pool,
 }
 
@@ -71,6 +72,7 @@ fn ranges(buffers: usize) -> Room {
 }
 
 impl Draft<'_> {
+    #[inline]
     fn keep(self, step: Step) {
         self.recording.steps.push(step);
     }
@@ -113,15 +115,16 @@ impl Recorder {
         Ok(())
     }
 
-    fn dispatch(&mut self, pool: &Pool, dispatch: &Dispatch<'_>) -> Result<()> {
-        let kernel = dispatch.kernel;
+    fn dispatch(&mut self, graph: &Shared, dispatch: &Dispatch<'_>) -> Result<()> {
+        let (pool, kernel) = (&graph.pool, dispatch.kernel);
         pool.require_own(&kernel.pool, Named("kernel", &kernel.label))?;
         let groups = check_groups(dispatch)?;
         let counts =
             dispatch.indirect.as_ref().map(|range| leading_words(pool, range, 3).map_err(|fault| fault.at("indirect")));
-        let (counts, mut bound) = (counts.transpose()?, SmallVec::new());
-        let bindable = bind(kernel, dispatch.bindings, &mut bound)?;
-        let devices = kernel.devices() & pool.pinned_to(dispatch.device)?;
+        let (counts, able) = (counts.transpose()?, kernel.devices());
+        let mut bound = SmallVec::new();
+        let bindable = bind(kernel, dispatch.bindings, (able, graph.least_binding_size), &mut bound)?;
+        let (bound, devices) = (&bound[..], able & pool.pinned_to(dispatch.device)?);
 
         let mut draft = self.make_room(Room {
             buffers: bound.len() + 1,
@@ -131,7 +134,7 @@ impl Recorder {
             labels: kernel.label.len() + dispatch.label.map_or(0, str::len),
         })?;
         let sources = draft.recording.sources.len();
-        for bound in &bound {
+        for bound in bound {
             let source = match *bound {
                 Bound::Range(range, reach) => Source::Buffer(draft.span(Checked { size: reach, ..range })),
                 Bound::Inline(bytes) => {
@@ -152,16 +155,17 @@ impl Recorder {
 }
 
 /// The counts of a direct dispatch, or the bound of an indirect one.
+#[inline]
 fn check_groups(dispatch: &Dispatch<'_>) -> Result<[u32; 3]> {
     let (groups, size) = (dispatch.groups, dispatch.kernel.workgroup_size());
-    if groups[0] != 0 && groups.contains(&0) {
+    if groups[0] != 0 && (groups[1] == 0 || groups[2] == 0) {
         bail!(Argument, "groups is {groups:?}, which would run nothing; set an unused dimension to 1");
     }
     dispatch.kernel.code().check_launch(groups, dispatch.indirect.is_some())?;
     if dispatch.indirect.is_some() {
         return Ok(if groups == [0; 3] { [u32::MAX; 3] } else { groups });
     }
-    let ids_wrap = groups.iter().zip(size).any(|(&count, side)| u64::from(count) * u64::from(side) > 1 << 32);
+    let ids_wrap = (0..3).any(|axis| u64::from(groups[axis]) * u64::from(size[axis]) > 1 << 32);
     if volume(groups) > MAX_GROUPS || groups[0] != 0 && ids_wrap {
         bail!(
             Unsupported,
@@ -184,7 +188,8 @@ fn leading_words<'a>(pool: &Pool, range: &'a Range, count: u64) -> Result<Checke
 impl Pool {
     /// Makes an empty graph.
     pub fn graph(&self, label: &str) -> Graph {
-        Graph(Arc::new(Shared { label: label.to_owned(), recorder: Mutex::default(), pool: self.clone() }))
+        let (label, least_binding_size) = (label.to_owned(), self.least_binding_size());
+        Graph(Arc::new(Shared { label, recorder: Mutex::default(), least_binding_size, pool: self.clone() }))
     }
 }
 
@@ -192,7 +197,7 @@ impl Graph {
     /// Records a dispatch.
     pub fn dispatch(&self, dispatch: &Dispatch<'_>) -> Result<()> {
         let label = dispatch.label.unwrap_or(&dispatch.kernel.label);
-        self.record("dispatch", label, |recorder| recorder.dispatch(&self.0.pool, dispatch))
+        self.record("dispatch", label, |recorder| recorder.dispatch(&self.0, dispatch))
     }
 
     /// Records a direct dispatch.
@@ -288,6 +293,7 @@ impl Graph {
         })
     }
 
+    #[inline]
     fn record<T>(&self, what: &str, label: &str, add: impl FnOnce(&mut Recorder) -> Result<T>) -> Result<T> {
         let mut recorder = self.0.recorder.lock();
         let index = recorder.steps();

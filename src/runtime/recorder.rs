@@ -74,7 +74,7 @@ impl Recorder {
         Ok(Snapshot { recording: self.recording.clone(), buffers, inner_steps, depth })
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn make_room(&mut self, room: Room) -> Result<Draft<'_>> {
         let (bindings, labels) =
             (self.recording.sources.len() + room.bindings, self.recording.labels.len() + room.labels);
@@ -111,14 +111,20 @@ impl Storage {
 impl Draft<'_> {
     #[inline]
     pub fn buffer(&mut self, storage: &Arc<Storage>) -> u32 {
-        *self.tables.buffer_numbers.entry(Arc::as_ptr(storage).addr()).or_insert_with(|| {
-            self.recording.buffers.push(storage.facts());
-            self.tables.buffers.push(storage.clone());
-            self.tables.buffers.len() as u32 - 1
-        })
+        let known = self.tables.buffer_numbers.get(&Arc::as_ptr(storage).addr());
+        known.copied().unwrap_or_else(|| self.new_buffer(storage))
     }
 
-    #[inline]
+    #[inline(never)]
+    fn new_buffer(&mut self, storage: &Arc<Storage>) -> u32 {
+        let number = self.tables.buffers.len() as u32;
+        self.recording.buffers.push(storage.facts());
+        self.tables.buffers.push(storage.clone());
+        self.tables.buffer_numbers.insert(Arc::as_ptr(storage).addr(), number);
+        number
+    }
+
+    #[inline(always)]
     pub fn span(&mut self, range: Checked<'_>) -> Span {
         let buffer = self.buffer(&range.buffer.storage);
         Span { buffer, offset: if range.size == 0 { 0 } else { range.offset }, size: range.size }

@@ -88,7 +88,8 @@ pub fn coalesce(requests: &[Interval], max_gap: u64, copies: &mut [Interval], vi
         return merger.total();
     }
     with_scratch(&SCRATCH, |dealer| {
-        let mut piles = dealer.deal(wanted, requests.len(), start, "sorting the requests")?;
+        let mut piles =
+            dealer.deal(wanted, (requests.len(), |index| requests[index]), start, "sorting the requests")?;
         if dry_run {
             let mut trial = merger;
             piles.visit(|pile, order| order.iter().for_each(|entry| _ = trial.add(pile[entry.index()])));

@@ -4,6 +4,8 @@
 //! records into piles that fit the cache, and a [`Sorter`] orders one pile. So no stage jumps about in a large array,
 //! which would cost more than all the rest.
 
+use std::cmp::Ordering;
+
 use super::scratch::Array;
 use crate::error::Result;
 
@@ -15,6 +17,9 @@ const DIGIT_BITS: u32 = 11;
 /// Records are dealt into piles of about 2^`PILE_BITS`, and into at most 2^`DEALT_BITS` of them.
 const PILE_BITS: u32 = 11;
 const DEALT_BITS: u32 = 8;
+/// The most keys that are sampled to find the common first words, and the bits by which those are looked up.
+const SAMPLES: usize = 512;
+const CELL_BITS: u32 = 12;
 
 /// The bits of one word of the key that go into a prefix.
 #[derive(Clone, Copy)]
@@ -38,17 +43,21 @@ impl Field {
     }
 }
 
+/// The bits in which some keys differ.
+fn differing(keys: impl Iterator<Item = Key>) -> Key {
+    let (any, all) = keys
+        .fold(((0, 0), (!0, !0)), |(any, all), key| ((any.0 | key.0, any.1 | key.1), (all.0 & key.0, all.1 & key.1)));
+    (any.0 & !all.0, any.1 & !all.1)
+}
+
 /// Maps some keys to small numbers, of which a lower one means a lower key.
 #[derive(Clone, Copy)]
 struct Prefix(Field, Field);
 
 impl Prefix {
-    fn new(keys: impl Iterator<Item = Key>, most_bits: u32) -> Self {
-        let (any, all) = keys.fold(((0, 0), (!0, !0)), |(any, all), key| {
-            ((any.0 | key.0, any.1 | key.1), (all.0 & key.0, all.1 & key.1))
-        });
-        let major = Field::new(any.0 & !all.0, most_bits);
-        Self(major, Field::new(any.1 & !all.1, most_bits - major.bits))
+    fn new(differing: Key, most_bits: u32) -> Self {
+        let major = Field::new(differing.0, most_bits);
+        Self(major, Field::new(differing.1, most_bits - major.bits))
     }
 
     fn of(self, key: Key) -> usize {
@@ -57,6 +66,59 @@ impl Prefix {
 
     fn bits(self) -> u32 {
         self.0.bits + self.1.bits
+    }
+}
+
+/// Chooses piles, of which an earlier one has lower keys.
+///
+/// A prefix would leave most piles empty where the first words are few but far apart, as pointers and hashes are. So
+/// each *common* first word then gets piles of its own, by the second word. Any other joins the nearest of those.
+struct Router {
+    prefix: Prefix,
+    /// Whether the prefix alone decides. If not, its first field finds the cell of the common word to compare with.
+    is_plain: bool,
+    cells: [u8; 1 << CELL_BITS],
+    common: [u64; 1 << (DEALT_BITS - 1)],
+}
+
+impl Router {
+    /// For 2^`bits` piles, and keys that differ in some bits. `nth` gives `count` keys to sample.
+    fn new(differing: Key, count: usize, nth: impl Fn(usize) -> Key, bits: u32) -> Self {
+        let (prefix, cell) = (Prefix::new(differing, bits), Field::new(differing.0, CELL_BITS));
+        let mut router = Self { prefix, is_plain: true, cells: [0; 1 << CELL_BITS], common: [0; _] };
+        if prefix.0.bits == 0 {
+            return router;
+        }
+        let (mut common, sampled) = ([0; SAMPLES], count.min(SAMPLES));
+        (0..sampled).for_each(|sample| common[sample] = nth(sample * (count / sampled)).0);
+        common[..sampled].sort_unstable_by_key(|&word| (cell.of(word), word));
+        let words = common[..sampled].chunk_by(|&a, &b| cell.of(a) == cell.of(b)).map(|alike| alike[alike.len() / 2]);
+        let needed = words.clone().count().next_power_of_two().ilog2();
+        if needed < prefix.0.bits {
+            (router.prefix, router.is_plain) = (Prefix(cell, Field::new(differing.1, bits - needed)), false);
+            for (number, word) in words.enumerate() {
+                (router.cells[cell.of(word) as usize], router.common[number]) = (number as u8, word);
+            }
+            router.cells.iter_mut().fold(0, |below, own| {
+                *own = below.max(*own);
+                *own
+            });
+        }
+        router
+    }
+
+    #[inline]
+    fn of(&self, key: Key) -> usize {
+        if self.is_plain {
+            return self.prefix.of(key);
+        }
+        let (number, minor) = (usize::from(self.cells[self.prefix.0.of(key.0) as usize]), self.prefix.1);
+        let second = match key.0.cmp(&self.common[number]) {
+            Ordering::Less => 0,
+            Ordering::Equal => key.1,
+            Ordering::Greater => u64::MAX,
+        };
+        number << minor.bits | minor.of(second) as usize
     }
 }
 
@@ -77,23 +139,29 @@ pub struct Dealer<T> {
 }
 
 impl<T: Copy + Default> Dealer<T> {
-    /// Deals `count` records or fewer, a number that fits 32 bits. No allocation follows this one.
+    /// Deals `count` records or fewer, a number that fits 32 bits. `nth` gives `count` that are typical of them. No
+    /// allocation follows this one.
     pub fn deal<K: Fn(&T) -> Key>(
         &mut self,
         records: impl Iterator<Item = T> + Clone,
-        count: usize,
+        (count, nth): (usize, impl Fn(usize) -> T),
         key: K,
         what: &str,
     ) -> Result<Piles<'_, T, K>> {
         let keys = records.clone().map(|record| key(&record));
-        let prefix = Prefix::new(keys.clone(), count.max(1).ilog2().saturating_sub(PILE_BITS).min(DEALT_BITS));
+        let router = Router::new(
+            differing(keys.clone()),
+            count,
+            |index| key(&nth(index)),
+            count.max(1).ilog2().saturating_sub(PILE_BITS).min(DEALT_BITS),
+        );
         let mut starts = [0; 1 << DEALT_BITS];
-        keys.for_each(|key| starts[prefix.of(key)] += 1);
+        keys.for_each(|key| starts[router.of(key)] += 1);
         self.sorter.reserve(starts.into_iter().max().unwrap_or(0) as usize, what)?;
         sizes_to_starts(&mut starts);
         let (dealt, mut ends) = (self.records.take(count, what)?, starts);
-        records.for_each(|record| dealt[advance(&mut ends[prefix.of(key(&record))])] = record);
-        Ok(Piles { records: dealt, sorter: &mut self.sorter, key, prefix, starts, ends })
+        records.for_each(|record| dealt[advance(&mut ends[router.of(key(&record))])] = record);
+        Ok(Piles { records: dealt, sorter: &mut self.sorter, key, router, starts, ends })
     }
 
     pub fn bytes(&self) -> usize {
@@ -106,7 +174,7 @@ pub struct Piles<'a, T, K> {
     records: &'a mut [T],
     sorter: &'a mut Sorter,
     key: K,
-    prefix: Prefix,
+    router: Router,
     starts: [u32; 1 << DEALT_BITS],
     ends: [u32; 1 << DEALT_BITS],
 }
@@ -123,7 +191,7 @@ impl<T: Copy, K: Fn(&T) -> Key> Piles<'_, T, K> {
 
     /// What has become of `record`. Call it once for each, in the order in which they were dealt.
     pub fn take_back(&mut self, record: &T) -> T {
-        self.records[advance(&mut self.starts[self.prefix.of((self.key)(record))])]
+        self.records[advance(&mut self.starts[self.router.of((self.key)(record))])]
     }
 }
 
@@ -167,7 +235,7 @@ fn sort(entries: &mut [Entry], spare: &mut [Entry], key: &impl Fn(usize) -> Key)
         return entries.sort_unstable_by_key(|entry| (key(entry.index()), entry.index));
     }
     let most_bits = (entries.len().ilog2() + 8).min(2 * DIGIT_BITS);
-    let prefix = Prefix::new(entries.iter().map(|entry| key(entry.index())), most_bits);
+    let prefix = Prefix::new(differing(entries.iter().map(|entry| key(entry.index()))), most_bits);
     radix_sort(entries, spare, prefix, key);
     if !(prefix.0.whole && prefix.1.whole) {
         let ties = entries.chunk_by_mut(|a, b| a.prefix == b.prefix).filter(|tied| tied.len() > 1);

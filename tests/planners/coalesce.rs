@@ -98,6 +98,24 @@ fn many_requests_match_the_textbook() {
 }
 
 #[test]
+fn a_few_common_handles_among_rare_ones_match_the_textbook() {
+    let rng = &mut Rng::with_seed(9);
+    for common in [1, 2, 3, 7] {
+        let handles: Vec<u64> = (0..common).map(|_| rng.u64(..)).collect();
+        let request = |_| {
+            // The rare handles lie right beside the common ones, or anywhere.
+            let near = handles[rng.usize(..common)];
+            let handle = [near.wrapping_sub(1), near.wrapping_add(1), rng.u64(..), near][rng.usize(..3000).min(3)];
+            cast([handle, rng.u64(..1 << 20), rng.u64(..40)])
+        };
+        let requests: Vec<Interval> = (0..70_000).map(request).collect();
+        let (mut copies, mut views) = (Vec::new(), vec![View::default(); requests.len()]);
+        textbook::coalesce(&requests, 0, &mut copies, &mut views);
+        assert!(call(&requests, 0).unwrap() == (copies, views));
+    }
+}
+
+#[test]
 fn only_the_copies_count_toward_overflow() {
     let huge = Interval { handle: 1, offset: 0, size: u64::MAX };
     assert_eq!(call(&[huge; 3], 0).unwrap().0, [huge]);

@@ -46,6 +46,7 @@ struct Growth<'s, 'a, F: Fuser<'a>> {
 }
 
 impl<'a, F: Fuser<'a>> Growth<'_, 'a, F> {
+    #[inline]
     fn fusion(&mut self, cluster: usize) -> Option<F::Fusion> {
         let cluster = &mut self.all[cluster];
         if cluster.fusion.is_none() {
@@ -56,11 +57,17 @@ impl<'a, F: Fuser<'a>> Growth<'_, 'a, F> {
     }
 
     /// Adds the operation of a node that comes after `before` to the highest of their clusters, if it can.
+    #[inline]
     fn join(&mut self, home: usize, operation: u32, before: &[u32]) -> Option<()> {
         let (survey, Cluster { level, depth, first, count, followed, .. }) = (self.survey, &self.all[home]);
         let eager = survey.context.options.eager;
         if *count == 0 || !eager && survey.wave(operation).size > MOST_FAN_OUT * survey.wave(*first).size {
             return None;
+        }
+        if let [_] = before {
+            let fusion = self.fusion(home)?;
+            self.all[home].fusion = Some(self.fuser.add(survey, fusion, operation)?);
+            return Some(());
         }
         // A rival is a predecessor in another cluster of the same level. One that only this node needs can come
         // along. The others stay, and the cluster rises above them, if that does not hold it up.
@@ -91,6 +98,7 @@ impl<'a, F: Fuser<'a>> Growth<'_, 'a, F> {
         Some(())
     }
 
+    #[inline]
     fn add(&mut self, node: usize, before: &[u32]) {
         let (operation, mut depth, mut highest) = (self.operations[node], 0, None);
         for place in before.iter().map(|&earlier| self.places[earlier as usize]) {

@@ -31,7 +31,8 @@ const HEAVY: u64 = 300;
 pub struct Mega {
     operations: Link,
     /// For each range of a buffer that it uses, the first use and the first that writes. The ranges are its ports.
-    uses: Link,
+    /// While no range can clash and there are surely few enough, they are not listed, and `ports` counts bindings.
+    uses: Option<Link>,
     ports: u32,
     /// The workgroup size of the stages that synchronise, which the megakernel must then have.
     width: Option<u32>,
@@ -50,6 +51,7 @@ pub struct Megas<'a> {
 }
 
 impl<'a> Megas<'a> {
+    #[inline(always)]
     fn try_add(&mut self, survey: &Survey<'a>, mut mega: Mega, index: u32) -> Result<Mega, Obstacle> {
         let (context, operation, wave) = (&survey.context, survey.context.operation(index), survey.wave(index));
         let (target, arguments, eager) = (context.device.target, context.arguments(index), context.options.eager);
@@ -57,7 +59,7 @@ impl<'a> Megas<'a> {
         if operation.indirect.is_some() {
             return Err(Obstacle::Indirect(index));
         }
-        if arguments.iter().any(|extent| matches!(extent.region, Region::Output | Region::Grids)) {
+        if operation.builtin && arguments.iter().any(|extent| matches!(extent.region, Region::Output | Region::Grids)) {
             return Err(Obstacle::Transfer(index));
         }
         // Launches vanish only if all their members go, so the members of a launch get the same answer.
@@ -75,7 +77,24 @@ impl<'a> Megas<'a> {
             return Err(Obstacle::LoopLimit(index));
         }
 
-        let mut inline = 0;
+        (mega.width, mega.widest) = (width, widest);
+        if mega.uses.is_none() && mega.ports as usize + arguments.len() <= MOST_PORTS && !context.shapes.views_may_clash
+        {
+            mega.ports += arguments.len() as u32;
+        } else {
+            self.list_ports(context, &mut mega, index)?;
+        }
+        Ok(Mega { operations: self.operations.add(mega.operations, index), ..mega })
+    }
+
+    /// Adds an operation's ports, unless they clash with the others or are too many.
+    fn list_ports(&mut self, context: &Context<'a>, mega: &mut Mega, index: u32) -> Result<(), Obstacle> {
+        if mega.uses.is_none() {
+            self.operations.copy_to(mega.operations, &mut self.sequence);
+            (mega.uses, mega.ports) = (Some(Link::default()), 0);
+            (0..self.sequence.len()).try_for_each(|stage| self.list_ports(context, mega, self.sequence[stage]))?;
+        }
+        let (mut uses, mut inline) = (mega.uses.unwrap_or_default(), 0);
         for new in Use::all(context, index) {
             if new.extent.region == Region::Constants {
                 inline += 1;
@@ -83,29 +102,27 @@ impl<'a> Megas<'a> {
             }
             // Whether there is a port for it, and then whether that is written.
             let mut known = None;
-            for old in self.uses.backwards(mega.uses).filter(|old| old.extent.region == new.extent.region) {
+            for old in self.uses.backwards(uses).filter(|old| old.extent.region == new.extent.region) {
                 if old.shares_a_port(&new) {
                     known = known.max(Some(old.layout.writes));
-                } else if target.addressing == Addressing::Windows {
-                    // On CUDA a barrier also keeps the compiler from moving one type's accesses past another's.
+                } else if context.device.target.addressing == Addressing::Windows {
                     old.check_views(old.layout.writes, &new)?;
                 }
             }
             mega.ports += u32::from(known.is_none());
             if known < Some(new.layout.writes) {
-                mega.uses = self.uses.add(mega.uses, new);
+                uses = self.uses.add(uses, new);
             }
         }
-        if mega.ports as usize + inline > MOST_PORTS {
-            return Err(Obstacle::Limit("bindings"));
-        }
-        Ok(Mega { operations: self.operations.add(mega.operations, index), width, widest, ..mega })
+        mega.uses = Some(uses);
+        if mega.ports as usize + inline > MOST_PORTS { Err(Obstacle::Limit("bindings")) } else { Ok(()) }
     }
 }
 
 impl<'a> Fuser<'a> for Megas<'a> {
     type Fusion = Mega;
 
+    #[inline]
     fn add(&mut self, survey: &Survey<'a>, mega: Mega, operation: u32) -> Option<Mega> {
         self.try_add(survey, mega, operation).ok()
     }
@@ -120,14 +137,19 @@ impl<'a> Fuser<'a> for Megas<'a> {
         let same = |a: usize, b: usize| {
             let [a, b] = [a, b].map(|at| sequence[at]);
             let same_bytes = |(&x, &y): (&Extent, &Extent)| {
-                x == y
-                    || (x.region, y.region) == (Region::Constants, Region::Constants)
-                        && context.operations.bytes(x) == context.operations.bytes(y)
+                let same_inline =
+                    || x.region == Region::Constants && context.operations.bytes(x) == context.operations.bytes(y);
+                x.region == y.region && (x == y || same_inline())
             };
             let (first, second) = (context.operation(a), context.operation(b));
             std::sync::Arc::ptr_eq(&first.kernel.0, &second.kernel.0)
                 && first.groups == second.groups
-                && context.arguments(a).iter().zip(context.arguments(b)).all(same_bytes)
+                && context
+                    .operations
+                    .arguments_of(first)
+                    .iter()
+                    .zip(&context.operations.arguments[second.arguments..])
+                    .all(same_bytes)
         };
         fold(sequence.len(), same, runs);
         runs.reverse();

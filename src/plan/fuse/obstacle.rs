@@ -43,9 +43,10 @@ pub enum Obstacle {
 }
 
 /// Refuses an operation that can be fused with nothing.
+#[inline]
 pub fn require_fusible(context: &Context<'_>, index: u32) -> Result<(), Obstacle> {
     let operation = context.operation(index);
-    match operation.kernel.summary {
+    match &operation.kernel.summary {
         summary if summary.may_wait => Err(Obstacle::MayWait(index)),
         _ if operation.alone => Err(Obstacle::OptedOut(index)),
         summary if summary.uses_subgroups => Err(Obstacle::Subgroups(index)),

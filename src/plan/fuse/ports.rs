@@ -26,6 +26,7 @@ pub struct Use<'a> {
 }
 
 impl<'a> Use<'a> {
+    #[inline]
     pub fn all(context: &Context<'a>, operation: u32) -> impl Iterator<Item = Self> + use<'a> {
         let own = context.operation(operation);
         let (first, layouts) = (own.arguments, &own.kernel.bindings);
@@ -88,6 +89,7 @@ impl<'a> Ports<'a> {
     }
 
     /// The port that would serve a binding.
+    #[inline]
     pub fn find(&self, wanted: &Use<'a>) -> Option<usize> {
         self.list.iter().position(|port| port.first.shares_a_port(wanted))
     }

@@ -71,14 +71,17 @@ impl<'a> Survey<'a> {
         Self { context: *context, entries, lowest, waves }
     }
 
+    #[inline]
     pub fn entry(&self, operation: u32) -> &Entry {
         &self.entries[(operation - self.lowest) as usize]
     }
 
+    #[inline]
     pub fn estimate(&self, operation: u32) -> &'a Estimate {
         &self.context.shape(operation).estimate
     }
 
+    #[inline]
     pub fn wave(&self, operation: u32) -> &Wave {
         &self.waves[self.entry(operation).wave as usize]
     }
@@ -92,6 +95,7 @@ impl<'a> Survey<'a> {
 
     /// What the frame saves if an operation leaves its launch. Its share of the launch itself counts only if all the
     /// others are `gone` too, which has their number for each wave.
+    #[inline]
     pub fn saved(&self, operation: u32, gone: &[usize]) -> f64 {
         let (entry, wave) = (self.entry(operation), self.wave(operation));
         entry.busy + if gone[entry.wave as usize] == wave.size { wave.fixed } else { 0.0 }

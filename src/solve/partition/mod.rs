@@ -107,7 +107,8 @@ pub fn partition(
 fn rank(items: &[WorkItem], dealer: &mut Dealer<(WorkItem, u32)>, order: &mut [u32], costs: &mut [u64]) -> Result<()> {
     let records = items.iter().copied().zip(0..items.len() as u32);
     let mut ranks = order.iter_mut().zip(costs);
-    dealer.deal(records, items.len(), |(item, _)| (!item.cost, item.id), "sorting the items")?.visit(|pile, order| {
+    let sample = (items.len(), |index: usize| (items[index], 0));
+    dealer.deal(records, sample, |(item, _)| (!item.cost, item.id), "sorting the items")?.visit(|pile, order| {
         for ((item, index), rank) in order.iter().map(|entry| pile[entry.index()]).zip(&mut ranks) {
             (*rank.0, *rank.1) = (index, item.cost);
         }
