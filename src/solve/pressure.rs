@@ -6,6 +6,9 @@
 
 use crate::error::{Result, bail};
 
+/// Far more than the relaxation needs, and still quick.
+const MAX_STEPS: u32 = 1 << 24;
+
 /// What was measured beside the costs. A missing slice counts as zeros.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Telemetry<'a> {
@@ -26,6 +29,9 @@ pub fn fusion_pressure(
     pressure: &mut [f64],
 ) -> Result<()> {
     check(cost_ns, telemetry.unwrap_or_default(), dt, pressure.len())?;
+    if steps > MAX_STEPS {
+        bail!(Argument, "`steps` is {steps}; pass at most {MAX_STEPS}");
+    }
     let gain = (1..=steps).fold(0.0, |x, step| x + dt.min(1.0) * (f64::from(step) / f64::from(steps) - x));
     let most_cost = cost_ns.iter().copied().fold(0.0, f64::max);
     let Some(Telemetry { frontier_density, readback_bytes, launch_overhead_ns: overhead }) = telemetry else {
