@@ -7,6 +7,8 @@
 mod backend;
 mod error;
 pub mod ffi;
+#[cfg(feature = "fuzzing")]
+pub mod fuzzing;
 mod kernel;
 mod parallel;
 mod plan;

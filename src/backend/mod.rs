@@ -11,6 +11,8 @@ mod tests;
 mod wait;
 mod wgpu;
 
+#[cfg(feature = "fuzzing")]
+pub use cuda::fuzzing;
 pub use device::*;
 pub use exit::{enter_drivers, watch_for_exit};
 pub use interop::{Export, Interop, Signal, descriptor};

@@ -163,6 +163,7 @@ impl Kernel {
         let options = desc.options.iter().map(|&option| option.to_owned()).collect();
         Ok(Self {
             id: Self::next_id(),
+            name: Self::name(desc.label, desc.entry_point),
             entry_point: desc.entry_point.to_owned(),
             workgroup_size: desc.block,
             workgroup_memory: desc.shared_memory,

@@ -212,8 +212,8 @@ impl Body {
     pub fn label(&self) -> String {
         let mut names: Vec<&str> = Vec::new();
         for stage in &self.stages {
-            if !names.contains(&stage.kernel.entry_point.as_str()) {
-                names.push(&stage.kernel.entry_point);
+            if !names.contains(&stage.kernel.name.as_str()) {
+                names.push(&stage.kernel.name);
             }
         }
         names.join("+")

@@ -47,6 +47,8 @@ pub(super) struct Parsed {
 pub struct Kernel {
     /// Unique in the process.
     pub id: u64,
+    /// What debuggers and profilers call it.
+    pub name: String,
     pub entry_point: String,
     pub workgroup_size: [u32; 3],
     /// In bytes.
@@ -68,6 +70,15 @@ impl Kernel {
         NEXT.fetch_add(1, Ordering::Relaxed)
     }
 
+    /// The label without the folders of a path, and the entry point if that says more.
+    pub(super) fn name(label: &str, entry_point: &str) -> String {
+        match label.rsplit(['/', '\\']).next().unwrap_or_default() {
+            "" => entry_point.to_owned(),
+            name if name == entry_point || entry_point == "main" => name.to_owned(),
+            name => format!("{name}:{entry_point}"),
+        }
+    }
+
     pub fn parse(desc: &KernelDesc<'_>) -> Result<Self> {
         let unlabelled = if desc.spirv.is_empty() { "wgsl" } else { "spirv" };
         let label = if desc.label.is_empty() { unlabelled } else { desc.label };
@@ -83,6 +94,7 @@ impl Kernel {
         Ok(Self {
             accesses: (summary.size <= LARGEST_ANALYSED).then(analyse),
             id: Self::next_id(),
+            name: Self::name(desc.label, &entry_point),
             native: None,
             entry_point,
             workgroup_size: module.entry_points[0].workgroup_size,

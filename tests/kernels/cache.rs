@@ -18,9 +18,9 @@ fn frame(folder: &Path, job: &str) -> Result<String> {
     if pool.devices()[0].backend != Backend::Cuda {
         return Ok("wgpu".into());
     }
-    // The kernels are made in either order, and so have other ids.
+    // The kernels are made in either order, and so have other ids. Their labels differ too.
     let early = (job == "reversed").then(|| pool.cuda_kernel(&MIXER)).transpose()?;
-    let wgsl = pool.kernel(&sinter::KernelDesc { wgsl: MIX, ..Default::default() })?;
+    let wgsl = pool.kernel(&sinter::KernelDesc { label: job, wgsl: MIX, ..Default::default() })?;
     let native = early.map_or_else(|| pool.cuda_kernel(&MIXER), Ok)?;
     let (src, dst, graph, body) = (buffer(&pool, &[5; 100]), zeros(&pool, 100), pool.graph(""), pool.graph(""));
     let stages = if job == "longer" { 7 } else { 3 };

@@ -1,6 +1,8 @@
 //! Dispatches and buffers beyond what one launch or one binding of a device can hold.
 
-use sinter::{Binding, Dispatch, ErrorKind, KernelDesc};
+use std::time::Duration;
+
+use sinter::{Binding, Dispatch, ErrorKind, KernelDesc, Pool};
 
 use crate::support::*;
 
@@ -138,6 +140,30 @@ fn many_early_returns_give_the_right_result_or_are_refused() {
                 graph.run(&kernel, [2, 1, 1], &[Binding::range("dst", dst.whole())]).unwrap();
                 run(&graph, DEFAULT);
                 assert_eq!(contents(&dst), (0..count as u32).collect::<Vec<_>>());
+            }
+        }
+    }
+}
+
+#[test]
+fn long_loops_give_the_right_result_or_fail_their_run() {
+    // Neighbours take different loops, and on lavapipe a subgroup's turns add up.
+    let body = "var x = 1u;
+        for (var i = 0u; i < src[0] * (id.x % 2u); i++) { x = x * 3u + i; }
+        for (var i = 0u; i < src[1] * (1u - id.x % 2u); i++) { x = x * 3u + i; }
+        dst[id.x] = x;";
+    let wgsl = MIX.replace("dst[id.x] = dst[id.x] * 3u + src[id.x] + id.x;", body);
+    let model = |turns: u32| (0..turns).fold(1u32, |x, i| x.wrapping_mul(3).wrapping_add(i));
+    for turns in [[60_000, 4000], [70_000, 0], [40_000, 40_000]] {
+        let pool = Pool::new(Some(&POOL.devices()[0].id())).unwrap();
+        let (src, dst, graph) = (buffer(&pool, &turns), zeros(&pool, 2), pool.graph(""));
+        let bindings = [Binding::range("src", src.whole()), Binding::range("dst", dst.whole())];
+        graph.run(&kernel(&pool, &wgsl), [1; 3], &bindings).unwrap();
+        match graph.plan(DEFAULT).unwrap().submit(&[]).and_then(|run| run.wait(Duration::MAX)) {
+            Ok(()) => assert_eq!(contents(&dst), [model(turns[1]), model(turns[0])]),
+            Err(fault) => {
+                assert!(turns[0] + turns[1] > 65_535 && fault.message.contains("lavapipe ends loops"), "{fault}");
+                assert!(dst.whole().read().and_then(|run| run.wait(Duration::MAX)).is_err(), "a wrong result was read");
             }
         }
     }

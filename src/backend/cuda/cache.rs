@@ -12,7 +12,7 @@ use sha2::{Digest, Sha256};
 
 use super::nvrtc::Toolchain;
 
-const SHELF_PREFIX: &str = concat!("sinter-", env!("CARGO_PKG_VERSION"), "-nvrtc-");
+pub const SHELF_PREFIX: &str = concat!("sinter-", env!("CARGO_PKG_VERSION"), "-nvrtc-");
 /// No kernel comes near this many bytes, so a larger file is not read.
 const LARGEST_ENTRY: u64 = 256 << 20;
 

@@ -41,11 +41,11 @@ impl Compiler {
         }
     }
 
-    /// What [`Nvrtc::compile`] gives for a job, now or in an earlier process.
-    fn build(&self, job: &Job<'_>) -> Result<Vec<u8>> {
+    /// What [`Nvrtc::compile`] gives for a job, now or in an earlier process. `identity` tells it from other jobs with
+    /// the same options.
+    fn build(&self, job: &Job<'_>, identity: [&str; 2]) -> Result<Vec<u8>> {
         let cache = self.cache.as_ref().filter(|_| !may_read_files(job));
-        let parts = [job.source, job.kernel.unwrap_or_default()].into_iter().chain(job.options.iter().copied());
-        let entry = cache.map(|cache| (cache, Key::of(parts)));
+        let entry = cache.map(|cache| (cache, Key::of(identity.into_iter().chain(job.options.iter().copied()))));
         if let Some(code) = entry.and_then(|(cache, key)| cache.get(key)) {
             return Ok(code);
         }
@@ -64,8 +64,11 @@ impl Compiler {
     }
 
     fn load(&self, queue: &Arc<Queue>, source: &Source) -> Result<Opaque> {
-        let cubin = self.build(&Job { source: &source.text, options: &GENERATED_OPTIONS, kernel: None })?;
-        Pipeline::generated(queue, source, &cubin, self.card.info.units).map(Opaque::new)
+        // The kernel's name comes from labels, which are not to decide whether it is found.
+        let around_name = source.text.rsplit_once(&source.name).expect("the source has its kernel's name").into();
+        let job = Job { source: &source.text, options: &GENERATED_OPTIONS, kernel: &source.name, is_generated: true };
+        let (symbol, cubin) = take_apart(self.build(&job, around_name)?);
+        Pipeline::generated(queue, source, &cubin, &symbol, self.card.info.units).map(Opaque::new)
     }
 
     fn load_native(&self, queue: &Arc<Queue>, program: &NativeProgram) -> Result<Opaque> {
@@ -75,11 +78,9 @@ impl Compiler {
             Pipeline::native(queue, program, ptx.as_bytes_with_nul(), &name)
         } else {
             let options: Vec<&str> = code.options.iter().map(String::as_str).collect();
-            let output = self.build(&Job { source: &code.source, options: &options, kernel: Some(name) })?;
-            let symbol = CStr::from_bytes_until_nul(&output).expect("the output starts with the symbol");
-            // Copied, because the driver reads the image as aligned structs.
-            let cubin = output[symbol.count_bytes() + 1..].to_vec();
-            Pipeline::native(queue, program, &cubin, symbol)
+            let job = Job { source: &code.source, options: &options, kernel: name, is_generated: false };
+            let (symbol, cubin) = take_apart(self.build(&job, [job.source, name])?);
+            Pipeline::native(queue, program, &cubin, &symbol)
         };
         pipeline.map(Opaque::new)
     }
@@ -99,9 +100,15 @@ impl Compiler {
     }
 }
 
+/// The symbol and the cubin in NVRTC's output. The cubin is copied, because the driver reads it as aligned structs.
+fn take_apart(output: Vec<u8>) -> (CString, Vec<u8>) {
+    let symbol = CStr::from_bytes_until_nul(&output).expect("the output starts with the symbol");
+    (symbol.to_owned(), output[symbol.count_bytes() + 1..].to_vec())
+}
+
 /// Whether the code may depend on files, which no key covers.
 fn may_read_files(job: &Job<'_>) -> bool {
     let is_directive = |line: &str| line.split_once('#').is_some_and(|(_, rest)| rest.contains("include"));
     let is_forced = |option: &&str| option.starts_with("--pre-include") || option.starts_with("-include");
-    job.kernel.is_some() && (job.source.lines().any(is_directive) || job.options.iter().any(is_forced))
+    !job.is_generated && (job.source.lines().any(is_directive) || job.options.iter().any(is_forced))
 }

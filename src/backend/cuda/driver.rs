@@ -288,7 +288,7 @@ impl Driver {
 }
 
 /// Every supported card has the same limits.
-fn target(memory: u64) -> Target {
+pub fn target(memory: u64) -> Target {
     Target {
         addressing: Addressing::Flat,
         features: all_features(),

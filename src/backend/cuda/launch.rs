@@ -1,6 +1,6 @@
 //! Loaded kernels and single launches.
 
-use std::ffi::{CStr, CString, c_int, c_void};
+use std::ffi::{CStr, c_int, c_void};
 use std::ptr;
 use std::sync::Arc;
 
@@ -50,7 +50,13 @@ impl Pipeline {
     }
 
     /// Loads one of the writer's kernels, whose only argument is all the parameters.
-    pub fn generated(queue: &Arc<Queue>, source: &Source, cubin: &[u8], multiprocessors: u32) -> Result<Self> {
+    pub fn generated(
+        queue: &Arc<Queue>,
+        source: &Source,
+        cubin: &[u8],
+        symbol: &CStr,
+        multiprocessors: u32,
+    ) -> Result<Self> {
         let current = queue.enter()?;
         let (driver, mut module) = (current.driver, ptr::null_mut());
         // SAFETY: the context is current, and the image is NVRTC's whole output.
@@ -58,11 +64,10 @@ impl Pipeline {
         let mut pipeline = Self::new(queue, module, source.block);
         (pipeline.arguments, pipeline.param_words, pipeline.overlapped) =
             (vec![0], source.param_words, source.overlapped);
-        let name = CString::new(source.name.as_str()).expect("a symbol has no NUL");
         let (threads, mut blocks) = (source.block.iter().product::<u32>() as c_int, 0);
         // SAFETY: the module is live, and the pointers are to live values.
         unsafe {
-            call!(driver, cuModuleGetFunction(&mut pipeline.function.0, module, name.as_ptr()))?;
+            call!(driver, cuModuleGetFunction(&mut pipeline.function.0, module, symbol.as_ptr()))?;
             call!(driver, cuOccupancyMaxActiveBlocksPerMultiprocessor(&mut blocks, pipeline.function.0, threads, 0))?;
         }
         pipeline.resident = blocks as u32 * multiprocessors;

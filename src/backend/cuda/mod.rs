@@ -6,6 +6,8 @@ mod cache;
 mod compiler;
 mod device;
 mod driver;
+#[cfg(feature = "fuzzing")]
+pub mod fuzzing;
 mod interop;
 mod launch;
 mod loops;

@@ -63,12 +63,18 @@ impl Toolchain {
 pub struct Job<'a> {
     pub source: &'a str,
     pub options: &'a [&'a str],
-    /// If the source is the user's: the C++ name of its kernel.
-    pub kernel: Option<&'a str>,
+    /// The C++ name of its kernel.
+    pub kernel: &'a str,
+    /// Whether it is sinter's own, with an `extern "C"` kernel.
+    pub is_generated: bool,
 }
 
-const FIRST_JOB: Job<'_> =
-    Job { source: "__global__ void __launch_bounds__(1) first() {}", options: &[], kernel: None };
+const FIRST_JOB: Job<'_> = Job {
+    source: "__global__ void __launch_bounds__(1) first() {}",
+    options: &[],
+    kernel: "first",
+    is_generated: true,
+};
 
 /// A loaded NVRTC.
 pub struct Nvrtc {
@@ -145,8 +151,7 @@ impl Nvrtc {
         all.filter(|toolchain| toolchain.runs_on(capability)).max()
     }
 
-    /// Compiles to a cubin, for a card that [`Self::toolchain`] accepts. If the job names a kernel, its symbol and a
-    /// NUL come first.
+    /// Compiles to a cubin, for a card that [`Self::toolchain`] accepts. The kernel's symbol and a NUL come first.
     pub fn compile(&self, job: &Job<'_>, capability: u32) -> Result<Vec<u8>> {
         static STARTED: Once = Once::new();
         STARTED.call_once(|| keeping_signal_handlers(|| _ = self.translate(&FIRST_JOB, capability)));
@@ -157,19 +162,19 @@ impl Nvrtc {
         let toolchain = self.toolchain(capability).expect("only cards that NVRTC knows are listed");
         let architecture = format!("--gpu-architecture=sm_{}", toolchain.architecture);
         // Saves the time that declaring the runtime's and the textures' functions takes.
-        let minimal = (job.kernel.is_none() && self.version >= (12, 4)).then_some("--minimal");
+        let minimal = (job.is_generated && self.version >= (12, 4)).then_some("--minimal");
         let c_string = |text: &str| CString::new(text).expect("a job has no NUL");
         let options = [&architecture, "--modify-stack-limit=false"].into_iter().chain(job.options.iter().copied());
         let options: Vec<CString> = options.chain(minimal).map(c_string).collect();
         let options: Vec<_> = options.iter().map(|option| option.as_ptr()).collect();
-        let (source, kernel) = (c_string(job.source), job.kernel.map(c_string));
+        let (source, kernel) = (c_string(job.source), c_string(job.kernel));
 
         let (api, name, none, mut program) = (&self.api, c"kernel.cu".as_ptr(), ptr::null(), ptr::null_mut());
         // SAFETY: the strings outlive the program, which is used only if it was created, and destroyed once.
         let outcome = unsafe {
             match (api.nvrtcCreateProgram)(&mut program, source.as_ptr(), name, 0, none, none) {
                 0 => {
-                    let outcome = self.run(program, &options, kernel.as_deref());
+                    let outcome = self.run(program, &options, &kernel, job.is_generated);
                     let outcome = outcome
                         .map_err(|status| (status, fetch(program, api.nvrtcGetProgramLogSize, api.nvrtcGetProgramLog)));
                     (api.nvrtcDestroyProgram)(&mut program);
@@ -180,13 +185,13 @@ impl Nvrtc {
         };
         outcome.map_err(|(status, log)| {
             let log = CStr::from_bytes_until_nul(&log).unwrap_or_default().to_string_lossy();
-            match (status, job.kernel, log.trim_end()) {
+            match (status, job.is_generated, log.trim_end()) {
                 (OUT_OF_MEMORY, ..) => error!(Memory, "NVRTC ran out of host memory"),
-                (0, Some(_), _) => {
+                (0, false, _) => {
                     error!(Kernel, "NVRTC gave no machine code; leave out the options that choose its output")
                 }
-                (_, Some(_), log) => error!(Kernel, "NVRTC refused it with status {status}:\n{log}"),
-                (_, None, log) => error!(Internal, "NVRTC refused the generated code with status {status}:\n{log}"),
+                (_, false, log) => error!(Kernel, "NVRTC refused it with status {status}:\n{log}"),
+                (_, true, log) => error!(Internal, "NVRTC refused the generated code with status {status}:\n{log}"),
             }
         })
     }
@@ -200,22 +205,21 @@ impl Nvrtc {
         &self,
         program: Program,
         options: &[*const c_char],
-        kernel: Option<&CStr>,
+        kernel: &CStr,
+        is_unmangled: bool,
     ) -> std::result::Result<Vec<u8>, c_int> {
         let (api, check) = (&self.api, |status| if status == 0 { Ok(()) } else { Err(status) });
         // SAFETY: the caller vouches for the arguments, and the symbol lives as long as the program.
         unsafe {
-            kernel.map_or(Ok(()), |kernel| check((api.nvrtcAddNameExpression)(program, kernel.as_ptr())))?;
-            check((api.nvrtcCompileProgram)(program, options.len() as c_int, options.as_ptr()))?;
-            let (cubin, mut symbol) = (fetch(program, api.nvrtcGetCUBINSize, api.nvrtcGetCUBIN), ptr::null());
-            match kernel {
-                _ if cubin.is_empty() => Err(0),
-                None => Ok(cubin),
-                Some(kernel) => {
-                    check((api.nvrtcGetLoweredName)(program, kernel.as_ptr(), &mut symbol))?;
-                    Ok([CStr::from_ptr(symbol).to_bytes_with_nul(), &cubin].concat())
-                }
+            if !is_unmangled {
+                check((api.nvrtcAddNameExpression)(program, kernel.as_ptr()))?;
             }
+            check((api.nvrtcCompileProgram)(program, options.len() as c_int, options.as_ptr()))?;
+            let (cubin, mut symbol) = (fetch(program, api.nvrtcGetCUBINSize, api.nvrtcGetCUBIN), kernel.as_ptr());
+            if !is_unmangled {
+                check((api.nvrtcGetLoweredName)(program, kernel.as_ptr(), &mut symbol))?;
+            }
+            if cubin.is_empty() { Err(0) } else { Ok([CStr::from_ptr(symbol).to_bytes_with_nul(), &cubin].concat()) }
         }
     }
 }

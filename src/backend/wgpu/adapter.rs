@@ -86,6 +86,7 @@ pub fn enumerate() -> Result<Vec<DeviceInfo>> {
 fn describe(index: u32, adapter: &Adapter) -> DeviceInfo {
     let (info, limits, has) = (adapter.get_info(), adapter.limits(), adapter.features());
     let max_buffer_size = limits.max_buffer_size & !255;
+    let is_lavapipe = info.name.starts_with("llvmpipe");
     let target = Target {
         addressing: Addressing::Windows,
         features: FEATURES.iter().filter(|(feature, _)| has.contains(*feature)).map(|(_, ours)| *ours).collect(),
@@ -97,11 +98,12 @@ fn describe(index: u32, adapter: &Adapter) -> DeviceInfo {
         ],
         max_workgroup_memory: limits.max_compute_workgroup_storage_size,
         max_grid: [limits.max_compute_workgroups_per_dimension; 3],
-        // On Metal the uniform takes one of the same slots.
+        // On Metal the uniform takes one of the same slots, and on lavapipe the alarm does.
         max_views: limits
             .max_storage_buffers_per_shader_stage
             .min(limits.max_buffers_and_acceleration_structures_per_shader_stage - 1)
-            .min(limits.max_bindings_per_bind_group - 1),
+            .min(limits.max_bindings_per_bind_group - 1)
+            - u32::from(is_lavapipe),
         max_params: MAX_PARAM_BYTES / 4,
         // Lowered code holds offsets into a window in 32 bits.
         max_binding_size: limits.max_storage_buffer_binding_size.min(max_buffer_size).min(u32::MAX.into()) & !15,
@@ -109,7 +111,8 @@ fn describe(index: u32, adapter: &Adapter) -> DeviceInfo {
         has_loops: false,
         has_overlap: false,
         max_immediates: if has.contains(Features::IMMEDIATES) { limits.max_immediate_size / 4 } else { 0 },
-        loop_limit: info.name.starts_with("llvmpipe").then_some(65_535),
+        // Below its 65,535, since the shell and the alarm take turns too.
+        loop_limit: is_lavapipe.then_some(65_000),
         whole_vector_stores: info.backend == wgpu::Backend::Metal,
     };
     #[cfg(not(target_vendor = "apple"))]

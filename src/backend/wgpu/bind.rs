@@ -26,6 +26,7 @@ pub struct Pipeline {
     pub view_windows: Vec<u32>,
     /// Whether its parameters are immediates. If not, they are a uniform at a dynamic offset.
     pub immediate: bool,
+    pub has_alarm: bool,
 }
 
 /// A buffer that bind groups may refer to.
@@ -91,6 +92,8 @@ impl Binder {
             let (ref buffer, offset) = key.1[window as usize];
             BufferBinding { buffer, offset, size: NonZeroU64::new((buffer.size() - offset).min(self.max_binding_size)) }
         });
+        let alarm = self.gpu.alarm.iter().filter(|_| pipeline.has_alarm);
+        let views = views.chain(alarm.map(|alarm| alarm.buffer.as_entire_buffer_binding()));
         let entry = |(binding, buffer)| BindGroupEntry { binding, resource: BindingResource::Buffer(buffer) };
         let entries: Vec<_> = params.into_iter().chain((1..).zip(views)).map(entry).collect();
         let desc = BindGroupDescriptor { label: None, layout: &pipeline.layout, entries: &entries };

@@ -13,6 +13,7 @@ use wgpu::{
 };
 
 use super::adapter::{adapter_for, kernel_features};
+use super::alarm::Alarm;
 use super::bind::{Binder, Memory, Pipeline, buffer_of};
 use super::health::Watched;
 use super::output::{Output, Submitted};
@@ -52,7 +53,11 @@ static SPARE: Mutex<Vec<(u32, Watched, Queue)>> = Mutex::new(Vec::new());
 
 pub fn open(info: &DeviceInfo, settings: &Settings) -> Result<Box<dyn Device>> {
     let spare = SPARE.lock().extract_if(.., |(index, gpu, _)| *index == info.index && gpu.check().is_ok()).next();
-    let (gpu, queue) = spare.map_or_else(|| request(info), |(_, gpu, queue)| Ok((gpu, queue)))?;
+    let (mut gpu, queue) = spare.map_or_else(|| request(info), |(_, gpu, queue)| Ok((gpu, queue)))?;
+    if info.target.loop_limit.is_some() && gpu.alarm.is_none() {
+        let alarm = gpu.attempt(Alarm::new)?.ok_or_else(|| error!(Device, "its memory could not be mapped"))?;
+        gpu.alarm = Some(Arc::new(alarm));
+    }
     let uniform_alignment = gpu.device.limits().min_uniform_buffer_offset_alignment;
     let (binder, ledger) =
         (Binder::new(gpu.clone(), info.target.max_binding_size), Ledger::new(settings.staging_budget));
@@ -139,7 +144,9 @@ impl Device for Wgpu {
         };
         let immediate =
             program.module.global_variables.iter().any(|(_, variable)| variable.space == naga::AddressSpace::Immediate);
-        let entries: Vec<_> = (u32::from(immediate)..=program.view_windows.len() as u32).map(entry).collect();
+        let has_alarm = program.has_alarm();
+        let last = program.view_windows.len() as u32 + u32::from(has_alarm);
+        let entries: Vec<_> = (u32::from(immediate)..=last).map(entry).collect();
         self.gpu.attempt(|device| {
             let layout = device.create_bind_group_layout(&BindGroupLayoutDescriptor { label, entries: &entries });
             let bind_group_layouts = &[Some(&layout)];
@@ -164,7 +171,7 @@ impl Device for Wgpu {
                 },
                 cache: None,
             });
-            Opaque::new(Pipeline { pipeline, layout, view_windows: program.view_windows.clone(), immediate })
+            Opaque::new(Pipeline { pipeline, layout, view_windows: program.view_windows.clone(), immediate, has_alarm })
         })
     }
 

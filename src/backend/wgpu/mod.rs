@@ -5,6 +5,7 @@
 //! dynamic offset.
 
 mod adapter;
+mod alarm;
 mod bind;
 mod device;
 mod health;

@@ -1,9 +1,13 @@
 //! lavapipe silently ignores branches that nest too deep, and silently ends loops after too many turns. The first is
 //! refused, and the second sets an alarm.
 
-use naga::{Block, Statement};
+use naga::{AddressSpace, BinaryOperator as Op, Block, BuiltIn, Scalar, Statement, StorageAccess};
 
+use super::builder::{Builder, Emit};
+use super::ids::real_xyz;
+use super::views::global;
 use crate::error::{Result, bail};
+use crate::kernel::mend::each_statement;
 
 /// lavapipe keeps 80 masks, and its optimiser may add a few branches.
 const DEEPEST: u32 = 76;
@@ -53,4 +57,26 @@ pub fn check_nesting(body: &Block) -> Result<()> {
         );
     }
     Ok(())
+}
+
+/// Ends a program that has loops with one of two turns, and sets the word at `binding` unless both run.
+///
+/// All the loops of a subgroup share one allowance, and once that is spent each ends after its first turn. So this
+/// tells of any loop that was cut short, and costs the others nothing.
+pub fn add_alarm(b: &mut Builder, binding: u32) {
+    if each_statement(&mut b.block, &mut |statement| (!matches!(statement, Statement::Loop { .. })).then_some(()))
+        .is_some()
+    {
+        return;
+    }
+    // Two, but not to a compiler, which would unroll the loop.
+    let ([groups, ..], [zero, one]) = (real_xyz(b, BuiltIn::NumWorkGroups), [0, 1].map(|value| b.u32(value)));
+    let (at_least_one, ty) = (b.min(groups, one), b.numeric(Scalar::U32, 1));
+    let (turns, last) = (b.binary(Op::Add, at_least_one, one), b.variable(ty, zero));
+    b.count(zero, turns, one, |b, turn| b.store(last, turn));
+    let last = b.load(last);
+    let is_cut = b.binary(Op::Equal, last, zero);
+    let access = StorageAccess::LOAD | StorageAccess::STORE;
+    let alarm = global(b, AddressSpace::Storage { access }, Some(binding), ty);
+    b.when(Some(is_cut), |b| b.store(alarm, one));
 }

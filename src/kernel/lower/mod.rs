@@ -33,9 +33,10 @@ pub fn lower(recipe: &Recipe, target: &Target) -> Result<Program> {
     if let Some(code) = &recipe.body.stages[0].kernel.native {
         return native::lower(code, recipe, target);
     }
-    let launch::Launch { b, views, layout, .. } = launch::Launch::build(recipe, target);
+    let launch::Launch { mut b, views, layout, .. } = launch::Launch::build(recipe, target);
     if target.loop_limit.is_some() {
         lavapipe::check_nesting(&b.block)?;
+        lavapipe::add_alarm(&mut b, views.windows.len() as u32 + 1);
     }
     let (mut module, mut function) = (b.module, b.function);
     function.body = b.block;

@@ -21,6 +21,10 @@ pub fn malformed(what: impl std::fmt::Display) -> Error {
     error!(Kernel, "the SPIR-V is malformed: {what}; check it with spirv-val")
 }
 
+pub fn lacking(what: impl std::fmt::Display) -> Error {
+    error!(Unsupported, "it uses {what}, which sinter lacks; do without it")
+}
+
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub struct Instruction {
     pub op: Op,

@@ -2,7 +2,7 @@
 
 use spirv::{GroupOperation, MemorySemantics as Semantics, Op, Scope};
 
-use super::binary::{Id, Instruction, U32, malformed};
+use super::binary::{Id, Instruction, U32, lacking, malformed};
 use super::code::Code;
 use crate::error::Result;
 
@@ -83,6 +83,10 @@ pub fn replace(code: &mut Code<'_>, it: &Instruction) -> Result<bool> {
         }
         Op::CopyLogical => return code.copy_as(it.at(2), it.at(0)).and_then(|copy| code.finish(it, copy)),
         Op::GroupNonUniformElect => return code.elect(it).and_then(|first| code.finish(it, first)),
+        // naga reads these, but they have no translation to CUDA.
+        Op::GroupNonUniformBallotFindLSB | Op::GroupNonUniformBallotFindMSB => {
+            return Err(lacking(format_args!("Op{:?}", it.op)));
+        }
         Op::MemoryBarrier => code.fence(code.semantics(it.at(1))?)?,
         Op::ControlBarrier => code.barrier(it)?,
         op if (Op::AtomicLoad..=Op::AtomicXor).contains(&op) || op == Op::AtomicFAddEXT => code.atomic(it)?,

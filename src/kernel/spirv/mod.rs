@@ -25,7 +25,7 @@ use super::source::{Parsed, validate};
 use super::summary::Summary;
 use super::{KernelDesc, Lines, all_features, interface, mend};
 use crate::error::{Result, bail, error};
-use binary::{Binary, malformed};
+use binary::{Binary, lacking, malformed};
 pub use entry::PUSH_CONSTANT_GROUP;
 
 pub(super) fn parse(desc: &KernelDesc<'_>) -> Result<Parsed> {
@@ -60,16 +60,14 @@ pub(super) fn parse(desc: &KernelDesc<'_>) -> Result<Parsed> {
 fn translate(binary: &Binary) -> Result<(Module, ModuleInfo)> {
     let options = Options { adjust_coordinate_space: false, ..Options::default() };
     let mut module = Frontend::new(binary.write()?.into_iter(), &options).parse().map_err(|fault| match fault {
-        Fault::UnsupportedInstruction(_, op) => {
-            error!(Unsupported, "it uses Op{op:?}, which sinter lacks; do without it")
-        }
+        Fault::UnsupportedInstruction(_, op) => lacking(format_args!("Op{op:?}")),
         Fault::UnsupportedExtInst(number) => {
             let name = spirv::GlslStd450Op::from_u32(number).map_or(number.to_string(), |it| format!("{it:?}"));
-            error!(Unsupported, "it uses the function {name}, which sinter lacks; do without it")
+            lacking(format_args!("the function {name}"))
         }
         Fault::UnsupportedBuiltIn(number) => {
             let name = spirv::BuiltIn::from_u32(number).map_or(number.to_string(), |it| format!("{it:?}"));
-            error!(Unsupported, "it uses the built-in {name}, which sinter lacks; do without it")
+            lacking(format_args!("the built-in {name}"))
         }
         other => error!(Kernel, "naga cannot read the SPIR-V: {}; check it with spirv-val", with_causes(&other)),
     })?;

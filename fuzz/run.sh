@@ -1,0 +1,22 @@
+#!/usr/bin/env bash
+# Fuzzes each target, or those named, for some seconds. It needs `cargo install cargo-fuzz` and glslang.
+#
+#     fuzz/run.sh SECONDS [TARGET...]
+#
+# FUZZ_OPTIONS replaces the options of `cargo fuzz run`. Those by default work with stable Rust.
+set -euo pipefail
+cd "$(dirname "$0")"
+seconds=${1:?usage: $0 SECONDS [TARGET...]}
+read -ra options <<<"${FUZZ_OPTIONS---sanitizer none}"
+(($# > 1)) || set -- "$seconds" api cache devices planners translate
+
+# The library's own versions of its dependencies, and real kernels to start from.
+cp ../Cargo.lock .
+mkdir -p corpus/translate
+cp ../src/kernel/builtin/*.wgsl ../benches/frames/kernels/*.wgsl corpus/translate
+glslangValidator --quiet -V -g0 seed.comp -o corpus/translate/plain.spv
+glslangValidator --quiet -V -g0 -Os --target-env vulkan1.3 seed.comp -o corpus/translate/optimised.spv
+
+for target in "${@:2}"; do
+    cargo fuzz run "${options[@]}" "$target" -- -max_total_time="$seconds" -timeout=60 -print_final_stats=1
+done
