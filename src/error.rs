@@ -27,6 +27,8 @@ pub enum ErrorKind {
     StagingFull,
     /// The device or its driver failed.
     Device,
+    /// The run was cancelled.
+    Cancelled,
     /// A fault in sinter or in a library that it uses.
     Internal,
 }

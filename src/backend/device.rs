@@ -283,6 +283,17 @@ pub trait Device: Any + Send + Sync {
         bail!(Internal, "{} was asked for a direct copy from {}, which it cannot reach", self.info(), from.info())
     }
 
+    /// On CUDA, makes kernels leave their long loops, at once and whatever other calls are doing.
+    fn start_cancelling(&self) {}
+
+    /// Queues the end of that.
+    fn stop_cancelling(&self) -> Result<()> {
+        Ok(())
+    }
+
+    /// Fails if the device is known to have failed for good. A call's own failure need not mean that.
+    fn health(&self) -> Result<()>;
+
     /// Whether everything queued has ended, so that dropping the device will not block. The runtime keeps a device
     /// until this holds.
     fn is_idle(&self) -> bool;

@@ -3,6 +3,8 @@
 mod cuda;
 mod device;
 mod exit;
+#[cfg(test)]
+pub mod faulty;
 mod interop;
 mod select;
 mod staging;

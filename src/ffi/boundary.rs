@@ -32,6 +32,7 @@ pub(super) fn boundary(name: &str, call: impl FnOnce() -> Result<()>) -> sinter_
         ErrorKind::NoDevice => SINTER_ERROR_NO_DEVICE,
         ErrorKind::Memory => SINTER_ERROR_MEMORY,
         ErrorKind::StagingFull => SINTER_ERROR_STAGING_FULL,
+        ErrorKind::Cancelled => SINTER_ERROR_CANCELLED,
         ErrorKind::Device => SINTER_ERROR_DEVICE,
         ErrorKind::Internal => SINTER_ERROR_INTERNAL,
     }

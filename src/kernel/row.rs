@@ -11,6 +11,8 @@ use super::{Addressing, Body, Extra, Form, Home, Recipe};
 pub const PARAM_OUTPUT: usize = 0;
 /// Where a counted launch has the bits of a workgroup's hash that must be zero for it to be sampled.
 pub const PARAM_SAMPLING: usize = 8;
+/// Where a CUDA launch has the address of the alarm that cancels it.
+pub const PARAM_ALARM: usize = 10;
 /// Where the row starts among the parameters.
 pub const PARAM_ROW: usize = 12;
 

@@ -2,12 +2,14 @@
 
 use std::sync::Arc;
 
+use super::loss::{after, alive};
 use super::pool::{Named, Pool};
 use super::replicas::span_of;
 use super::run::Run;
 use super::share::Sharing;
 use super::storage::{Storage, even_share};
 use crate::error::{Result, bail};
+use crate::solve::bits;
 
 /// The most ranges in one read.
 const MAX_READS: usize = 1 << 24;
@@ -69,7 +71,8 @@ impl Pool {
         data.map(|_| storage.require_kept("given data")).transpose()?;
         let budget = |device: usize| devices[device].arenas.usage().budget;
         let most = |device: usize| devices[device].target().max_buffer_size.min(budget(device).unwrap_or(u64::MAX));
-        let allowed = (0..devices.len()).filter(|device| storage.devices >> device & 1 == 1);
+        let allowed = self.queue().lines.stand_in(0, storage.devices).map_err(|fault| fault.at(name));
+        let allowed = allowed.map(|_| bits(storage.devices & alive(devices)))?;
         let has_room = |device: usize, size: u64| size <= most(device).min(devices[device].free());
         let share_fits = |device: usize| {
             let share = even_share(size, device, devices.len());
@@ -103,12 +106,13 @@ impl Pool {
         }
         let provide =
             |home| self.within_budget(&[], || storage.provide(&mut self.queue().lines, home, storage.words()));
-        let _held = home.map(provide).transpose()?;
+        let _held = after(devices, home.map(provide).transpose())?;
         if let Some(data) = data {
             // No queued call knows of this buffer, so its first bytes need not wait their turn.
             let mut queue = self.queue();
             let admitted = queue.admit([(&storage, 0, data)].into_iter(), None);
-            admitted.and_then(|_| queue.apply([(&storage, 0, data)].into_iter())).map_err(|fault| fault.at(name))?;
+            after(devices, admitted.and_then(|_| queue.apply([(&storage, 0, data)].into_iter())))
+                .map_err(|fault| fault.at(name))?;
         }
         Ok(Buffer { storage, pool: self.clone() })
     }

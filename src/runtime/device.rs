@@ -8,9 +8,10 @@ use rustc_hash::FxHashMap;
 
 use super::guard::on_large_stack;
 use super::journal::{Journal, Level, Track};
+use super::loss::after;
 use super::memory::{Arenas, Block};
-use crate::backend::{self, Device, DeviceInfo, DeviceKind, Opaque, Settings};
-use crate::error::{ErrorKind, Result};
+use crate::backend::{Device, DeviceInfo, DeviceKind, Opaque};
+use crate::error::{Error, ErrorKind, Result};
 use crate::kernel::{Addressing, COPY, FILL, FOLD_GRID, Form, Home, Recipe, SCATTER, Target, lower};
 use crate::parallel::in_parallel;
 use crate::plan::{Model, SharedMemo};
@@ -21,6 +22,8 @@ static RETIRED: Mutex<Vec<Arc<dyn Device>>> = Mutex::new(Vec::new());
 pub struct OpenDevice {
     pub driver: Arc<dyn Device>,
     pub journal: Arc<Journal>,
+    /// Why it is of no more use.
+    pub failure: OnceLock<Error>,
     pub arenas: Arenas,
     /// Where its cold buffers go.
     pub host_arenas: Arenas,
@@ -35,14 +38,16 @@ pub struct OpenDevice {
 }
 
 impl OpenDevice {
-    pub fn open(info: &DeviceInfo, settings: &Settings, journal: &Arc<Journal>) -> Result<Self> {
+    pub fn new(driver: Box<dyn Device>, journal: &Arc<Journal>) -> Result<Self> {
+        let info = &driver.info().clone();
         RETIRED.lock().retain(|device| !device.is_idle());
         let (scatter, mut gather) = (Recipe::plain(&SCATTER, Form::Direct), Recipe::plain(&COPY, Form::Batch));
         if info.target.addressing == Addressing::Flat {
             Arc::make_mut(&mut gather.body).ports[1].home = Home::Output;
         }
         let device = Self {
-            driver: backend::open(info, settings)?.into(),
+            driver: driver.into(),
+            failure: OnceLock::new(),
             arenas: Arenas::new(false),
             host_arenas: Arenas::new(true),
             scratch: Mutex::default(),
@@ -113,7 +118,11 @@ impl OpenDevice {
 
     /// Fails if the budget is used up, even by cold buffers.
     pub fn allocate(&self, size: u64) -> Result<Block> {
-        self.arenas.allocate(&*self.driver, size).map_err(|fault| fault.at(self.info()))
+        self.check()?;
+        after(
+            std::slice::from_ref(self),
+            self.arenas.allocate(&*self.driver, size).map_err(|fault| fault.at(self.info())),
+        )
     }
 
     /// Whether a recipe compiled, or `None` if that has not been tried to the end.
@@ -123,6 +132,8 @@ impl OpenDevice {
 
     /// The compiled program for a recipe. Compiling it holds up only those who want the same one.
     pub fn program(&self, recipe: &Recipe) -> Result<Opaque> {
+        // To a kernel, a device that has failed is one that cannot run it.
+        self.check().map_err(|fault| Error { kind: ErrorKind::Unsupported, ..fault })?;
         let mut programs = self.programs.lock();
         let cell = programs.get(recipe).cloned().unwrap_or_else(|| programs.entry(recipe.clone()).or_default().clone());
         drop(programs);
@@ -141,6 +152,7 @@ impl OpenDevice {
             on_large_stack(|| self.driver.compile(&lower(recipe, self.target())?)).map_err(|fault| fault.at(info));
         self.journal
             .span(self.journal.now().and(Some(start)), Track::Compiling, || format!("{label} for {}", info.id()));
+        let program = after(std::slice::from_ref(self), program);
         match &program {
             Ok(_) => self
                 .journal

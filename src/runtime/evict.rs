@@ -61,6 +61,10 @@ impl Residents {
         Ok(())
     }
 
+    pub fn buffers(&self) -> impl Iterator<Item = Arc<Storage>> {
+        self.all.iter().filter_map(|it| if let Resident::Buffer(buffer) = it { buffer.upgrade() } else { None })
+    }
+
     pub fn now(&mut self) -> u64 {
         self.clock += 1;
         self.clock

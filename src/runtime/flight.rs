@@ -56,6 +56,7 @@ impl Flight {
     pub fn advance(&mut self, lines: &mut Lines) -> Result<bool> {
         let plan = self.plan.clone();
         let layout = plan.layout(self.started.layout);
+        layout.check(&lines.devices)?;
         loop {
             for fetch in std::mem::take(&mut self.fetches) {
                 self.fetches.extend((!fetch.land(lines)?).then_some(fetch));
@@ -70,12 +71,10 @@ impl Flight {
                     .sort_unstable_by_key(|&share| if layout.owner(share).is_multiple_of(2) { share } else { !share });
                 self.fetches = self.fetch(lines, layout, &self.waiting)?;
             }
-            let mut kept = 0;
-            for index in 0..self.waiting.len() {
-                self.waiting[kept] = self.waiting[index];
-                kept += usize::from(!self.try_to_submit(lines, layout, self.waiting[kept])?);
+            let mut index = 0;
+            while let Some(&share) = self.waiting.get(index) {
+                if self.try_to_submit(lines, layout, share)? { _ = self.waiting.remove(index) } else { index += 1 }
             }
-            self.waiting.truncate(kept);
             if let Some(stolen) = self.steal(lines, layout) {
                 let fetches = self.fetch(lines, layout, &[stolen])?;
                 self.fetches.extend(fetches);
@@ -83,6 +82,16 @@ impl Flight {
                 return Ok(false);
             }
         }
+    }
+
+    /// Gives up. What the shares that have not been submitted were to write is lost.
+    pub fn abandon(&self, lines: &mut Lines) {
+        let (frame, shares) = (&self.plan.frame, &self.plan.layout(self.started.layout).spread.shares);
+        let left = self.waiting.iter().copied().chain(self.next..shares.len());
+        for &words in left.flat_map(|share| &shares[share].writes) {
+            frame.buffers[words.buffer as usize].replicas.lock().spoil(words);
+        }
+        lines.version += 1;
     }
 
     /// The words that a share needs and a device lacks.

@@ -154,18 +154,26 @@ pub fn read_replicas(lines: &mut Lines, device: usize, pieces: &[(Arc<Replica>, 
 /// Starts to read ranges from wherever they are current, each as a slot.
 pub fn read<'s>(lines: &mut Lines, ranges: impl Iterator<Item = (&'s Storage, Span)>, admit: bool) -> Result<Started> {
     with_gathers(lines, |lines, gathers| {
+        let alive = lines.stand_in(0, !0).map(|_| lines.alive)?;
         for (slot, (storage, bytes)) in (0..).zip(ranges).filter(|(_, (_, bytes))| bytes.size > 0) {
             lines.residents.touch(storage);
             let (replicas, words) = (storage.replicas.lock(), bytes.words());
             let mut add = |from: &Replica, words| gathers[from.device].add(slot, bytes, from, words);
             match replicas.holder_of(words) {
                 Some(replica) => add(replica, words)?,
-                None => replicas.sources(words).0.iter().try_for_each(|(replica, words)| add(replica, *words))?,
+                None => {
+                    storage.require_intact(&replicas, words)?;
+                    replicas.sources(words).0.iter().try_for_each(|(replica, words)| add(replica, *words))?;
+                }
             }
         }
         // A read of nothing still ends only after the work before it.
         let (is_empty, mut started) = (gathers.iter().all(|gather| gather.slots.is_empty()), Started::new(0));
-        for (device, gather) in gathers.iter_mut().enumerate().filter(|(_, it)| is_empty || !it.slots.is_empty()) {
+        for (device, gather) in gathers
+            .iter_mut()
+            .enumerate()
+            .filter(|(device, it)| is_empty && alive >> device & 1 == 1 || !it.slots.is_empty())
+        {
             started.parts.push(gather.submit(lines, device, admit)?);
         }
         Ok(started)

@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
 
 use parking_lot::Mutex;
 
+use super::device::OpenDevice;
 use super::lines::Lines;
 use super::pace::Balance;
 use super::pool::Pool;
@@ -127,6 +128,18 @@ impl Layout {
         for part in self.parts.iter().flatten() {
             let driver = &pool.open_devices()[part.device].driver;
             part.cautious.iter().chain([&part.usual]).for_each(|variant| driver.optimise(&variant.linked.replay));
+        }
+    }
+
+    /// Fails if it has work for a device that has failed.
+    pub fn check(&self, devices: &[OpenDevice]) -> Result<()> {
+        let mut failures =
+            devices.iter().enumerate().filter_map(|(number, device)| Some((number, device.check().err()?)));
+        match failures.find(|(number, _)| self.parts.iter().flatten().any(|part| part.device == *number)) {
+            Some((_, fault)) if devices.len() > 1 => {
+                Err(fault.at("it uses a device that has failed, so plan the graph again"))
+            }
+            failure => failure.map_or(Ok(()), |(_, fault)| Err(fault)),
         }
     }
 

@@ -9,6 +9,7 @@ use parking_lot::{Condvar, Mutex};
 use super::device::OpenDevice;
 use super::evict::Residents;
 use super::gather::Gather;
+use super::loss::alive;
 use super::memory::Block;
 use super::pace::Balance;
 use super::uploads::{Demand, Uploads};
@@ -40,6 +41,8 @@ pub struct Lines {
     pub devices: Arc<[OpenDevice]>,
     /// Goes with the pool's lock. Signalled when a submission is to be watched, and when a run has started.
     pub changed: Arc<Condvar>,
+    /// The devices whose failure has not been acted on, as bits.
+    pub alive: u64,
     pub residents: Residents,
     pub gathers: Vec<Gather>,
     /// Rises whenever there is a change in which bytes are current where.
@@ -63,6 +66,7 @@ impl Lines {
         };
         Self {
             lines: devices.iter().enumerate().map(line).collect(),
+            alive: alive(&devices),
             devices,
             changed: Arc::default(),
             residents: Residents::default(),
@@ -111,6 +115,10 @@ impl Lines {
                 .map_err(|fault| fault.at(open.info()))?;
         }
         Ok(())
+    }
+
+    pub fn forget_uploads(&mut self, device: usize) {
+        self.lines[device].uploads = Uploads::default();
     }
 
     pub fn count_eviction(&mut self, device: usize) {

@@ -9,6 +9,8 @@ mod closure;
 mod device;
 mod encode;
 mod evict;
+#[cfg(test)]
+mod faults;
 mod flight;
 mod gather;
 mod graph;
@@ -22,6 +24,7 @@ mod lineage;
 mod lines;
 mod link;
 mod linkage;
+mod loss;
 mod memory;
 mod pace;
 mod plan;

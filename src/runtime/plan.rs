@@ -9,6 +9,7 @@ use super::blame::Origin;
 use super::buffer::Buffer;
 use super::journal::Track;
 use super::linkage::Linkage;
+use super::loss::after;
 use super::pool::{Named, Pool};
 use super::prepare::{Frame, Prepared};
 use super::run::Run;
@@ -84,9 +85,11 @@ struct Shared {
 impl Plan {
     pub(super) fn new(pool: &Pool, label: &str, frame: impl FnOnce() -> Result<Frame>) -> Result<Self> {
         let began = pool.journal().now();
-        let linkage = frame()
-            .and_then(|frame| Linkage::new(pool, Frame { label: label.into(), ..frame }))
-            .map_err(|fault| fault.at(Named("plan", label)))?;
+        let linkage = after(
+            pool.open_devices(),
+            frame().and_then(|frame| Linkage::new(pool, Frame { label: label.into(), ..frame })),
+        )
+        .map_err(|fault| fault.at(Named("plan", label)))?;
         pool.journal().span(began, Track::Planning, || Named("plan", label).to_string());
         Ok(Self(Arc::new(Shared { linkage, pool: pool.clone() })))
     }

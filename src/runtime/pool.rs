@@ -2,7 +2,9 @@
 
 use std::fmt;
 use std::path::Path;
+use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 
 use parking_lot::{Mutex, MutexGuard, RwLock};
 
@@ -13,7 +15,7 @@ use super::kernel::KernelCache;
 use super::queue::Queue;
 use super::trace::Traced;
 use super::watch::Watchers;
-use crate::backend::{self, DeviceInfo, Ledger, Settings};
+use crate::backend::{self, Device, DeviceInfo, Ledger, Settings};
 use crate::error::{Result, bail};
 use crate::plan::Rates;
 
@@ -42,6 +44,9 @@ struct Shared {
     /// Measured if there are several devices.
     rates: OnceLock<Vec<Rates>>,
     kernels: KernelCache,
+    /// Rises when runs are cancelled, and the lock that is held meanwhile.
+    cancels: AtomicU64,
+    cancelling: Mutex<()>,
     journal: Arc<Journal>,
     traced: Mutex<Traced>,
     layout_gate: RwLock<()>,
@@ -56,13 +61,21 @@ impl Pool {
 
     /// Opens a pool, with options.
     pub fn with_options(options: &PoolOptions<'_>) -> Result<Self> {
+        Self::with_drivers(options, backend::open)
+    }
+
+    /// Opens a pool on the drivers that `open` gives.
+    pub(super) fn with_drivers(
+        options: &PoolOptions<'_>,
+        open: impl Fn(&DeviceInfo, &Settings) -> Result<Box<dyn Device>>,
+    ) -> Result<Self> {
         let staging_budget = options.staging_budget;
         if let Some(budget) = staging_budget.filter(|&budget| budget < Ledger::LEAST) {
             bail!(Argument, "the staging budget is {budget} bytes, and the least is {}; raise it", Ledger::LEAST);
         }
         let settings = Settings { cache_folder: options.cache_folder.map(Path::to_owned), staging_budget };
         let journal = Arc::new(Journal::new(options.log.clone()));
-        let open = |info| OpenDevice::open(info, &settings, &journal);
+        let open = |info| OpenDevice::new(open(info, &settings)?, &journal);
         let devices: Arc<[OpenDevice]> =
             backend::select(options.devices, &settings)?.iter().map(open).collect::<Result<_>>()?;
         let (queue, several) = (Arc::new(Mutex::new(Queue::new(devices.clone()))), devices.len() > 1);
@@ -72,6 +85,8 @@ impl Pool {
             queue,
             rates: OnceLock::new(),
             kernels: KernelCache::default(),
+            cancels: AtomicU64::new(0),
+            cancelling: Mutex::default(),
             journal,
             traced: Mutex::default(),
             layout_gate: RwLock::default(),
@@ -103,7 +118,13 @@ impl Pool {
     }
 
     pub(super) fn queue(&self) -> MutexGuard<'_, Queue> {
-        self.0.queue.lock()
+        let mut queue = self.0.queue.lock();
+        queue.lines.bury();
+        queue
+    }
+
+    pub(super) fn queue_within(&self, timeout: Duration) -> Option<MutexGuard<'_, Queue>> {
+        self.0.queue.try_lock_for(timeout)
     }
 
     pub(super) fn journal(&self) -> &Journal {
@@ -112,6 +133,14 @@ impl Pool {
 
     pub(super) fn traced(&self) -> &Mutex<Traced> {
         &self.0.traced
+    }
+
+    pub(super) fn cancels(&self) -> &AtomicU64 {
+        &self.0.cancels
+    }
+
+    pub(super) fn cancelling(&self) -> &Mutex<()> {
+        &self.0.cancelling
     }
 
     pub(super) fn kernels(&self) -> &KernelCache {

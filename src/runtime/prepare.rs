@@ -6,6 +6,7 @@ use rustc_hash::FxHashMap;
 
 use super::guard::catching;
 use super::layout::Layout;
+use super::loss::alive;
 use super::pool::Pool;
 use super::seat::Seat;
 use super::storage::Storage;
@@ -93,10 +94,11 @@ impl Frame {
                 free: devices[device].free(),
             }
         };
+        pool.queue().lines.stand_in(0, !0)?;
         let members: Vec<Member<'_>> = (0..devices.len()).map(member).collect();
         let holders = |buffer: u32| buffers[buffer as usize].replicas.lock().holders();
         let host_word = |buffer, offset| host_word(&buffers, &writers, buffer, offset);
-        let machine = Machine { members: &members, holders: &holders, host_word: &host_word };
+        let machine = Machine { members: &members, alive: alive(devices), holders: &holders, host_word: &host_word };
         let usual = Arc::new(spread(&recording, &running, &machine, options)?);
         let cautious =
             || spread(&recording, &running, &Machine { host_word: &|_, _| None, ..machine }, options).map(Arc::new);

@@ -12,12 +12,14 @@ use super::flight::Flight;
 use super::gather;
 use super::guard::catching;
 use super::lines::Lines;
+use super::loss::after;
 use super::prepare::Prepared;
+use super::replicas::span_of;
 use super::run::{Progress, Run, Started};
 use super::storage::Storage;
 use super::uploads::Demand;
 use crate::backend::{Need, Signal};
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, error};
 use crate::plan::Span;
 use crate::reserve::Reserve;
 use crate::reuse::Counted;
@@ -49,7 +51,7 @@ pub struct Queue {
     promised: u64,
     /// How far the first call of the backlog has got.
     flight: Option<Flight>,
-    /// The failure of a write or a signal whose call had returned already. Every later run reports it.
+    /// The failure of a signal whose call had returned already. Every later run reports it.
     late_failure: Option<Error>,
     pub lines: Lines,
 }
@@ -73,7 +75,7 @@ impl Queue {
         self.lines.expect_writes(count);
         let outputs = turn.map_or(&[][..], |(plan, _)| &plan.layout(0).outputs);
         let concerned = outputs.iter().fold(written, |all, (device, _)| all | 1 << device);
-        for device in bits(concerned).take_while(|&device| device < devices) {
+        for device in bits(concerned & self.lines.alive) {
             let need = outputs.iter().find(|(other, _)| *other == device).map_or(Need::default(), |(_, need)| *need);
             let demand = if written >> device & 1 == 1 { demand } else { Demand::default() };
             self.lines.reserve(device, demand, Need { later: need.later + self.promised, ..need })?;
@@ -86,10 +88,21 @@ impl Queue {
         &mut self,
         writes: impl Iterator<Item = Change<'a>> + Clone,
         run: Option<(Turn<'_>, &Run)>,
+        signals: [&[(usize, Signal)]; 2],
+    ) -> Result<()> {
+        let outcome = self.try_to_submit(writes, run, signals);
+        after(&self.lines.devices, outcome)
+    }
+
+    fn try_to_submit<'a>(
+        &mut self,
+        writes: impl Iterator<Item = Change<'a>> + Clone,
+        run: Option<(Turn<'_>, &Run)>,
         [before, after]: [&[(usize, Signal)]; 2],
     ) -> Result<()> {
         let is_clear = self.advance();
         run.and(self.late_failure.clone()).map_or(Ok(()), Err)?;
+        run.map_or(Ok(()), |((plan, _), _)| plan.layout(0).check(&self.lines.devices))?;
         let bytes = self.admit(writes.clone(), run.map(|(turn, _)| turn))?;
         if self.lines.devices.len() > 1 {
             self.backlog.room_for(4, "the calls that wait their turn")?;
@@ -139,12 +152,13 @@ impl Queue {
 
     /// Starts a run that has been admitted, or need not be.
     pub fn start(&mut self, turn @ (plan, measure): Turn<'_>, run: &Run) -> Result<()> {
+        run.stamp();
         if self.lines.devices.len() > 1 {
             // A plan that has begun to go to its devices must be able to wait.
             self.backlog.room_for(1, "the calls that wait their turn")?;
         }
         if self.backlog.is_empty()
-            && let Some(started) = self.try_to_start(turn)?
+            && let Some(started) = self.try_to_start(turn, false)?
         {
             _ = run.progress.started.set(Ok(started));
             return Ok(());
@@ -158,20 +172,39 @@ impl Queue {
         ranges: impl Iterator<Item = (&'a Arc<Storage>, Span)> + Clone,
         run: &Run,
     ) -> Result<()> {
+        run.stamp();
         if self.advance() {
-            let started = self.start_reading(ranges, true)?;
+            // If it runs into a device that has failed, the bytes may be on another too.
+            let first = self.start_reading(ranges.clone(), true);
+            let started = match after(&self.lines.devices, first) {
+                Err(_) if self.lines.bury() => self.start_reading(ranges, true),
+                outcome => outcome,
+            }?;
             _ = run.progress.started.set(Ok(started));
             return Ok(());
         }
         let (mut list, bytes) = (Vec::new(), ranges.clone().fold(0u64, |sum, (_, span)| sum.saturating_add(span.size)));
         self.lines.reserve(
-            0,
+            self.lines.stand_in(0, !0)?,
             Demand::default(),
             Need { later: bytes.saturating_add(self.promised), ..Need::default() },
         )?;
         list.room_for(ranges.clone().count(), "the reads that wait their turn")?;
         list.extend(ranges.map(|(storage, span)| (storage.clone(), span)));
         self.defer(Work::Read(list, run.progress.clone()), bytes)
+    }
+
+    /// Ends the runs that have not gone to their devices, or not whole.
+    pub fn cancel_backlog(&mut self) {
+        self.flight = None;
+        self.backlog.retain(|call| {
+            let (Work::Plan(.., progress) | Work::Read(_, progress)) = &call.work else { return true };
+            _ = progress.started.set(Err(error!(Cancelled, "the run was cancelled before it had started")));
+            self.promised -= call.promised;
+            false
+        });
+        self.lines.changed.notify_all();
+        self.advance();
     }
 
     fn defer(&mut self, work: Work, promised: u64) -> Result<()> {
@@ -184,6 +217,7 @@ impl Queue {
     /// Works through the backlog without waiting, and tells whether it is empty.
     pub fn advance(&mut self) -> bool {
         while let Some(call) = self.backlog.pop_front() {
+            self.lines.bury();
             let (progress, outcome) = match &call.work {
                 Work::Writes(writes, bytes) => {
                     self.write_late(writes, bytes);
@@ -191,18 +225,21 @@ impl Queue {
                     continue;
                 }
                 Work::Signals(signals, waits) => {
-                    if let Err(fault) = catching(|| self.lines.signal(signals, *waits)) {
+                    let outcome = catching(|| self.lines.signal(signals, *waits));
+                    if let Some(fault) = after(&self.lines.devices, outcome).err().filter(|_| !self.lines.bury()) {
                         self.late_failure.get_or_insert(fault.at("an earlier submit's semaphore or stream was lost"));
                     }
                     continue;
                 }
-                Work::Plan(plan, measure, progress) => (progress, catching(|| self.try_to_start((plan, *measure)))),
+                Work::Plan(plan, measure, progress) => {
+                    (progress, catching(|| self.try_to_start((plan, *measure), true)))
+                }
                 Work::Read(ranges, progress) => {
                     let ranges = ranges.iter().map(|(storage, span)| (storage, *span));
                     (progress, catching(|| self.start_reading(ranges, false).map(Some)))
                 }
             };
-            let Some(outcome) = outcome.transpose() else {
+            let Some(outcome) = after(&self.lines.devices, outcome).transpose() else {
                 self.backlog.push_front(call);
                 return false;
             };
@@ -216,8 +253,14 @@ impl Queue {
     fn write_late(&mut self, writes: &[(Arc<Storage>, u64, usize)], mut bytes: &[u8]) {
         for (storage, offset, length) in writes {
             let data = bytes.split_off(..*length).expect("the bytes of all the writes are there");
-            if let Err(fault) = catching(|| self.apply([(storage, *offset, data)].into_iter())) {
-                self.late_failure.get_or_insert(fault.at(format_args!("an earlier write to {storage} was lost")));
+            let mut attempt = || {
+                let outcome = catching(|| self.apply([(storage, *offset, data)].into_iter()));
+                after(&self.lines.devices, outcome).map_err(|_| self.lines.bury())
+            };
+            // If it has run into a device that has failed, another may take it.
+            if attempt().or_else(|was_news| if was_news { attempt() } else { Err(false) }).is_err() {
+                storage.replicas.lock().spoil(span_of(*offset..offset + *length as u64).words());
+                self.lines.version += 1;
             }
         }
     }
@@ -231,8 +274,8 @@ impl Queue {
         gather::read(&mut self.lines, ranges.map(|(storage, span)| (&**storage, span)), admit)
     }
 
-    /// Hands a plan to its devices, or as much of it as can go now.
-    fn try_to_start(&mut self, (plan, measure): Turn<'_>) -> Result<Option<Started>> {
+    /// Hands a plan to its devices, or as much of it as can go now. If it `is_late`, its call has returned.
+    fn try_to_start(&mut self, (plan, measure): Turn<'_>, is_late: bool) -> Result<Option<Started>> {
         self.late_failure.clone().map_or(Ok(()), Err)?;
         if self.lines.devices.len() == 1 {
             let (layout, mut started) = (plan.layout(0), Started::new(0));
@@ -242,7 +285,12 @@ impl Queue {
             return Ok(Some(started));
         }
         let mut flight = self.flight.take().map_or_else(|| Flight::new(plan, measure), Ok)?;
-        if flight.advance(&mut self.lines)? {
+        let outcome = catching(|| flight.advance(&mut self.lines));
+        // A call that is refused before anything has run changes nothing.
+        if outcome.is_err() && (is_late || !flight.started.parts.is_empty()) {
+            flight.abandon(&mut self.lines);
+        }
+        if outcome? {
             return Ok(Some(flight.started));
         }
         self.flight = Some(flight);

@@ -1,6 +1,7 @@
 //! A buffer's copies on the devices, and which bytes of each are current.
 //!
-//! Everything here counts in whole words. A byte that is current in no replica has never been written, and is zero.
+//! Everything here counts in whole words. A byte that is current in no replica has never been written, and is zero,
+//! unless it has been lost.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -51,6 +52,8 @@ pub struct Replicas {
     entries: Vec<Entry>,
     /// Holds every byte that has been written.
     written: Range<u64>,
+    /// The bytes that a failure has left without a value. They are stale in every replica.
+    lost: Bytes,
 }
 
 impl Replicas {
@@ -69,6 +72,28 @@ impl Replicas {
         let mut stale = Bytes::default();
         stale.insert(replica.clip(span_of(self.written.clone())));
         self.entries.push(Entry { replica, stale, is_whole });
+    }
+
+    /// Forgets the replicas on a device that has failed.
+    pub fn lose(&mut self, device: usize) {
+        let gone: Vec<Entry> = self.entries.extract_if(.., |entry| entry.replica.device == device).collect();
+        for Entry { replica, stale, .. } in gone {
+            let own = stale.outside(replica.clip(span_of(self.written.clone())));
+            let only: Vec<Span> = own.into_iter().flat_map(|part| self.sources(part).1).collect();
+            only.into_iter().for_each(|part| self.spoil(part));
+        }
+    }
+
+    /// Records that `span` should have been written, and was not.
+    pub fn spoil(&mut self, span: Span) {
+        self.written_everywhere(span);
+        self.entries.iter_mut().for_each(|entry| entry.stale.insert(entry.replica.clip(span)));
+        self.lost.insert(Span { buffer: 0, ..span });
+    }
+
+    /// The parts of `span` that have been lost.
+    pub fn lost(&self, span: Span) -> impl Iterator<Item = Span> {
+        self.lost.within(Span { buffer: 0, ..span })
     }
 
     /// Puts a copy of a replica in its place.
@@ -125,7 +150,7 @@ impl Replicas {
     /// Records that `span` has been written in one replica alone, and tells whether that is news.
     pub fn written_in(&mut self, replica: &Arc<Replica>, span: Span) -> bool {
         self.written_everywhere(span);
-        let mut is_news = false;
+        let mut is_news = !self.lost.remove(Span { buffer: 0, ..span }).is_empty();
         for Entry { replica: other, stale, .. } in &mut self.entries {
             let part = other.clip(span);
             if Arc::ptr_eq(other, replica) {
@@ -137,6 +162,12 @@ impl Replicas {
         }
         self.prune();
         is_news
+    }
+
+    /// Records that a replica is about to be given bytes that are current nowhere.
+    pub fn revived(&mut self, replica: &Arc<Replica>, span: Span) {
+        self.lost.remove(span);
+        self.received(replica, span);
     }
 
     /// Records that a replica has caught up on `span`.

@@ -1,15 +1,16 @@
 //! A run: waiting for it, and finding its results.
 
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use super::blame::Origin;
+use super::loss::after;
 use super::pool::Pool;
 use super::prepare::Prepared;
 use super::telemetry::Telemetry;
 use crate::backend::Ticket;
-use crate::error::{Result, bail, error};
+use crate::error::{ErrorKind, Result, bail, error};
 use crate::plan::Slot;
 use crate::reserve::{Reserve, refill};
 use crate::reuse::{Counted, Reused, SpareCells, Spares};
@@ -69,7 +70,10 @@ pub(super) struct Progress {
     /// For a measured run: its plan, and what it found.
     measured: Option<(Arc<Prepared>, OnceLock<Box<Telemetry>>)>,
     origin: Option<Origin>,
-    finished: AtomicBool,
+    /// The pool's count of cancels when it was submitted.
+    pub cancels: AtomicU64,
+    /// Set when it is first seen to have ended: whether it did so uncancelled.
+    finished: OnceLock<bool>,
     result_sizes: List<u64>,
     /// Copies of the results that did not arrive aligned and in one piece, by slot.
     realigned: OnceLock<Vec<OnceLock<Vec<Aligned>>>>,
@@ -87,7 +91,8 @@ impl Run {
         static SPARE: SpareCells<Progress> = SpareCells::new();
         let ((started, realigned, finished), measured) =
             (Default::default(), measured.map(|plan| (plan.clone(), OnceLock::new())));
-        let progress = Progress { started, measured, origin, finished, result_sizes, realigned };
+        let progress =
+            Progress { cancels: AtomicU64::new(0), started, measured, origin, finished, result_sizes, realigned };
         Self { progress: Counted::new(progress, &SPARE), pool: pool.clone() }
     }
 
@@ -111,9 +116,33 @@ impl Run {
 
     /// Waits until the run has finished. If `timeout` passes first, the error's kind says so, and the run goes on.
     pub fn wait(&self, timeout: Duration) -> Result<()> {
-        if self.progress.finished.load(Ordering::Acquire) {
-            return Ok(());
+        let progress = &*self.progress;
+        if progress.finished.get().is_none() {
+            after(self.pool.open_devices(), self.wait_for_devices(timeout))?;
         }
+        let is_whole = || self.pool.cancels().load(Ordering::SeqCst) == progress.cancels.load(Ordering::Relaxed);
+        if !*progress.finished.get_or_init(is_whole) {
+            let fault =
+                error!(Cancelled, "the run was cancelled, so what it writes is unspecified; write those buffers again");
+            return Err(progress.origin.iter().fold(fault, |fault, origin| origin.blame(None, fault)));
+        }
+        Ok(())
+    }
+
+    /// Cancels the run unless it has finished, and with it every run of the pool that has not been seen to finish.
+    pub fn cancel(&self) -> Result<()> {
+        match self.wait(Duration::ZERO) {
+            Err(fault) if fault.kind == ErrorKind::Timeout => self.pool.cancel(),
+            _ => Ok(()),
+        }
+    }
+
+    /// To be called under the pool's lock, as it is submitted.
+    pub(super) fn stamp(&self) {
+        self.progress.cancels.store(self.pool.cancels().load(Ordering::SeqCst), Ordering::Relaxed);
+    }
+
+    fn wait_for_devices(&self, timeout: Duration) -> Result<()> {
         let start = Instant::now();
         let left = || timeout.saturating_sub(start.elapsed());
         let late = || error!(Timeout, "the run has not finished after {timeout:?}; wait again");
@@ -122,7 +151,13 @@ impl Run {
             if let Some(started) = self.progress.started.get() {
                 break started.as_ref().map_err(|fault| blame(None, fault.clone()))?;
             }
-            let mut queue = self.pool.queue();
+            // The lock may be held for long by a call that a driver keeps waiting.
+            let Some(mut queue) = self.pool.queue_within(left().min(UNATTENDED)) else {
+                if left().is_zero() {
+                    return Err(late());
+                }
+                continue;
+            };
             queue.advance();
             let changed = queue.lines.changed.clone();
             if self.progress.started.get().is_none() && changed.wait_for(&mut queue, left().min(UNATTENDED)).timed_out()
@@ -139,7 +174,6 @@ impl Run {
                 return Err(late());
             }
         }
-        self.progress.finished.store(true, Ordering::Release);
         Ok(())
     }
 

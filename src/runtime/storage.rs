@@ -13,6 +13,7 @@ use super::pool::Named;
 use super::replicas::{Replica, Replicas, span_of};
 use crate::backend::Export;
 use crate::error::{Result, bail};
+use crate::plan::Span;
 
 /// The largest buffer whose bytes are kept on the host too, for the access analysis to look at.
 const LARGEST_MIRRORED: u64 = 64 << 10;
@@ -76,6 +77,19 @@ impl Storage {
         if replicas.has_whole() { replicas.all().fold(0, |bits, it| bits | 1 << it.device) } else { self.devices }
     }
 
+    /// Refuses words that have been lost.
+    pub fn require_intact(&self, replicas: &Replicas, words: Span) -> Result<()> {
+        match replicas.lost(words).next() {
+            None => Ok(()),
+            Some(Span { offset, size, .. }) => {
+                bail!(
+                    Device,
+                    "the {size} bytes at offset {offset} of {self} were lost in an earlier failure; write them again"
+                )
+            }
+        }
+    }
+
     /// All its words.
     pub fn words(&self) -> Range<u64> {
         0..self.size.next_multiple_of(4)
@@ -100,6 +114,32 @@ impl Storage {
         }
     }
 
+    /// Makes bytes that are about to be written, and that are current nowhere, current in their even shares. Gives the
+    /// replicas, which must be held on to until they have the bytes. A lost word stays so unless all of it is written.
+    fn make_homes(&self, lines: &mut Lines, bytes: Range<u64>) -> Result<Vec<Arc<Replica>>> {
+        let (words, devices, replicas) = (span_of(bytes.clone()).words(), lines.devices.len(), self.replicas.lock());
+        if replicas.holder_of(words).is_some() {
+            return Ok(Vec::new());
+        }
+        let (homeless, mut homes) = (replicas.sources(words).1, Vec::new());
+        let is_lost = |word: u64| replicas.lost(span_of(word..word + 4)).next().is_some();
+        let first = words.offset + if bytes.start > words.offset && is_lost(words.offset) { 4 } else { 0 };
+        let end = words.end() - if bytes.end < words.end().min(self.size) && is_lost(words.end() - 4) { 4 } else { 0 };
+        drop(replicas);
+        for (gap, device) in homeless.into_iter().flat_map(|gap| (0..devices).map(move |device| (gap, device))) {
+            let share = even_share(self.size, device, devices);
+            let part = gap.offset.max(share.start).max(first)..gap.end().min(share.end).min(end);
+            if !part.is_empty() {
+                let device = lines.stand_in(device, self.devices)?;
+                let replica = self.provide(lines, device, share)?;
+                self.replicas.lock().revived(&replica, span_of(part));
+                homes.push(replica);
+                lines.version += 1;
+            }
+        }
+        Ok(homes)
+    }
+
     /// Writes bytes wherever they are current.
     pub fn write(&self, lines: &mut Lines, offset: u64, data: &[u8]) -> Result<()> {
         let (end, devices) = (offset + data.len() as u64, lines.devices.len());
@@ -112,24 +152,11 @@ impl Storage {
         if data.is_empty() {
             return Ok(());
         } else if devices == 1 {
+            lines.devices[0].check()?;
             self.replicas.lock().all().try_for_each(|replica| write(lines, replica, offset..end))?;
         } else {
             let words = span_of(offset..end).words();
-            // Bytes that are on no device get room in its even share, which is held on to until it has them.
-            let replicas = self.replicas.lock();
-            let (homeless, mut homes) =
-                (if replicas.has_whole() { Vec::new() } else { replicas.sources(words).1 }, Vec::new());
-            drop(replicas);
-            for (gap, device) in homeless.into_iter().flat_map(|gap| (0..devices).map(move |device| (gap, device))) {
-                let share = even_share(self.size, device, devices);
-                let part = gap.offset.max(share.start)..gap.end().min(share.end);
-                if !part.is_empty() {
-                    let replica = self.provide(lines, device, share)?;
-                    self.replicas.lock().received(&replica, span_of(part));
-                    homes.push(replica);
-                    lines.version += 1;
-                }
-            }
+            let _homes = self.make_homes(lines, offset..end)?;
             let mut replicas = self.replicas.lock();
             let places: SmallVec<[_; 4]> =
                 replicas.current(words).map(|(replica, part)| (replica.clone(), part)).collect();
@@ -137,9 +164,12 @@ impl Storage {
             for (index, (replica, part)) in places.iter().enumerate() {
                 if let Err(fault) = write(lines, replica, part.offset..part.end()) {
                     // Only the replicas that took the new bytes are current now, so that all agree.
-                    places[..index].iter().for_each(|(replica, part)| _ = replicas.written_in(replica, *part));
+                    let taken = &places[..index];
                     lines.version += 1;
-                    if !places[..index].iter().any(|(_, part)| *part == words) {
+                    taken.first().into_iter().for_each(|_| replicas.spoil(words));
+                    taken.iter().for_each(|(replica, part)| _ = replicas.written_in(replica, *part));
+                    lines.devices[replica.device].examine();
+                    if !taken.iter().any(|(_, part)| *part == words) {
                         return Err(fault);
                     }
                     break;

@@ -50,6 +50,7 @@ impl Fetch {
         let mut sources = Vec::new();
         for want in wants {
             let mut replicas = want.storage.replicas.lock();
+            want.storage.require_intact(&replicas, want.words)?;
             let (found, zeros) = replicas.sources(want.words);
             zeros.into_iter().for_each(|words| replicas.received(&want.to, words));
             for (from, words) in found {

@@ -67,13 +67,17 @@ pub struct Uploads {
     destinations: Vec<Destination>,
     /// The number of each destination by its heap and start, and of each line by its destination and index.
     by_window: FxHashMap<(usize, u64), u32>,
-    by_index: FxHashMap<(u32, u32), u32>,
+    by_index: FxHashMap<u64, u32>,
     lines: Vec<Line>,
     small_copies: u32,
     table: Table,
     /// Room for a submission's lines in the order of their destinations, and for its launches.
     sorted: Vec<Line>,
     launches: Vec<Launch>,
+}
+
+fn key(destination: u32, index: u32) -> u64 {
+    u64::from(destination) << 32 | u64::from(index)
 }
 
 /// The size of a destination.
@@ -107,13 +111,13 @@ impl Uploads {
         let (head, rest) = data.split_at(data.len().min((offset.wrapping_neg() % 4) as usize));
         let (words, tail) = rest.split_at(rest.len() & !3);
         let one_of_few = words.len() == data.len() && self.lines.is_empty() && self.small_copies < FEW_COPIES;
-        if heap.on_host || words.is_empty() || words.len() < WORTH_A_COPY && !one_of_few {
+        if heap.on_host || words.is_empty() || data.len() < WORTH_A_COPY && !one_of_few {
             return self.hold(device, heap, offset, data);
         }
         let start = offset + head.len() as u64;
         let end = start + words.len() as u64;
         device.driver.write(heap, start, words)?;
-        self.small_copies += u32::from(words.len() < WORTH_A_COPY);
+        self.small_copies += u32::from(data.len() < WORTH_A_COPY);
         self.cancel(device, heap, start..end);
         self.hold(device, heap, offset, head)?;
         self.hold(device, heap, end, tail)
@@ -135,28 +139,35 @@ impl Uploads {
 
     fn hold(&mut self, device: &OpenDevice, heap: &Heap, mut offset: u64, mut data: &[u8]) -> Result<()> {
         let window = window(device);
+        let mut known = None;
         while !data.is_empty() {
             if self.lines.len() == MOST_LINES {
-                self.flush(device)?;
+                known = self.flush(device).map(|_| None)?;
             }
             let (start, within) = (offset & !(window - 1), (offset % LINE) as usize);
-            let destination = *self.by_window.entry((heap.raw.id(), start)).or_insert_with(|| {
-                self.destinations.push(Destination { heap: heap.clone(), start, lines: 0 });
-                self.destinations.len() as u32 - 1
-            });
-            let index = ((offset - start) / LINE) as u32;
-            let line = *self.by_index.entry((destination, index)).or_insert_with(|| {
+            let (_, destination) = *known.insert(
+                known.filter(|&(last, _)| last == start).unwrap_or_else(|| (start, self.destination(heap, start))),
+            );
+            let (index, next) = (((offset - start) / LINE) as u32, self.lines.len() as u32);
+            let line = *self.by_index.entry(key(destination, index)).or_insert(next);
+            if line == next {
                 self.destinations[destination as usize].lines += 1;
                 self.lines.push(Line { index, destination, ..Line::zeroed() });
-                self.lines.len() as u32 - 1
-            });
+            }
             let (part, rest) = data.split_at(data.len().min(LINE as usize - within));
-            let (line, end) = (&mut self.lines[line as usize], offset + part.len() as u64);
+            let line = &mut self.lines[line as usize];
             line.bytes[within..][..part.len()].copy_from_slice(part);
-            line.mask |= mask(offset - within as u64, &(offset..end));
-            (offset, data) = (end, rest);
+            line.mask |= u64::MAX >> (LINE as usize - part.len()) << within;
+            (offset, data) = (offset + part.len() as u64, rest);
         }
         Ok(())
+    }
+
+    fn destination(&mut self, heap: &Heap, start: u64) -> u32 {
+        *self.by_window.entry((heap.raw.id(), start)).or_insert_with(|| {
+            self.destinations.push(Destination { heap: heap.clone(), start, lines: 0 });
+            self.destinations.len() as u32 - 1
+        })
     }
 
     fn cancel(&mut self, device: &OpenDevice, heap: &Heap, range: Range<u64>) {
@@ -167,7 +178,7 @@ impl Uploads {
                 [range.start, range.end + LINE - 1].map(|at| at.saturating_sub(start).min(window) / LINE);
             let cancel = |line: &mut Line| line.mask &= !mask(start + u64::from(line.index) * LINE, &range);
             if end - first < self.lines.len() as u64 {
-                let held = (first..end).filter_map(|index| self.by_index.get(&(destination, index as u32)));
+                let held = (first..end).filter_map(|index| self.by_index.get(&key(destination, index as u32)));
                 held.for_each(|&line| cancel(&mut self.lines[line as usize]));
             } else {
                 self.lines.iter_mut().filter(|line| line.destination == destination).for_each(cancel);

@@ -130,6 +130,11 @@ int cuThreadExchangeStreamCaptureMode(int *mode) {
     return SUCCESS;
 }
 
+int cuCtxGetCurrent(Context **context) {
+    *context = depth > 0 ? current_context() : nullptr;
+    return SUCCESS;
+}
+
 int cuCtxPushCurrent_v2(Context *context) {
     require(context->references > 0, "only a retained context is pushed");
     require(depth < STACK_SIZE, "every pushed context is popped");

@@ -211,6 +211,10 @@ int cuMemsetD32Async(uintptr_t address, uint32_t word, size_t count, Stream *str
     return SUCCESS;
 }
 
+int cuStreamWriteValue32_v2(Stream *stream, uintptr_t address, uint32_t word, unsigned) {
+    return cuMemsetD32Async(address, word, 1, stream);
+}
+
 int cuMemcpyHtoDAsync_v2(uintptr_t to, uintptr_t from, size_t size, Stream *stream) {
     return copy(to, from, size, stream);
 }

@@ -8,7 +8,7 @@ use sinter::ffi::*;
 use sinter::{Backend, devices_of};
 
 use crate::calls::{call, outcome, sized};
-use crate::support::{MIX, mix};
+use crate::support::{self, MIX, mix};
 
 const WORDS: usize = 1 << 16;
 const BYTES: u64 = 4 * WORDS as u64;
@@ -133,4 +133,46 @@ fn memory_that_cannot_be_wrapped_is_refused() {
     let twins = [0, 256].map(|offset| host.wrap(host.memory + offset, BYTES).unwrap());
     let (status, message) = outcome!(sinter_plan_create(host.mixing(twins), null(), &mut Default::default()));
     assert!(status == SINTER_ERROR_RANGE && message().contains("overlap in memory"), "{}", message());
+}
+
+#[test]
+fn the_hosts_context_and_its_capture_on_another_thread_are_undisturbed() {
+    let Some(host) = Host::new("cuda:0") else { return };
+    // SAFETY: only the symbol's presence is looked at.
+    let can_capture = unsafe { sys::culib().get::<*const ()>("cuStreamBeginCapture_v2") }.is_ok();
+    if can_capture {
+        cuda!(cuStreamBeginCapture_v2(host.stream, sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_GLOBAL));
+        cuda!(cuMemsetD32Async(host.memory, 1, WORDS, host.stream));
+    } else {
+        eprintln!("skipped the capture: the driver has none");
+    }
+    let whole_life = |own: sys::CUcontext| {
+        let (pool, mut current) = (sinter::Pool::new(Some("cuda:0")).unwrap(), null_mut());
+        let mut check = || {
+            cuda!(cuCtxGetCurrent(&mut current));
+            assert_eq!(current, own);
+        };
+        let (graph, buffers) = (pool.graph(""), [(); 2].map(|()| support::buffer(&pool, &[1; 64])));
+        for [src, dst] in [[0, 1], [1, 0]].map(|pair| pair.map(|side: usize| buffers[side].whole())) {
+            let bindings = [sinter::Binding::range("src", src), sinter::Binding::range("dst", dst)];
+            graph.run(&support::kernel(&pool, MIX), [1; 3], &bindings).unwrap();
+            check();
+        }
+        let plan = graph.plan(support::UNFUSED).unwrap();
+        (0..4).for_each(|_| _ = support::finished(plan.submit(&[]).unwrap()));
+        check();
+        assert_eq!(support::contents(&buffers[1]).len(), 64);
+        drop((plan, graph, buffers, pool));
+        check();
+    };
+    std::thread::scope(|scope| scope.spawn(|| whole_life(null_mut())).join().unwrap());
+    if can_capture {
+        let (mut graph, mut nodes) = (null_mut(), 0);
+        cuda!(cuStreamEndCapture(host.stream, &mut graph));
+        cuda!(cuGraphGetNodes(graph, null_mut(), &mut nodes));
+        assert_eq!(nodes, 1);
+    }
+    let mut own = null_mut();
+    cuda!(cuCtxGetCurrent(&mut own));
+    whole_life(own);
 }

@@ -2,6 +2,7 @@
 
 mod batching;
 mod bounds;
+mod cancel;
 mod devices;
 mod limits;
 mod source;

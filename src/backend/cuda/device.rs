@@ -3,6 +3,7 @@
 use std::any::Any;
 use std::sync::Arc;
 
+use super::alarm::Alarm;
 use super::compiler::Compiler;
 use super::driver::{Card, Driver, call};
 use super::interop::Sharing;
@@ -23,6 +24,7 @@ pub struct CudaDevice {
     queue: Arc<Queue>,
     staging: Staging,
     sharing: Sharing,
+    alarm: Alarm,
 }
 
 impl CudaDevice {
@@ -32,6 +34,7 @@ impl CudaDevice {
             card,
             compiler,
             sharing: Sharing(queue.clone()),
+            alarm: Alarm::new(&queue)?,
             staging: Staging::new(queue.clone(), Ledger::new(settings.staging_budget)),
             queue,
         })
@@ -92,13 +95,14 @@ impl Device for CudaDevice {
         self.compiler.compile(&self.queue, program)
     }
 
-    fn prepare(&self, replay: Replay) -> Result<Opaque> {
+    fn prepare(&self, mut replay: Replay) -> Result<Opaque> {
         let has_loops = replay.nodes.iter().any(|node| matches!(node.work, Work::Loop(_)));
         if has_loops && (replay.timed || !self.card.info.target.has_loops) {
             bail!(Internal, "a loop is in a timed replay, or reached a device without loops");
         }
         let loop_test = has_loops.then(|| self.compiler.loop_test(&self.queue)).transpose()?;
-        Prepared::new(&self.queue, replay, loop_test).map(Opaque::new)
+        self.alarm.give_to(&mut replay.nodes);
+        Prepared::new(&self.queue, replay, loop_test.map(|test| (test, self.alarm.address()))).map(Opaque::new)
     }
 
     fn optimise(&self, replay: &Opaque) {
@@ -192,6 +196,18 @@ impl Device for CudaDevice {
         });
         // Even after a failure, the peer must not free what the copies before it read.
         queued.and(peer.queue.follow(&self.queue))
+    }
+
+    fn start_cancelling(&self) {
+        self.alarm.raise();
+    }
+
+    fn stop_cancelling(&self) -> Result<()> {
+        self.alarm.lower()
+    }
+
+    fn health(&self) -> Result<()> {
+        self.queue.enter()?.has_ended().map(drop)
     }
 
     fn is_idle(&self) -> bool {

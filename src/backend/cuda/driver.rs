@@ -46,6 +46,7 @@ symbols! {
         fn cuStreamWaitEvent(CUstream, CUevent, c_uint);
         fn cuStreamIsCapturing(CUstream, *mut c_int);
         fn cuStreamGetCtx(CUstream, *mut CUcontext);
+        fn cuStreamWriteValue32_v2(CUstream, CUdeviceptr, c_uint, c_uint);
         fn cuStreamSynchronize(CUstream);
         fn cuStreamDestroy_v2(CUstream);
         fn cuEventCreate(*mut CUevent, c_uint);

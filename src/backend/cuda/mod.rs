@@ -2,6 +2,7 @@
 //!
 //! The driver and NVRTC are loaded on first use, so neither is needed to build sinter or to run it on wgpu.
 
+mod alarm;
 mod cache;
 mod compiler;
 mod device;

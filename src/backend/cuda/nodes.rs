@@ -24,8 +24,8 @@ struct Added {
 
 pub struct Builder<'a> {
     pub current: &'a Current<'a>,
-    /// The pipeline of [`loops::source`], if the replay has loops.
-    pub loop_test: Option<Opaque>,
+    /// If the replay has loops: the pipeline of [`loops::source`], and the address of the alarm.
+    pub loop_test: Option<(Opaque, u64)>,
     /// The kernel nodes so far.
     pub launches: Vec<(Raw<CUgraphNode>, Launch)>,
 }
@@ -103,7 +103,8 @@ impl Builder<'_> {
         let (driver, ctx, mut handle) = (self.current.driver, self.current.context, 0);
         // SAFETY: the graph and the context are live. The first test sets the handle, so it needs no default.
         unsafe { call!(driver, driver.newer(), cuGraphConditionalHandleCreate(&mut handle, graph, ctx, 0, 0)) }?;
-        let [first, again] = loops::tests(self.loop_test.as_ref().expect("there is a loop"), handle, &repeat);
+        let (test, alarm) = self.loop_test.as_ref().expect("there is a loop");
+        let [first, again] = loops::tests(test, handle, *alarm, &repeat);
         let first = self.launch(graph, after, first)?;
 
         let mut body = repeat.body;

@@ -46,7 +46,7 @@ pub struct Prepared {
 
 impl Prepared {
     /// `loop_test` is as in [`Builder`]. Loops and timing need a graph from the start.
-    pub fn new(queue: &Arc<Queue>, replay: Replay, loop_test: Option<Opaque>) -> Result<Self> {
+    pub fn new(queue: &Arc<Queue>, replay: Replay, loop_test: Option<(Opaque, u64)>) -> Result<Self> {
         if replay.timed && replay.nodes.iter().any(|node| node.work.launch().is_some()) || loop_test.is_some() {
             return Ok(Self { graph: Mutex::new(Graph::new(queue, replay, loop_test)?).into(), nodes: Vec::new() });
         }
@@ -92,7 +92,7 @@ pub struct Graph {
 }
 
 impl Graph {
-    fn new(queue: &Arc<Queue>, replay: Replay, loop_test: Option<Opaque>) -> Result<Self> {
+    fn new(queue: &Arc<Queue>, replay: Replay, loop_test: Option<(Opaque, u64)>) -> Result<Self> {
         let current = queue.enter()?;
         let (driver, mut template, mut executable) = (current.driver, ptr::null_mut(), ptr::null_mut());
         // SAFETY: the pointer is to a live local.

@@ -270,6 +270,10 @@ impl Device for Wgpu {
         }))
     }
 
+    fn health(&self) -> Result<()> {
+        self.gpu.check()
+    }
+
     fn is_idle(&self) -> bool {
         // A device that has failed is never idle, and so is never touched again.
         matches!(self.gpu.poll(PollType::Poll), Ok(Some(status)) if status.is_queue_empty())

@@ -100,7 +100,7 @@ impl<'a> Facts<'a> {
     fn of_step(&self, step: u32, group: usize) -> Result<StepFacts> {
         let (recording, members) = (self.recording, self.machine.members);
         let what = &recording.steps[step as usize];
-        let (mut able, mut allowed) = (!0u64, u64::MAX >> (64 - members.len()));
+        let (mut able, mut allowed) = (!0u64, self.machine.alive);
         let mut cost = if let Step::Copy { to, .. } | Step::Fill { to, .. } = what {
             COST_OF_A_BYTE * to.size as f64
         } else {
@@ -120,7 +120,7 @@ impl<'a> Facts<'a> {
         if allowed == 0 {
             bail!(
                 Unsupported,
-                "step {step} can run on no device: its kernel, its pin and its buffers' pins rule out each; pin them alike"
+                "step {step} can run on no device: its kernel, its pin, its buffers' pins and failures rule out each; pin them alike"
             );
         }
         Ok(StepFacts { step, group, cost: cost + 1.0, able: able & allowed, able_in_pieces: allowed })

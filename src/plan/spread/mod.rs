@@ -66,6 +66,8 @@ pub struct Rates {
 #[derive(Clone, Copy)]
 pub struct Machine<'a> {
     pub members: &'a [Member<'a>],
+    /// The devices that have not failed, as bits.
+    pub alive: u64,
     /// The devices that have one of the recording's buffers now, as bits.
     pub holders: &'a dyn Fn(u32) -> u64,
     /// As in [`DeviceView`](super::DeviceView).

@@ -93,8 +93,15 @@ fn ratios(load: Load, devices: usize, seed: u64) -> [f64; 3] {
         Member { target, rates, queued: 0.0, memory: 1 << 40, free: 1 << 40 }
     };
     let members: Vec<_> = (0..devices).map(member).collect();
-    let (recording, machine) =
-        (recording(load, devices, rng), Machine { members: &members, holders: &|_| 1, host_word: &|_, _| None });
+    let (recording, machine) = (
+        recording(load, devices, rng),
+        Machine {
+            members: &members,
+            alive: (1u128 << devices).wrapping_sub(1) as u64,
+            holders: &|_| 1,
+            host_word: &|_, _| None,
+        },
+    );
     let steps: Vec<u32> = (0..recording.steps.len() as u32).collect();
 
     let planned = spread(&recording, &steps, &machine, PlanOptions::default()).unwrap();

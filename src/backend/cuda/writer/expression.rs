@@ -14,6 +14,7 @@ impl Writer<'_> {
             return Ok(());
         }
         let parts = match self.function.expressions[handle] {
+            _ if self.stops.contains_key(&handle) => self.strip_condition(handle).into_iter().collect(),
             Expression::Literal(literal) => vec![scalar::literal(literal)],
             Expression::ZeroValue(ty) => self.zero(ty),
             Expression::Constant(constant) => {

@@ -18,6 +18,7 @@
 //!   take part, and do not promise that lanes meet again after a branch. [`subgroup`] keeps that set in a variable.
 
 mod expression;
+mod loops;
 mod math;
 mod memory;
 mod scalar;
@@ -64,6 +65,8 @@ pub fn write(program: &Program) -> Result<Source> {
         values: vec![Value::Parts(Vec::new()); entry.function.expressions.len()],
         tables: FxHashMap::default(),
         scopes: Vec::new(),
+        least_starts: loops::least_starts(&entry.function),
+        stops: FxHashMap::default(),
         declarations: String::new(),
         body: String::new(),
         depth: 1,
@@ -126,6 +129,10 @@ struct Writer<'a> {
     tables: FxHashMap<(String, String), String>,
     /// What encloses the statement being written, outermost first.
     scopes: Vec<Scope>,
+    /// As [`loops::least_starts`] gives them.
+    least_starts: Vec<Option<i64>>,
+    /// For the condition of each loop that runs in strips, the variable that holds the end of the strip.
+    stops: FxHashMap<Handle<Expression>, String>,
     /// The text between the prelude and the kernel.
     declarations: String,
     body: String,
@@ -151,6 +158,7 @@ impl<'a> Writer<'a> {
         }
         self.line(format_args!("const u32 local_index = (local_z * {y}u + local_y) * {x}u + local_x;"));
         self.line("const u32 lane = local_index % 32u;");
+        self.line("u32 turns = 0;");
 
         for (handle, global) in self.module.global_variables.iter() {
             if global.space == AddressSpace::WorkGroup && !self.info[handle].is_empty() {

@@ -33,6 +33,22 @@ template <class T> FN T clamp(T x, T low, T high) { return min(max(x, low), high
 FN f32 fma(f32 a, f32 b, f32 c) { return __fmaf_rn(a, b, c); }
 FN f64 fma(f64 a, f64 b, f64 c) { return __fma_rn(a, b, c); }
 
+// The end of a strip of `length` turns, or the largest value if that is less.
+FN u32 strip_end(u32 first, u32 length) { return min(first, 0xffffffffu - length) + length; }
+FN i32 strip_end(i32 first, u32 length) { return min(first, i32(0x7fffffffu - length)) + i32(length); }
+
+// The alarm is two words of host memory that differ while it is on. sinter's own transfers have none.
+FN bool is_alarm_on(u64 alarm) {
+    const u64 words = alarm == 0 ? 0 : *(volatile u64 *)global<u64>(alarm);
+    return u32(words) != u32(words >> 32);
+}
+FN bool is_cancelled(u32 &turns, u32 more, u32 interval, u32 alarm_low, u32 alarm_high) {
+    if (__builtin_expect((turns += more) < interval, 1))
+        return false;
+    turns = 0;
+    return is_alarm_on(u64(alarm_high) << 32 | alarm_low);
+}
+
 template <class T> FN i32 exponent(T x) {
     i32 result;
     frexp(x, &result);

@@ -127,33 +127,6 @@ impl Writer<'_> {
             w.within(Scope::Switch, |w| cases.iter().try_for_each(|each| case(w, each)))
         })
     }
-
-    fn repeat(
-        &mut self,
-        body: &Block,
-        continuing: &Block,
-        break_if: Option<Handle<Expression>>,
-        lanes: Option<&str>,
-    ) -> Result<()> {
-        let next = self.fresh("next");
-        let looping = lanes.map(|lanes| self.bind("u32", lanes));
-        let looping = looping.as_deref();
-        self.braces("for (;;) ", |w| {
-            w.within(Scope::Loop { next: next.clone() }, |w| match looping {
-                Some(looping) => w.loop_body_with_lanes(body, looping),
-                None => w.statements(body, None),
-            })?;
-            w.line(format_args!("{next}:;"));
-            w.statements(continuing, looping)?;
-            if let Some(condition) = break_if.map(|condition| w.whole(condition)) {
-                if let Some(looping) = looping {
-                    w.line(format_args!("{looping} = __ballot_sync({looping}, !{condition});"));
-                }
-                w.line(format_args!("if ({condition}) break;"));
-            }
-            Ok(())
-        })
-    }
 }
 
 /// The literal that selects a case; `None` for the default.

@@ -1,0 +1,136 @@
+//! A device for tests that fails, hangs or is lost when it is told to.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use parking_lot::Mutex;
+
+use super::wait::poll_until;
+use super::*;
+use crate::error::{Result, bail};
+use crate::kernel::Program;
+
+/// The calls that can be made to fail.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Call {
+    Allocate,
+    Compile,
+    Prepare,
+    Reserve,
+    Write,
+    Copy,
+    Submit,
+    Wait,
+}
+
+#[derive(Default)]
+pub struct Script {
+    /// The kind of call that is to fail, and how many of them pass first.
+    pub doom: Mutex<Option<(Call, usize)>>,
+    pub is_lost: AtomicBool,
+    /// While this is set, no submission ends.
+    pub hangs: AtomicBool,
+}
+
+impl Script {
+    /// Memory and compiles fail by themselves. A transfer or a submission fails because the device is lost.
+    fn pass(&self, call: Call) -> Result<()> {
+        let mut doom = self.doom.lock();
+        if doom
+            .take_if(|(doomed, left)| *doomed == call && left.checked_sub(1).map(|less| *left = less).is_none())
+            .is_some()
+        {
+            match call {
+                Call::Allocate | Call::Prepare | Call::Reserve => bail!(Memory, "an injected lack of memory"),
+                Call::Compile => bail!(Internal, "an injected fault of the compiler"),
+                _ => self.is_lost.store(true, Ordering::SeqCst),
+            }
+        }
+        self.health()
+    }
+
+    fn health(&self) -> Result<()> {
+        if self.is_lost.load(Ordering::SeqCst) {
+            bail!(Device, "an injected loss");
+        }
+        Ok(())
+    }
+}
+
+pub struct Faulty {
+    pub device: Box<dyn Device>,
+    pub script: Arc<Script>,
+}
+
+struct Unsure(Ticket, Arc<Script>, AtomicBool);
+
+impl Pending for Unsure {
+    fn wait(&self, timeout: Duration) -> Result<bool> {
+        let Self(ticket, script, has_ended) = self;
+        let hangs = || script.hangs.load(Ordering::SeqCst) && !script.is_lost.load(Ordering::SeqCst);
+        if has_ended.load(Ordering::SeqCst) {
+            return Ok(true);
+        } else if !poll_until(timeout, || Ok(!hangs() && ticket.wait(Duration::ZERO)?))? {
+            return Ok(false);
+        }
+        script.pass(Call::Wait).map(|()| has_ended.store(true, Ordering::SeqCst)).map(|()| true)
+    }
+
+    fn output(&self) -> &[u8] {
+        assert!(self.2.load(Ordering::SeqCst), "the output of a submission that has not ended well was asked for");
+        self.0.output()
+    }
+
+    fn timings(&self) -> Vec<f64> {
+        self.0.timings()
+    }
+}
+
+/// Passes calls on, if the script lets them.
+macro_rules! scripted {
+    ($($call:ident: fn $name:ident($($argument:ident: $type:ty),*) -> $result:ty;)*) => {$(
+        fn $name(&self, $($argument: $type),*) -> Result<$result> {
+            self.script.pass(Call::$call)?;
+            self.device.$name($($argument),*)
+        }
+    )*};
+}
+
+impl Device for Faulty {
+    scripted! {
+        Allocate: fn allocate(size: u64) -> Heap;
+        Allocate: fn allocate_on_host(size: u64) -> Heap;
+        Compile: fn compile(program: &Program) -> Opaque;
+        Prepare: fn prepare(replay: Replay) -> Opaque;
+        Reserve: fn reserve(need: Need) -> ();
+        Write: fn write(heap: &Heap, offset: u64, data: &[u8]) -> ();
+        Write: fn clear(heap: &Heap, offset: u64, size: u64) -> ();
+        Copy: fn copy(copy: &HeapCopy) -> ();
+    }
+
+    fn submit(&self, submission: &Submission<'_>) -> Result<Ticket> {
+        self.script.pass(Call::Submit)?;
+        Ok(ticket(Unsure(self.device.submit(submission)?, self.script.clone(), AtomicBool::new(false))))
+    }
+
+    fn info(&self) -> &DeviceInfo {
+        self.device.info()
+    }
+
+    fn interop(&self) -> &dyn Interop {
+        self.device.interop()
+    }
+
+    fn staging(&self) -> &Ledger {
+        self.device.staging()
+    }
+
+    fn health(&self) -> Result<()> {
+        self.script.health()
+    }
+
+    fn is_idle(&self) -> bool {
+        !self.script.hangs.load(Ordering::SeqCst) && self.device.is_idle()
+    }
+}

@@ -1,0 +1,97 @@
+//! Cancelling ends loops that would take hours, and changes nothing about those that are left to finish.
+
+use std::time::Duration;
+
+use sinter::{Backend, Binding, ErrorKind, Pool, Repeat};
+
+use crate::support::*;
+
+fn with_loops(pool: &Pool, loops: &str) -> sinter::Kernel {
+    let source = format!(
+        "@group(0) @binding(0) var<storage, read_write> words: array<u32>;
+         var<workgroup> shared_word: u32;
+         @compute @workgroup_size(4) fn main(@builtin(local_invocation_index) lane: u32) {{
+             let n = words[0];
+             var x = lane;
+             {loops}
+             words[1u + lane] = x;
+         }}"
+    );
+    kernel(pool, &source.replace("STEP", "x = (x ^ (x >> 7u)) * 3u + 1u;"))
+}
+
+fn step(x: u32) -> u32 {
+    (x ^ (x >> 7)).wrapping_mul(3).wrapping_add(1)
+}
+
+fn on_cuda() -> Option<Pool> {
+    let device = POOL.devices().into_iter().find(|device| device.backend == Backend::Cuda);
+    device.map(|device| Pool::new(Some(&device.id())).unwrap()).or_else(|| {
+        eprintln!("skipped: only CUDA can cancel");
+        None
+    })
+}
+
+#[test]
+fn a_cancelled_run_leaves_its_loops_and_later_runs_are_whole() {
+    let Some(pool) = on_cuda() else { return };
+    // Each takes 3n² steps.
+    for loops in [
+        "for (var i = 0u; i < n; i++) { for (var j = 0u; j < n; j++) { for (var k = 0; k < 3; k++) { STEP } } }",
+        "for (var i = i32(n); i > 0; i--) { for (var j = -i32(n); j < 2 * i32(n); j++) { STEP } }",
+        "var i = n; loop { var j = 3u * n; while j != 0u { STEP j--; } workgroupBarrier(); i--; if i == 0u { break; } }",
+    ] {
+        let (words, graph) = (buffer(&pool, &[1 << 26, 0, 0, 0, 0]), pool.graph("runaway"));
+        graph.run(&with_loops(&pool, loops), [1; 3], &[Binding::range("words", words.whole())]).unwrap();
+        graph.read(&words.range(4, 16)).unwrap();
+        let plan = graph.plan(DEFAULT).unwrap();
+        for _ in 0..2 {
+            words.write(0, &(1u32 << 26).to_le_bytes()).unwrap();
+            let runs = [(); 2].map(|()| plan.submit(&[]).unwrap());
+            assert_eq!(runs[0].wait(Duration::from_millis(20)).unwrap_err().kind, ErrorKind::Timeout);
+            runs[0].cancel().unwrap();
+            words.write(0, &300u32.to_le_bytes()).unwrap();
+            let later = plan.submit(&[]).unwrap();
+            for run in runs {
+                let fault = run.wait(Duration::from_secs(600)).unwrap_err();
+                assert!(fault.kind == ErrorKind::Cancelled && fault.message.contains("runaway"), "{fault}");
+                assert_eq!(run.result(0).unwrap_err().kind, ErrorKind::Cancelled);
+            }
+            let (later, expected) =
+                (finished(later), [0, 1, 2, 3].map(|lane| (0..3 * 300 * 300).fold(lane, |x, _| step(x))));
+            later.cancel().unwrap();
+            assert_eq!(result(&later, 0), expected, "{loops}");
+        }
+    }
+}
+
+#[test]
+fn a_cancelled_repeat_ends() {
+    let Some(pool) = on_cuda().filter(|pool| pool.devices()[0].target.has_loops) else { return };
+    let (words, body, graph) = (buffer(&pool, &[1; 5]), pool.graph(""), pool.graph(""));
+    body.run(&with_loops(&pool, "STEP"), [1; 3], &[Binding::range("words", words.whole())]).unwrap();
+    graph.repeat(&Repeat { label: None, body: &body, most: u32::MAX, condition: words.range(0, 4) }).unwrap();
+    let run = graph.plan(DEFAULT).unwrap().submit(&[]).unwrap();
+    run.cancel().unwrap();
+    assert_eq!(run.wait(Duration::from_secs(600)).unwrap_err().kind, ErrorKind::Cancelled);
+}
+
+#[test]
+fn loops_that_run_in_strips_take_the_same_turns() {
+    let Some(pool) = on_cuda() else { return };
+    for (loops, n, turns) in [
+        ("for (var i = 0u; i < n; i++) { STEP }", 65_536, 65_536),
+        ("for (var i = 5u; i < n; i++) { if i == 140005u { break; } STEP }", 1 << 30, 140_000),
+        ("for (var i = 0u; i < n; i++) { if i % 2u == 0u { continue; } STEP }", 131_073, 65_536),
+        ("for (var i = n; i < 0xffffffffu; i++) { STEP }", u32::MAX - 70_000, 70_000),
+        ("for (var i = i32(n); i < 0x7fffffff; i++) { STEP }", i32::MAX as u32 - 9, 9),
+        ("for (var i = -i32(n); i < 3; i++) { STEP }", 70_000, 70_003),
+        ("var end = n; for (var i = 0u; i < end; i++) { end -= i % 2u; STEP }", 150_000, 100_000),
+        ("for (var i = 0u; i < n; i++) { i += 2u; STEP }", 210_000, 70_000),
+    ] {
+        let (words, graph) = (buffer(&pool, &[n, 0, 0, 0, 0]), pool.graph(""));
+        graph.run(&with_loops(&pool, loops), [1; 3], &[Binding::range("words", words.whole())]).unwrap();
+        run(&graph, UNFUSED);
+        assert_eq!(contents(&words)[1..], [0, 1, 2, 3].map(|lane| (0..turns).fold(lane, |x, _| step(x))), "{loops}");
+    }
+}
