@@ -1474,6 +1474,11 @@ typedef struct sinter_closure {
  */
 #define SINTER_ERROR_STAGING_FULL 12
 
+/**
+ * The run has ended, but was cancelled. It has no results.
+ */
+#define SINTER_ERROR_CANCELLED 13
+
 #ifdef __cplusplus
 extern "C" {
 #endif // __cplusplus
@@ -1715,6 +1720,17 @@ sinter_status sinter_run_wait(struct sinter_run run, uint64_t timeout_ns);
  * Returns `SINTER_TIMEOUT`, without waiting, if the run has not finished.
  */
 sinter_status sinter_run_result(struct sinter_run run, uint32_t slot, const void **data, size_t *size);
+
+/**
+ * Cancels `run`, unless it has finished, and with it every run of its pool that no wait has yet seen finish. It does
+ * not wait. WGSL and SPIR-V kernels on CUDA leave their loops within moments, even endless ones.
+ *
+ * The waits of those runs return `SINTER_ERROR_CANCELLED` once the work has ended, and the bytes that they write are
+ * unspecified. Writes, and runs that are submitted afterwards, are not affected.
+ *
+ * Returns `SINTER_ERROR_UNSUPPORTED` if the pool has no CUDA device: wgpu cannot end a kernel.
+ */
+sinter_status sinter_run_cancel(struct sinter_run run);
 
 /**
  * Releases the handle and the results. A run that is still going is neither cancelled nor waited for.

@@ -62,13 +62,17 @@ fn shifting(pool: &Pool, [a, b]: &[Buffer; 2]) -> Result<Graph> {
 /// Makes buffers and a plan, runs frames with writes, and pushes the buffers off the device in between.
 fn scenario(pool: &Pool, mut attempt: impl FnMut(&mut dyn FnMut() -> Result<()>) -> Result<()>) -> Result<()> {
     let (mut model, mut pair, mut plan) = (Vec::from_iter(0..WORDS as u32), None, None);
-    attempt(&mut || Ok(pair = Some([buffer(pool, "a", &model, None)?, buffer(pool, "b", &model, None)?])))?;
+    attempt(&mut || {
+        buffer(pool, "a", &model, None)
+            .and_then(|a| Ok([a, buffer(pool, "b", &model, None)?]))
+            .map(|it| pair = Some(it))
+    })?;
     let pair = pair.unwrap();
-    attempt(&mut || Ok(plan = Some(shifting(pool, &pair)?.plan(EAGER)?)))?;
+    attempt(&mut || shifting(pool, &pair)?.plan(EAGER).map(|it| plan = Some(it)))?;
     for frame in 0..2u32 {
         let (data, mut run) = (frame.to_le_bytes(), None);
         let writes = [5, 700, 4000].map(|word| Write { buffer: &pair[0], offset: 4 * word, data: &data });
-        attempt(&mut || Ok(run = Some(plan.as_ref().unwrap().submit(&writes)?)))?;
+        attempt(&mut || plan.as_ref().unwrap().submit(&writes).map(|it| run = Some(it)))?;
         [5, 700, 4000].into_iter().for_each(|word| model[word] = frame);
         model = shifted(&shifted(&model));
         assert!(words(Ok(run.unwrap()))? == model, "frame {frame}");
