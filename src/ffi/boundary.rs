@@ -63,6 +63,13 @@ mod tests {
     use super::*;
 
     #[test]
+    fn a_panic_comes_back_as_a_status() {
+        assert_eq!(boundary("sinter_example", || panic!("injected")), SINTER_ERROR_INTERNAL);
+        let message = LAST_ERROR.with_borrow(|message| message.to_string_lossy().into_owned());
+        assert!(message.starts_with("sinter_example: ") && message.contains("injected"), "{message}");
+    }
+
+    #[test]
     fn the_header_has_the_package_version() {
         let header = format!("{SINTER_VERSION_MAJOR}.{SINTER_VERSION_MINOR}.{SINTER_VERSION_PATCH}");
         assert_eq!(header, env!("CARGO_PKG_VERSION"));
