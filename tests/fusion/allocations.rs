@@ -77,6 +77,16 @@ fn each_failure_is_a_refusal(devices: usize, options: PlanOptions) -> BTreeSet<S
 }
 
 #[test]
+fn on_two_devices() {
+    assert!(each_failure_is_a_refusal(2, PlanOptions { frozen: true, ..EAGER }).contains("the frame's shares"));
+}
+
+#[test]
+fn without_fusion() {
+    assert!(each_failure_is_a_refusal(1, UNFUSED).contains("the plan's launches"));
+}
+
+#[test]
 fn on_one_device() {
     let purposes = each_failure_is_a_refusal(1, DEFAULT);
     for wanted in [
