@@ -2,6 +2,9 @@
 //!
 //! Every key holds all that its value depends on, so a plan is the same whatever was planned before it.
 
+#[cfg(test)]
+mod tests;
+
 use std::cell::RefCell;
 use std::sync::Arc;
 

@@ -1,0 +1,130 @@
+//! Plans thousands of small frames that are nearly alike, with one memo for all and with a new one for each.
+
+use std::sync::Arc;
+
+use fastrand::Rng;
+
+use super::{LARGEST, Memo, SharedMemo};
+use crate::kernel::{Addressing, Kernel, KernelDesc, KernelRef, Recipe, Row, Target};
+use crate::plan::context::{Assumption, DeviceView, PlanOptions};
+use crate::plan::cost::Model;
+use crate::plan::operations::Extent;
+use crate::plan::recording::{BufferFacts, Dispatch, Recording, Source, Span, Step, Text};
+use crate::plan::schedule::{Schedule, schedule};
+use crate::plan::spread::Portion;
+
+/// The first buffers hold data, and the last uniforms and indirect counts.
+const DATA: u32 = 3;
+const BUFFERS: usize = 4;
+
+fn kernels() -> Vec<KernelRef> {
+    let parse = |(element, body)| {
+        let wgsl = &format!(
+            "@group(0) @binding(0) var<storage, read> src: array<u32>;
+            @group(0) @binding(1) var<storage, read_write> dst: array<{element}>;
+            @group(0) @binding(2) var<uniform> k: u32;
+            @compute @workgroup_size(64) fn main(@builtin(global_invocation_id) id: vec3u) {{ let i = id.x; {body} }}"
+        );
+        KernelRef(Arc::new(Kernel::parse(&KernelDesc { wgsl, ..Default::default() }).unwrap()))
+    };
+    let bodies = [
+        ("u32", "dst[i] = src[i + k];"),
+        ("u32", "if i < k { dst[i] += src[i]; }"),
+        ("u32", "for (var turn = 0u; turn < k; turn++) { dst[i] += src[i]; }"),
+        ("vec2u", "dst[i] = vec2(src[i], k);"),
+    ];
+    bodies.map(parse).into()
+}
+
+/// Mostly `usual`.
+fn mostly<T>(rng: &mut Rng, usual: T, other: T) -> T {
+    if rng.u32(..8) == 0 { other } else { usual }
+}
+
+fn recording(rng: &mut Rng, kernels: &[KernelRef]) -> Recording {
+    let facts = |buffer| BufferFacts { size: 1 << 20, devices: 1, scratch: buffer == 1 && rng.bool() };
+    let mut all =
+        Recording { kernels: kernels.into(), buffers: (0..BUFFERS).map(facts).collect(), ..Default::default() };
+    let (kernel, is_inline, is_indirect, mut dst) = (rng.u32(..3), rng.bool(), mostly(rng, false, true), 0);
+    for _ in 0..rng.u32(2..=4) {
+        let src = mostly(rng, dst, 2);
+        dst = (src + mostly(rng, 1, 2)) % DATA;
+        let counts = Span { buffer: DATA, offset: mostly(rng, 16, 32), size: 12 };
+        all.steps.push(Step::Dispatch(Dispatch {
+            kernel: mostly(rng, kernel, 3),
+            groups: [mostly(rng, 2, 3), 1, 1],
+            sources: all.sources.len(),
+            indirect: is_indirect.then_some(counts),
+            devices: 1,
+            bindable: 1,
+            alone: false,
+            label: Text::default(),
+            source: Text::default(),
+        }));
+        for buffer in [src, dst] {
+            let shift = mostly(rng, 0, 1) << rng.choice([3, 9, 12]).unwrap();
+            all.sources.push(Source::Buffer(Span { buffer, offset: shift, size: mostly(rng, 512, 1024) }));
+        }
+        let (word, start) = (mostly(rng, 0u32, 1), all.inline.len());
+        all.inline.extend(word.to_le_bytes());
+        let in_buffer = Source::Buffer(Span { buffer: DATA, offset: 4 * u64::from(word), size: 4 });
+        all.sources.push(if is_inline { Source::Inline(start..start + 4) } else { in_buffer });
+    }
+    all
+}
+
+/// A task's program, operations, ports and row.
+type Described = (Recipe, Vec<u32>, Vec<Extent>, Vec<u32>);
+
+fn describe(schedule: &Schedule, target: &Target) -> (Vec<Described>, Vec<Assumption>, u64) {
+    let mut all = Vec::new();
+    for launch in schedule.launches() {
+        let layout = Row::of(&launch.recipe.body, target.addressing);
+        for task in schedule.tasks(launch) {
+            let mut row = vec![0; layout.words];
+            task.fill_row(&launch.recipe.body, &layout, &mut row);
+            all.push((launch.recipe.clone(), task.operations().into(), task.ports().collect(), row));
+        }
+    }
+    (all, schedule.assumptions(), schedule.scratch.size)
+}
+
+#[test]
+fn a_schedule_does_not_depend_on_those_before_it() {
+    let (rng, kernels) = (&mut Rng::with_seed(4), kernels());
+    let model = Model {
+        launch: 1e3,
+        units: 100.0,
+        operations_per_ns: 400.0,
+        bytes_per_ns: 25.0,
+        latency: 400.0,
+        ns_per_operation: 1.5,
+    };
+    for (addressing, loop_limit) in [(Addressing::Flat, None), (Addressing::Windows, Some(65_535))] {
+        let (target, mut kept, mut fused) =
+            (&Target { addressing, loop_limit, ..Target::minimal() }, Memo::default(), 0);
+        for number in 0..1500 {
+            let (recording, options) =
+                (recording(rng, &kernels), PlanOptions { eager: rng.bool(), ..Default::default() });
+            let portions = Vec::from_iter((0..recording.steps.len() as u32).map(|step| Portion { step, piece: None }));
+            let (heaps, held, is_known) =
+                (&[0, mostly(rng, 0, 1), 0, 0], &vec![0..1 << 20; BUFFERS], mostly(rng, true, false));
+            let host_word = &|buffer, offset| (buffer == DATA && is_known).then_some(offset as u32 / 4);
+            let device = DeviceView { target, model, heaps, held, has_program: &|_| true, host_word, measured: None };
+            let [warm, cold] = [&mut kept, &mut Memo::default()]
+                .map(|memo| describe(&schedule(&recording, &portions, &device, options, memo), target));
+            assert!(warm == cold, "frame {number} under {addressing:?}: {:?}", recording.steps);
+            fused += usize::from(cold.0.iter().any(|(recipe, ..)| recipe.body.is_fused()));
+        }
+        assert!(fused > 500, "only {fused} frames have a fusion");
+    }
+}
+
+#[test]
+fn a_memo_that_is_too_large_is_not_kept() {
+    let shared = SharedMemo::default();
+    for (words, is_kept) in [(1, true), (LARGEST / 8, false)] {
+        shared.lend(|memo| memo.shape_numbers.insert(&vec![0; words], 0));
+        assert_eq!(shared.lend(|memo| memo.bytes() > 0), is_kept);
+    }
+}
