@@ -161,6 +161,22 @@ fn bytes_are_zeroed_unless_a_write_is_certain() {
 }
 
 #[test]
+fn buffers_beyond_a_window_share_too() {
+    const WORDS: usize = 36 << 20;
+    let (graph, words, temporaries) = (POOL.graph("large"), noise(300_000, 3), [(); 3].map(|()| scratch(&POOL, WORDS)));
+    let size = 4 * words.len() as u64;
+    // The words move from the end of one buffer to the start of the next, and on to the end of the third.
+    let ends = [0, 1, 2].map(|it| temporaries[it].range(if it == 1 { 0 } else { 4 * WORDS as u64 - size }, size));
+    graph.copy(&ends[0], &buffer(&POOL, &words).whole()).unwrap();
+    graph.copy(&ends[1], &ends[0]).unwrap();
+    graph.copy(&temporaries[2].range(ends[2].offset + 400, size - 400), &temporaries[1].range(0, size - 400)).unwrap();
+    graph.read(&ends[2]).unwrap();
+    let plan = graph.plan(DEFAULT).unwrap();
+    assert_eq!(scratch_bytes(&plan), 2 * 4 * WORDS as u64);
+    assert_words(result(&finished(plan.submit(&[]).unwrap()), 0), &[&[0; 100], &words[..words.len() - 100]].concat());
+}
+
+#[test]
 fn padding_reads_as_zero() {
     let wgsl = "struct Pair { a: u32, b: vec2u }
         @group(0) @binding(0) var<storage, read_write> dst: array<Pair>;
