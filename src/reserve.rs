@@ -75,6 +75,13 @@ pub fn refill<T: Clone>(list: &mut Vec<T>, length: usize, value: T, what: &str) 
     Ok(())
 }
 
+/// A list of some elements.
+pub fn try_list_of<T>(elements: impl IntoIterator<Item = T>, what: &str) -> Result<Vec<T>> {
+    let mut list = Vec::new();
+    elements.into_iter().try_for_each(|element| list.room_for(1, what).map(|()| list.push(element)))?;
+    Ok(list)
+}
+
 /// For code that changes nothing outside itself: unwinds to the nearest `catching`, which returns the error.
 pub fn or_unwind<T>(outcome: Result<T>) -> T {
     outcome.unwrap_or_else(|fault| std::panic::resume_unwind(Box::new(fault)))

@@ -186,6 +186,32 @@ fn what_is_current_elsewhere_survives_a_loss_and_the_rest_says_so() {
 }
 
 #[test]
+fn a_new_plan_splits_its_steps_over_the_devices_that_are_left() {
+    for lost in 0..3 {
+        let (pool, scripts) = faulty_pool(3, None);
+        let doomed = buffer(&pool, "doomed", &[1], Some(lost)).unwrap();
+        *scripts[lost as usize].doom.lock() = Some((Call::Wait, 0));
+        assert_eq!(words(doomed.whole().read()).unwrap_err().kind, ErrorKind::Device);
+
+        let start = Vec::from_iter(0..WORDS as u32);
+        let graph = shifting(&pool, &["a", "b"].map(|label| buffer(&pool, label, &start, None).unwrap())).unwrap();
+        let mut wanted = start;
+        for options in [EAGER, DEFAULT] {
+            let plan = graph.plan(options).unwrap();
+            let stats = plan.stats();
+            assert!(!options.eager || stats.devices_used == 2);
+            assert!(
+                (0..stats.launches + stats.transfer_launches).all(|it| plan.launch(it as u32).unwrap().device != lost)
+            );
+            for _ in 0..3 {
+                wanted = shifted(&shifted(&wanted));
+                assert!(words(plan.submit(&[])).unwrap() == wanted);
+            }
+        }
+    }
+}
+
+#[test]
 fn a_hung_run_times_out_and_holds_up_no_release() {
     for devices in [1, 2] {
         let (pool, scripts) = faulty_pool(devices, None);

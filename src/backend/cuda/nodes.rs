@@ -14,6 +14,9 @@ use super::loops;
 use super::queue::Current;
 use crate::backend::{Launch, Loop, Node, Opaque, Work};
 use crate::error::Result;
+use crate::reserve::{Reserve, refill, try_list_of};
+
+const WHAT: &str = "a launch graph";
 
 /// One of the driver's nodes.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -32,11 +35,13 @@ pub struct Builder<'a> {
 
 impl Builder<'_> {
     pub fn nodes(&mut self, graph: CUgraph, nodes: Vec<Node>) -> Result<()> {
-        let followers = count_followers(&nodes);
+        let followers = count_followers(&nodes)?;
         // For each of our nodes, the driver's nodes that a follower has to wait for.
-        let mut ends: Vec<Vec<Added>> = Vec::with_capacity(nodes.len());
+        let mut ends = Vec::<Vec<Added>>::new();
+        ends.room_for(nodes.len(), WHAT)?;
         for (node, followers) in nodes.into_iter().zip(followers) {
-            let mut after: Vec<_> = node.after.iter().flat_map(|&earlier| &ends[earlier as usize]).copied().collect();
+            let after = node.after.iter().flat_map(|&earlier| &ends[earlier as usize]);
+            let mut after = try_list_of(after.copied(), WHAT)?;
             after.sort_unstable();
             after.dedup();
             ends.push(match node.work {
@@ -61,14 +66,14 @@ impl Builder<'_> {
     }
 
     fn mark(&self, graph: CUgraph, after: &[Added], event: CUevent) -> Result<CUgraphNode> {
-        let (driver, after, mut node) = (self.current.driver, handles(after), ptr::null_mut());
+        let (driver, after, mut node) = (self.current.driver, handles(after)?, ptr::null_mut());
         // SAFETY: the dependencies are distinct nodes of the graph, and the event outlives it.
         unsafe { call!(driver, cuGraphAddEventRecordNode(&mut node, graph, list(&after), after.len(), event)) }?;
         Ok(node)
     }
 
     fn join(&self, graph: CUgraph, after: &[Added]) -> Result<Added> {
-        let (after, mut node) = (handles(after), ptr::null_mut());
+        let (after, mut node) = (handles(after)?, ptr::null_mut());
         // SAFETY: the dependencies are distinct nodes of the graph.
         unsafe { call!(self.current.driver, cuGraphAddEmptyNode(&mut node, graph, list(&after), after.len())) }?;
         Ok(Added { node, is_kernel: false })
@@ -78,6 +83,7 @@ impl Builder<'_> {
         // Every thread of such a kernel begins by waiting. So a kernel that has ended still implies that all before it
         // have, and edges that other edges imply can be left out.
         let overlaps = launch.pipeline.get::<Pipeline>().overlapped && after.iter().any(|earlier| earlier.is_kernel);
+        self.launches.room_for(1, WHAT)?;
         let node = describe(&launch, |description| {
             if overlaps {
                 let mut params = blank(CUgraphNodeType::CU_GRAPH_NODE_TYPE_KERNEL);
@@ -85,10 +91,10 @@ impl Builder<'_> {
                 return unsafe {
                     params.__bindgen_anon_1.kernel =
                         mem::transmute::<CUDA_KERNEL_NODE_PARAMS_v2, CUDA_KERNEL_NODE_PARAMS_v3>(*description);
-                    self.add(graph, after, &after.iter().map(overlapping_edge).collect::<Vec<_>>(), &mut params)
+                    self.add(graph, after, &try_list_of(after.iter().map(overlapping_edge), WHAT)?, &mut params)
                 };
             }
-            let (driver, after, mut node) = (self.current.driver, handles(after), ptr::null_mut());
+            let (driver, after, mut node) = (self.current.driver, handles(after)?, ptr::null_mut());
             // SAFETY: the dependencies are distinct nodes of the graph, and the description is copied.
             unsafe {
                 call!(driver, cuGraphAddKernelNode_v2(&mut node, graph, list(&after), after.len(), description))
@@ -111,8 +117,9 @@ impl Builder<'_> {
         let type_ = if repeat.most == 1 {
             CUgraphConditionalNodeType::CU_GRAPH_COND_TYPE_IF
         } else {
-            let last = (0..).zip(count_followers(&body)).filter(|&(_, followers)| followers == 0);
-            body.push(Node { work: Work::Launch(again), after: last.map(|(index, _)| index).collect() });
+            let last = (0..).zip(count_followers(&body)?).filter(|&(_, followers)| followers == 0);
+            body.room_for(1, WHAT)?;
+            body.push(Node { work: Work::Launch(again), after: try_list_of(last.map(|(index, _)| index), WHAT)? });
             CUgraphConditionalNodeType::CU_GRAPH_COND_TYPE_WHILE
         };
         let mut params = blank(CUgraphNodeType::CU_GRAPH_NODE_TYPE_CONDITIONAL);
@@ -139,7 +146,7 @@ impl Builder<'_> {
         edges: &[CUgraphEdgeData],
         params: &mut CUgraphNodeParams,
     ) -> Result<CUgraphNode> {
-        let (driver, after, mut node) = (self.current.driver, handles(after), ptr::null_mut());
+        let (driver, after, mut node) = (self.current.driver, handles(after)?, ptr::null_mut());
         let (from, count) = (list(&after), after.len());
         // SAFETY: the dependencies are distinct nodes of the graph, and the caller vouches for the rest.
         unsafe {
@@ -149,16 +156,17 @@ impl Builder<'_> {
     }
 }
 
-fn count_followers(nodes: &[Node]) -> Vec<u32> {
-    let mut followers = vec![0; nodes.len()];
+fn count_followers(nodes: &[Node]) -> Result<Vec<u32>> {
+    let mut followers = Vec::new();
+    refill(&mut followers, nodes.len(), 0, WHAT)?;
     for &earlier in nodes.iter().flat_map(|node| &node.after) {
         followers[earlier as usize] += 1;
     }
-    followers
+    Ok(followers)
 }
 
-fn handles(nodes: &[Added]) -> Vec<CUgraphNode> {
-    nodes.iter().map(|added| added.node).collect()
+fn handles(nodes: &[Added]) -> Result<Vec<CUgraphNode>> {
+    try_list_of(nodes.iter().map(|added| added.node), WHAT)
 }
 
 /// The driver wants null for an empty list.

@@ -115,7 +115,7 @@ impl Graph {
             builder.nodes(template, replay.nodes)?;
         }
         graph.launches = builder.launches;
-        graph.launches.sort_by_key(|(_, launch)| !launch.writes_output);
+        graph.launches.sort_unstable_by_key(|(_, launch)| !launch.writes_output);
         // SAFETY: the context is current, and the template is complete.
         unsafe { call!(driver, cuGraphInstantiateWithFlags(&mut executable, template, 0)) }?;
         graph.executable = Raw(executable);

@@ -172,7 +172,8 @@ impl Planner<'_> {
     /// How much of the split groups' cost each device should take, so that all end together.
     fn fill_up(&self, loads: &[f64], split: f64) -> Vec<f64> {
         let end = |device: usize| (loads[device] + self.queued(device)) / self.speed(device);
-        let mut order: Vec<usize> = (0..loads.len()).collect();
+        let is_alive = |device: &usize| self.machine.alive >> device & 1 == 1;
+        let mut order: Vec<usize> = (0..loads.len()).filter(is_alive).collect();
         order.sort_by(|&a, &b| end(a).total_cmp(&end(b)));
         let (mut work, mut speed, mut level) = (split, 0.0, f64::INFINITY);
         for device in order {
@@ -181,7 +182,8 @@ impl Planner<'_> {
                 level = work / speed;
             }
         }
-        let wanted = (0..loads.len()).map(|device| (level - end(device)).max(0.0) * self.speed(device));
+        let lacking = |device| if is_alive(&device) { (level - end(device)).max(0.0) } else { 0.0 };
+        let wanted = (0..loads.len()).map(|device| lacking(device) * self.speed(device));
         // A sliver is not worth its transfers.
         wanted.map(|cost| if cost < split / (8 * MOST_LANES) as f64 { 0.0 } else { cost }).collect()
     }
