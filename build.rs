@@ -3,7 +3,6 @@
 use std::path::Path;
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
-    println!("cargo::rerun-if-changed=src/ffi");
     println!("cargo::rerun-if-changed=cbindgen.toml");
     let builder = cbindgen::Builder::new().with_config(cbindgen::Config::from_file("cbindgen.toml")?);
     // The header lists its parts in the order in which a program meets them.
@@ -28,8 +27,9 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         "coalesce",
         "closure",
     ];
-    let header =
-        parts.iter().fold(builder, |builder, part| builder.with_src(format!("src/ffi/{part}.rs"))).generate()?;
+    let sources = parts.map(|part| format!("src/ffi/{part}.rs"));
+    sources.iter().for_each(|source| println!("cargo::rerun-if-changed={source}"));
+    let header = sources.iter().fold(builder, cbindgen::Builder::with_src).generate()?;
     header.write_to_file(Path::new(&std::env::var("OUT_DIR")?).join("sinter.h"));
 
     // Unloading Rust code while its thread-local destructors are registered crashes the host when a thread ends.

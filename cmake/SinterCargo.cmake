@@ -1,6 +1,6 @@
 # Defines the target sinter-cargo, which builds the Rust code into the static library `cargo_archive`.
 
-set(SINTER_CARGO_PROFILE release CACHE STRING "The cargo profile that builds the library, such as release or dev")
+set(SINTER_CARGO_PROFILE dist CACHE STRING "The cargo profile that builds the library: dist, release or dev")
 set(SINTER_CARGO_TARGET "" CACHE STRING "Rust's name for the platform to build for, if it is not this machine's")
 set(SINTER_CARGO_TARGET_DIR "${PROJECT_BINARY_DIR}/cargo" CACHE PATH "Where cargo keeps what it builds")
 

@@ -40,7 +40,7 @@ else()
         COMMAND "${CMAKE_LINKER}" -r --gc-sections ${roots} "${cargo_archive}" -o sinter.o
         COMMAND "${CMAKE_OBJCOPY}" --wildcard "--keep-global-symbol=sinter_*" -R .group -R .llvmbc -R .llvmcmd
                 "--strip-unneeded-symbol=*" "--keep-symbol=sinter_*" "--keep-symbol=_R*" "--keep-symbol=_ZN*"
-                "$<$<STREQUAL:${SINTER_CARGO_PROFILE},release>:--strip-debug>" sinter.o
+                "$<$<STREQUAL:${SINTER_CARGO_PROFILE},dist>:--strip-debug>" sinter.o
         COMMAND "${CMAKE_COMMAND}" -E rm -f "${archive}"
         COMMAND "${CMAKE_AR}" rcs "${archive}" sinter.o
         COMMAND "${CMAKE_COMMAND}" -E rm sinter.o

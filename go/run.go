@@ -58,6 +58,12 @@ func (r *Run) Done() (bool, error) {
 	return err == nil, err
 }
 
+// Cancel ends the run, and the pool's other unfinished ones. Their waits give [ErrCancelled], and what they write is
+// unspecified. It needs a CUDA device.
+func (r *Run) Cancel() error {
+	return call(func() C.sinter_status { return C.sinter_run_cancel(r.handle) })
+}
+
 func (r *Run) wait(timeout time.Duration) error {
 	return call(func() C.sinter_status { return C.sinter_run_wait(r.handle, C.uint64_t(timeout)) })
 }

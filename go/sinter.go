@@ -38,6 +38,7 @@ const (
 	ErrDevice      Status = C.SINTER_ERROR_DEVICE
 	ErrInternal    Status = C.SINTER_ERROR_INTERNAL
 	ErrStagingFull Status = C.SINTER_ERROR_STAGING_FULL
+	ErrCancelled   Status = C.SINTER_ERROR_CANCELLED
 )
 
 func (s Status) Error() string { return fmt.Sprintf("sinter status %d", int32(s)) }

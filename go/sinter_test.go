@@ -105,6 +105,9 @@ func TestEveryStep(t *testing.T) {
 	run := closing(t, must(plan.Submit(sinter.Write{Buffer: counts, Data: sinter.Bytes[uint32](2)})))
 	expectWords(t, run, all, 321, 21, 1, 2)
 	expectWords(t, run, some, 321, 21)
+	if err := run.Cancel(); err != nil {
+		expectError(t, err, sinter.ErrUnsupported, "CUDA")
+	}
 	expectWords(t, run, none)
 	if stats := must(plan.Stats()); stats.Dispatches != 3 || !must(run.Done()) {
 		t.Errorf("the run is not done, or its stats are wrong: %+v", stats)

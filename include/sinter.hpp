@@ -220,6 +220,9 @@ class Run : public Object<sinter_run, sinter_run_release> {
         return check(sinter_run_wait(*this, detail::timeout_ns(timeout)));
     }
 
+    /// On CUDA, ends this run and the pool's other unfinished ones. Their waits fail with SINTER_ERROR_CANCELLED.
+    Result<> cancel() const { return check(sinter_run_cancel(*this)); }
+
     /// The elements of a finished run's read. They are valid while the run lives, so a temporary run has none.
     template <typename T> Result<Span<T>> result(Slot<T> slot) const & {
         static_assert(alignof(T) <= 16, "results are aligned to 16 bytes");

@@ -4,6 +4,7 @@
 #     run.sh                        every test on cuda:0, on wgpu:0 and on both together, then the benchmarks
 #     run.sh test [DEVICES...]      the tests, once for each device list
 #     run.sh bench [ARGUMENT...]    the benchmarks
+#     run.sh sanitize               some tests on cuda:0 under compute-sanitizer's memcheck and racecheck
 set -uo pipefail
 cd "$(dirname "$0")" || exit
 export PATH=$PWD/tools:$PATH LOCPATH=$PWD/tools
@@ -70,10 +71,31 @@ run_benchmarks() {
     bin/bench-frames --engine "$scratch/engine.json" "$@" || touch "$scratch/failed"
 }
 
+# sanitize TOOL COMMAND...: sinter tries calls that may fail, and handles that, so those are not faults.
+sanitize() {
+    check "$1 ${*:2}" timeout 110 compute-sanitizer --tool "$1" --error-exitcode 9 --report-api-errors no \
+        --print-limit 10 "${@:2}" &
+}
+
+run_sanitizers() {
+    export SINTER_DEVICES=cuda:0 PATH=$PATH:/usr/local/cuda/bin
+    local tool
+    for tool in memcheck racecheck; do
+        sanitize "$tool" tests/fusion megakernels::solvers megakernels::a_stage
+        sanitize "$tool" tests/wgsl variables:: atomics::integers_32
+        sanitize "$tool" bin/engine --patches 6 --frames 2 --unfused-frames 1 --output "$scratch/$tool.png"
+    done
+    sanitize memcheck tests/runtime bounds:: batching:: transfers::
+    sanitize memcheck tests/fusion repeats:: hazards::
+    SINTER_RANDOM_CASES=16 sanitize memcheck tests/random plans_agree
+    wait
+}
+
 case ${1-all} in
 all) run_tests && run_benchmarks ;;
 test) run_tests "${@:2}" ;;
+sanitize) run_sanitizers ;;
 bench) run_benchmarks "${@:2}" ;;
-*) sed -n '2,6s/^# \?//p' run.sh >&2 && exit 2 ;;
+*) sed -n '2,7s/^# \?//p' run.sh >&2 && exit 2 ;;
 esac
 [[ ! -e $scratch/failed ]]

@@ -10,7 +10,8 @@ folder=$PWD/target/lint/$(echo "${tools[*]}" | sha256sum | cut -c 1-12)
 export PATH=$folder/bin:$PATH PYTHONPATH=$folder
 
 cargo fmt --check
-cargo clippy --locked --all-targets -- -D warnings
+rustfmt --check --edition 2024 fuzz/targets/*.rs tests/sanitize/*.rs
+cargo clippy --locked --all-features --all-targets -- -D warnings
 git ls-files -z '*.c' '*.cpp' '*.h' '*.hpp' '*.cu' '*.cuh' ':!include/sinter.h' | xargs -0 clang-format --dry-run --Werror
 [[ -z $(scripts/toolchain.sh go gofmt -d go examples/go | tee /dev/stderr) ]]
 scripts/toolchain.sh zig zig fmt --check examples/zig/*.zig

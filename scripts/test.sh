@@ -18,7 +18,7 @@ ctest --test-dir "$build" --output-on-failure
 
 echo "== Two logical devices"
 SINTER_DEVICES=wgpu:0,wgpu:0 "${frames[@]}"
-SINTER_DEVICES=wgpu:0,wgpu:0 SINTER_RANDOM_SEED=1000 SINTER_RANDOM_CASES=64 cargo test --locked --test runtime --test random --test vello
+SINTER_DEVICES=wgpu:0,wgpu:0 SINTER_RANDOM_SEED=1000 SINTER_RANDOM_CASES=64 cargo test --locked --test runtime --test memory --test random --test vello
 
 echo "== Three logical devices"
 SINTER_DEVICES=wgpu:0,wgpu:0,wgpu:0 "${frames[@]}"
@@ -26,12 +26,13 @@ SINTER_DEVICES=wgpu:0,wgpu:0,wgpu:0 SINTER_RANDOM_SEED=2000 SINTER_RANDOM_CASES=
 
 echo "== CUDA, compiled by NVRTC and run on the host"
 scripts/cuda-shim.sh "${frames[@]}" --launches --same-bits
-SINTER_RANDOM_CASES=16 scripts/cuda-shim.sh cargo test --locked --lib --test wgsl --test runtime --test fusion --test kernels --test random --test vello
+SINTER_RANDOM_CASES=16 scripts/cuda-shim.sh cargo test --locked --lib --test wgsl --test runtime --test fusion --test kernels --test memory --test interop --test random --test vello
 scripts/cuda-shim.sh ctest --test-dir "$build" --output-on-failure -R '^(wrapper-test|refusals|c-abi-locale)$'
 scripts/cuda-shim.sh tests/c/warm_start.sh "$build/bin/engine"
 for link in working silent; do
     SINTER_SHIM_PEERS=$link SINTER_DEVICES=cuda:0,cuda:1 scripts/cuda-shim.sh cargo test --locked --test runtime devices
 done
+SINTER_DEVICES=cuda:0,cuda:1 scripts/cuda-shim.sh cargo test --locked --test memory
 
 echo "== The benchmarks, at small sizes"
 "$build/bin/engine-case" "$build/engine.json" --patches 6

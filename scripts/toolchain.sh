@@ -10,8 +10,9 @@ root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 case ${1-} in
 go) packages=(go=1.26.3) ;;
 zig) packages=(zig=0.15.2) ;;
+validation) packages=(vulkan-validation-layers=1.4.341.0) ;;
 cross) packages=({rust,rust-std-x86_64-pc-windows-msvc,rust-std-aarch64-apple-darwin}"=1.96.0") ;;
-*) echo "usage: $0 go|zig|cross COMMAND [ARGUMENT...]" >&2 && exit 2 ;;
+*) echo "usage: $0 go|zig|cross|validation COMMAND [ARGUMENT...]" >&2 && exit 2 ;;
 esac
 
 prefix=$root/target/toolchains/${packages[0]/=/-}
@@ -27,4 +28,8 @@ fi
 
 # Go would look for conda's C compiler, and would fetch other versions of itself.
 export PATH=$prefix/bin:$PATH CC=cc CGO_ENABLED=1 GOTOOLCHAIN=local
+if [[ $1 == validation ]]; then
+    # The layer's manifest names its library without a folder.
+    export VK_ADD_LAYER_PATH=$prefix/share/vulkan/explicit_layer.d LD_LIBRARY_PATH=${LD_LIBRARY_PATH:+$LD_LIBRARY_PATH:}$prefix/lib
+fi
 exec "${@:2}"

@@ -21,6 +21,7 @@ OPTIONAL = {
     "sinter_buffer_get_cuda_pointer",
     "sinter_buffer_export",
     "sinter_semaphore_import",
+    "sinter_run_cancel",
 }
 
 WGSL = b"""
@@ -178,6 +179,7 @@ def calls(w: World) -> dict[str, Valid]:
         "sinter_plan_explain": valid(capacity=ROOM),
         "sinter_plan_release": valid("plan=null"),
         "sinter_run_wait": valid(),
+        "sinter_run_cancel": valid(),
         "sinter_run_cancel": valid(),
         "sinter_run_result": valid("size"),
         "sinter_run_get_launch_count": valid(),

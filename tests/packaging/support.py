@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 CHECKOUT = Path(__file__).resolve().parents[2]
-PROFILE = os.environ.get("SINTER_CARGO_PROFILE", "release")
+PROFILE = os.environ.get("SINTER_CARGO_PROFILE", "dist")
 # Every build from source shares the checkout's target folder, so the dependencies are compiled once.
 SHARE_CARGO = [f"-DSINTER_CARGO_PROFILE={PROFILE}", f"-DSINTER_CARGO_TARGET_DIR={CHECKOUT / 'target'}"]
 

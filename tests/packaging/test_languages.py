@@ -15,9 +15,12 @@ def shell(language: str, commands: str, folder: Path, **variables: str | Path) -
     return run(TOOLCHAIN, language, "bash", "-ec", commands, cwd=folder, stdin="", SINTER=installed(), **variables)
 
 
-def go(commands: str, folder: Path) -> str:
-    lib = installed() / "lib"
-    return shell("go", commands, folder, PKG_CONFIG_PATH=lib / "pkgconfig", LD_LIBRARY_PATH=lib)
+def go(commands: str, folder: str) -> str:
+    """Works on a copy, for which Go has cached neither an older header nor an older answer of pkg-config."""
+    lib, copy = installed() / "lib", new_folder("go")
+    for part in ["go", "examples/go"]:
+        shutil.copytree(CHECKOUT / part, copy / part)
+    return shell("go", commands, copy / folder, PKG_CONFIG_PATH=lib / "pkgconfig", LD_LIBRARY_PATH=lib)
 
 
 class Go(unittest.TestCase):
@@ -30,10 +33,10 @@ class Go(unittest.TestCase):
         self.assertEqual(shell("go", commands, parent / "hello"), "[1 4 9 16]\n")
 
     def test_the_example(self) -> None:
-        self.assertEqual(go("go vet . && go run .", CHECKOUT / "examples/go"), "[1 4 9 16]\n")
+        self.assertEqual(go("go vet . && go run .", "examples/go"), "[1 4 9 16]\n")
 
     def test_the_package_under_the_race_detector(self) -> None:
-        self.assertRegex(go("go vet . && go test -race -count=1 .", CHECKOUT / "go"), r"^ok\s+sinter\s+[0-9.]+s\n$")
+        self.assertRegex(go("go vet . && go test -race -count=1 .", "go"), r"^ok\s+sinter\s+[0-9.]+s\n$")
 
 
 class Zig(unittest.TestCase):

@@ -153,7 +153,7 @@ class Packed(unittest.TestCase):
             self.assertRegex(name, r"^(lib(c|m|dl|rt|util|pthread|gcc_s)|ld-linux.*)\.so")
         self.assertRegex(run("readelf", "--dynamic", self.library), r"(?s)soname: \[libsinter\.so\.0\].*NODELETE")
 
-    @unittest.skipUnless(PROFILE == "release", "only the release library has a limit")
+    @unittest.skipUnless(PROFILE == "dist", "only the library that is shipped has a limit")
     def test_its_size(self) -> None:
         size = self.library.stat().st_size
         print(f"{size:,} bytes ... ", end="", flush=True)

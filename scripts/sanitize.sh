@@ -1,0 +1,69 @@
+#!/usr/bin/env bash
+# Runs the suites under checkers that are too slow for every change. Each first has to catch a planted fault.
+#
+#     scripts/sanitize.sh address [CARGO_TEST_ARGUMENT...]    AddressSanitizer and LeakSanitizer, on wgpu and the CUDA shim
+#     scripts/sanitize.sh vulkan [CARGO_TEST_ARGUMENT...]     Vulkan's validation layer, with synchronisation checks
+set -euo pipefail
+cd "$(dirname "$0")/.."
+export PATH=$PATH:${HOME-}/.cargo/bin
+export SINTER_RANDOM_CASES=${SINTER_RANDOM_CASES:-16}
+folder=$PWD/target/sanitize
+mkdir -p "$folder"
+
+check=${1-}
+suites=("${@:2}")
+((${#suites[@]})) || suites=(--lib --test={runtime,memory,interop,fusion,kernels,lineage,planners,random,vello,wgsl})
+
+# catches PATTERN COMMAND...
+catches() {
+    if ! grep -q "$1" <("${@:2}" 2>&1); then
+        echo "sanitize.sh: the planted fault was not caught: \"$1\" is not in the output of ${*:2}" >&2
+        exit 1
+    fi
+}
+
+address() {
+    # Cargo passes only this package through the wrapper. Dependencies have their allocations checked, not their accesses.
+    export RUSTC_WORKSPACE_WRAPPER=$PWD/tests/sanitize/rustc-asan.sh CARGO_TARGET_DIR=$folder
+    export LSAN_OPTIONS=suppressions=$PWD/tests/sanitize/leaks.txt:print_suppressions=0
+    export ASAN_OPTIONS=allocator_may_return_null=1
+    "$RUSTC_WORKSPACE_WRAPPER" rustc tests/sanitize/planted.rs -o "$folder/planted"
+    catches heap-buffer-overflow "$folder/planted" overflow
+    catches "detected memory leaks" "$folder/planted" leak
+
+    cargo build --locked --lib
+    cc -g -fsanitize=address -Iinclude -o "$folder/c-abi-test" \
+        tests/c/{main,harness,bindings,descriptors,devices,fusion,handles,kernels,locale,ranges,runs,threads}.c \
+        "$folder/debug/libsinter.a" -Wl,--gc-sections -lm
+    for device in env scripts/cuda-shim.sh; do
+        "$device" "$folder/c-abi-test" | tail -n 1
+        "$device" cargo test --locked --no-fail-fast --quiet "${suites[@]}"
+    done
+}
+
+vulkan() {
+    export SINTER_DEVICES=${SINTER_DEVICES:-wgpu:0} VK_INSTANCE_LAYERS=VK_LAYER_KHRONOS_validation
+    # The layer prints by itself, whatever messenger the program has.
+    export VK_LAYER_SETTINGS_PATH=$PWD/tests/sanitize/vk_layer_settings.txt
+    scripts/build.sh dev >/dev/null
+    local validated=(scripts/toolchain.sh validation) programs=target/cmake-tests/bin
+    cc tests/sanitize/planted.c -lvulkan -o "$folder/planted-hazard"
+    catches SYNC-HAZARD-WRITE-AFTER-WRITE "${validated[@]}" "$folder/planted-hazard"
+    # sinter's own instance is heard too: the layer's advice on good practice always has something to say.
+    catches BestPractices env VK_LAYER_VALIDATE_BEST_PRACTICES=1 "${validated[@]}" "$programs/sinter-info"
+
+    {
+        "${validated[@]}" "$programs/c-abi-test" | grep -v '^ok'
+        "${validated[@]}" "$programs/interop-vulkan" "$folder/particles.png"
+        "${validated[@]}" cargo test --locked --no-fail-fast --quiet "${suites[@]}"
+    } 2>&1 | tee "$folder/vulkan.log"
+    if grep -oE 'Validation (Error|Warning): \[ [^ ]+' "$folder/vulkan.log" | sort | uniq -c; then
+        exit 1
+    fi
+}
+
+case $check in
+address | vulkan) scripts/setup.sh --tests && "$check" ;;
+*) sed -n '2,5s/^# \?//p' "$0" >&2 && exit 2 ;;
+esac
+echo "No faults found"
