@@ -1692,10 +1692,15 @@ sinter_status sinter_plan_create(struct sinter_graph graph,
 sinter_status sinter_plan_get_stats(struct sinter_plan plan, struct sinter_plan_stats *out);
 
 /**
- * Applies the writes in `desc` and starts a run of `plan`, without waiting. Any number of runs may be in flight.
+ * Applies the writes in `desc` and starts a run of `plan`, without waiting. Runs may be in flight together.
  *
  * If a write is refused, none is applied and nothing runs. `desc` may be NULL for no writes, and `out` may be NULL if
  * the run will not be waited for.
+ *
+ * It does wait in two cases. Over a memory budget it plans again, and may wait for other threads' planning. In a pool of
+ * several devices, a stream in `before` makes it, and the pool's other calls, wait until all have been given the run.
+ *
+ * Returns `SINTER_ERROR_STAGING_FULL` if the staging has no room for the writes and the results.
  */
 sinter_status sinter_plan_submit(struct sinter_plan plan,
                                  const struct sinter_submit_desc *desc,

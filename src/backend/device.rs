@@ -283,6 +283,11 @@ pub trait Device: Any + Send + Sync {
         bail!(Internal, "{} was asked for a direct copy from {}, which it cannot reach", self.info(), from.info())
     }
 
+    /// Starts the writes that the back end itself holds back, which keep their heaps alive.
+    fn flush(&self) -> Result<()> {
+        Ok(())
+    }
+
     /// On CUDA, makes kernels leave their long loops, at once and whatever other calls are doing.
     fn start_cancelling(&self) {}
 

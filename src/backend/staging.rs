@@ -29,8 +29,10 @@ pub struct Need {
     pub uploads: u64,
     /// The output of its submission.
     pub output: u64,
-    /// Bytes that count against the budget, but are allocated later.
+    /// More of its bytes, which are allocated later.
     pub later: u64,
+    /// Those that earlier calls are still to allocate.
+    pub promised: u64,
 }
 
 impl Need {
@@ -93,10 +95,11 @@ impl Ledger {
         size.next_multiple_of(if self.budget.is_some() { PAGE } else { (size.next_power_of_two() / 8).max(PAGE) })
     }
 
-    /// Whether so many more bytes may be held: `new` ones for a call, and `later` ones.
-    pub fn admits(&self, new: u64, later: u64) -> bool {
-        let held = self.held.load(Ordering::Relaxed).saturating_add(later);
-        new | later == 0 || self.budget.map_or(held < DEFAULT_BUDGET, |budget| held.saturating_add(new) <= budget)
+    /// Whether a call may allocate `new` bytes now, and what it needs later.
+    pub fn admits(&self, new: u64, need: Need) -> bool {
+        let (held, new) =
+            (self.held.load(Ordering::Relaxed).saturating_add(need.promised), new.saturating_add(need.later));
+        new == 0 || self.budget.map_or(held < DEFAULT_BUDGET, |budget| held.saturating_add(new) <= budget)
     }
 
     /// Refuses a call that takes `total` bytes by itself, and that the budget does not admit.

@@ -89,6 +89,7 @@ impl Pool {
 
     /// Evicts until `is_enough`, and tells whether it is.
     fn clear_out(&self, device: usize, is_enough: impl Fn() -> bool) -> Result<bool> {
+        self.begin_call();
         let mut queue = self.queue();
         queue.advance();
         queue.lines.evict_until(device, |_| is_enough())

@@ -137,7 +137,7 @@ impl Buffer {
     /// Copies `data` into the buffer, without waiting. Runs submitted earlier see the old bytes.
     pub fn write(&self, offset: u64, data: &[u8]) -> Result<()> {
         self.check_write(offset, data)?;
-        let (began, write) = (self.pool.journal().now(), [(&self.storage, offset, data)].into_iter());
+        let (began, write) = (self.pool.begin_call(), [(&self.storage, offset, data)].into_iter());
         self.pool.queue().submit(write.clone(), None, [&[]; 2]).map_err(|fault| fault.at(&self.storage))?;
         began.into_iter().for_each(|began| self.pool.trace_writes(began, write.clone()));
         Ok(())
@@ -194,7 +194,7 @@ impl Pool {
             (&buffer.storage, span_of(offset..offset + size.min(buffer.size() - offset)))
         });
         let run = Run::of_reads(self, spans.clone().map(|(_, span)| span.size))?;
-        let began = self.journal().now();
+        let began = self.begin_call();
         self.queue().read(spans.clone(), &run)?;
         began.into_iter().for_each(|began| self.trace_reads(began, spans.clone()));
         Ok(run)

@@ -96,6 +96,7 @@ impl Lines {
     /// Allocates with `attempt`, and for as long as the device's budget is in the way, makes something give way.
     pub fn with_room<T>(&mut self, device: usize, attempt: impl Fn(&OpenDevice) -> Result<T>) -> Result<T> {
         let mut is_fresh = false;
+        self.let_go(device)?;
         loop {
             match attempt(&self.devices[device]) {
                 Err(fault)

@@ -22,7 +22,7 @@ use crate::reuse::{Reused, Spares};
 const DEPTH: usize = 2;
 
 pub struct Flight {
-    plan: Arc<Prepared>,
+    pub plan: Arc<Prepared>,
     measure: bool,
     /// The first share of the next phase, and the shares of this one that are still to be submitted.
     next: usize,

@@ -124,7 +124,7 @@ impl Gather {
         let (rows, output_size): (&[u8], _) = (bytemuck::cast_slice(&self.rows), self.reads.output_size);
         if admit {
             let uploads = if rows.is_empty() { 0 } else { rows.len() as u64 + Need::PADDING };
-            lines.reserve(device, Default::default(), Need { uploads, output: output_size, later: 0 })?;
+            lines.reserve(device, Default::default(), Need { uploads, output: output_size, ..Need::default() })?;
         }
         table.iter().try_for_each(|table| lines.devices[device].driver.write(table, 0, rows))?;
         let (epilogue, downloads) = (&self.launches, &self.downloads);

@@ -34,6 +34,8 @@ struct Line {
     /// The devices that it can copy from directly, as bits.
     peers: u64,
     evictions: u64,
+    /// The count of freed heaps when writes were last made to let go of them.
+    freed: u64,
 }
 
 pub struct Lines {
@@ -62,6 +64,7 @@ impl Lines {
                 busy_until: now,
                 peers,
                 evictions: 0,
+                freed: 0,
             }
         };
         Self {
@@ -113,6 +116,16 @@ impl Lines {
             let (open, interop) = (&self.devices[*device], self.devices[*device].driver.interop());
             if waits { interop.wait_for(signal) } else { interop.set_off(signal) }
                 .map_err(|fault| fault.at(open.info()))?;
+        }
+        Ok(())
+    }
+
+    /// Queues the writes that are held back, if they may be all that keeps a heap alive.
+    pub fn let_go(&mut self, device: usize) -> Result<()> {
+        let freed = self.devices[device].arenas.usage().freed;
+        if std::mem::replace(&mut self.lines[device].freed, freed) != freed {
+            self.flush(device)?;
+            self.devices[device].driver.flush()?;
         }
         Ok(())
     }

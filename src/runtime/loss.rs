@@ -71,7 +71,7 @@ impl Pool {
             );
         }
         // Another thread may hold the pool's lock while the driver makes it wait for the very work that is to end.
-        // Its run has the count that is made here, and is cancelled by the second.
+        // A run that it submits meanwhile finds the count odd, and is cancelled too.
         let _alone = self.cancelling().lock();
         self.cancels().fetch_add(1, Ordering::SeqCst);
         devices.iter().for_each(|device| device.driver.start_cancelling());

@@ -86,6 +86,8 @@ pub struct Usage {
     pub peak: u64,
     /// The bytes in the blocks that have been handed out.
     pub taken: u64,
+    /// How many heaps have been let go.
+    pub freed: u64,
 }
 
 /// One device's memory, or its part of the host's.
@@ -127,6 +129,7 @@ impl State {
         self.arenas.retain(|arena| {
             let stays = !arena.is_empty() || kept.checked_sub(1).map(|fewer| kept = fewer).is_some();
             self.usage.reserved -= if stays { 0 } else { arena.heap.size };
+            self.usage.freed += u64::from(!stays);
             stays
         });
     }
@@ -232,7 +235,9 @@ impl Drop for Block {
         state.usage.taken -= self.size;
         match state.arenas.iter_mut().find(|arena| arena.heap.raw.id() == self.heap.raw.id()) {
             Some(arena) => arena.free.give(self.offset, self.size),
-            None => state.usage.reserved -= self.size,
+            None => {
+                (state.usage.reserved, state.usage.freed) = (state.usage.reserved - self.size, state.usage.freed + 1)
+            }
         }
         // One empty arena stays, so that a buffer made and released every frame does not allocate every frame.
         state.free_empty_arenas(1);

@@ -84,7 +84,7 @@ struct Shared {
 
 impl Plan {
     pub(super) fn new(pool: &Pool, label: &str, frame: impl FnOnce() -> Result<Frame>) -> Result<Self> {
-        let began = pool.journal().now();
+        let began = pool.begin_call();
         let linkage = after(
             pool.open_devices(),
             frame().and_then(|frame| Linkage::new(pool, Frame { label: label.into(), ..frame })),
@@ -141,6 +141,7 @@ impl Plan {
                 pool.require_own(&buffer.pool, &buffer.storage).and_then(|()| buffer.check_write(offset, data));
             checked.map_err(|fault| fault.at(format_args!("{name}, write {index}")))?;
         }
+        let began = pool.begin_call();
         let plan = self.prepared()?;
         let measuring = || plan.prepare_measuring(pool).map_err(|fault| fault.at(name));
         // A trace has times for launches wherever they can be had.
@@ -153,7 +154,8 @@ impl Plan {
             };
             all.iter().enumerate().map(signal).collect::<Result<SmallVec<[_; 4]>>>()
         };
-        let (after, before, began) = (signals(after, "after")?, signals(before, "before")?, pool.journal().now());
+        let (after, before, began) =
+            (signals(after, "after")?, signals(before, "before")?, began.and(pool.journal().now()));
         plan.layouts().for_each(|layout| layout.count_run(pool));
         let origin = Origin { label: plan.frame.label.clone(), frame: Arc::downgrade(&plan.frame) };
         let (run, mut queue) = (Run::of_plan(pool, &plan, measure, Some(origin)), pool.queue());

@@ -78,7 +78,7 @@ impl Queue {
         for device in bits(concerned & self.lines.alive) {
             let need = outputs.iter().find(|(other, _)| *other == device).map_or(Need::default(), |(_, need)| *need);
             let demand = if written >> device & 1 == 1 { demand } else { Demand::default() };
-            self.lines.reserve(device, demand, Need { later: need.later + self.promised, ..need })?;
+            self.lines.reserve(device, demand, Need { promised: self.promised, ..need })?;
         }
         Ok(bytes)
     }
@@ -123,7 +123,10 @@ impl Queue {
                 self.defer(Work::Writes(list, all), bytes as u64)?;
             }
         }
-        run.map_or(Ok(()), |(turn, run)| self.start(turn, run))?;
+        if let Some((turn, run)) = run {
+            // Once writes have gone in the call cannot be refused, so on several devices it is the run that fails.
+            self.start(turn, run, bytes > 0 && self.lines.devices.len() > 1)?;
+        }
         self.signal(after, false)
     }
 
@@ -150,17 +153,17 @@ impl Queue {
         }
     }
 
-    /// Starts a run that has been admitted, or need not be.
-    pub fn start(&mut self, turn @ (plan, measure): Turn<'_>, run: &Run) -> Result<()> {
+    /// Starts a run that has been admitted, or need not be. If it `is_accepted`, a failure is the run's and not the call's.
+    pub fn start(&mut self, turn @ (plan, measure): Turn<'_>, run: &Run, is_accepted: bool) -> Result<()> {
         run.stamp();
         if self.lines.devices.len() > 1 {
             // A plan that has begun to go to its devices must be able to wait.
             self.backlog.room_for(1, "the calls that wait their turn")?;
         }
         if self.backlog.is_empty()
-            && let Some(started) = self.try_to_start(turn, false)?
+            && let Some(outcome) = self.try_to_start(turn, is_accepted).transpose()
         {
-            _ = run.progress.started.set(Ok(started));
+            _ = run.progress.started.set(if is_accepted { after(&self.lines.devices, outcome) } else { Ok(outcome?) });
             return Ok(());
         }
         let outputs = plan.layout(0).outputs.iter().map(|(_, need)| need.output + need.later);
@@ -187,18 +190,23 @@ impl Queue {
         self.lines.reserve(
             self.lines.stand_in(0, !0)?,
             Demand::default(),
-            Need { later: bytes.saturating_add(self.promised), ..Need::default() },
+            Need { later: bytes, promised: self.promised, ..Need::default() },
         )?;
         list.room_for(ranges.clone().count(), "the reads that wait their turn")?;
         list.extend(ranges.map(|(storage, span)| (storage.clone(), span)));
         self.defer(Work::Read(list, run.progress.clone()), bytes)
     }
 
-    /// Ends the runs that have not gone to their devices, or not whole.
+    /// Ends the runs that have not gone to their devices, or not whole. Those that only move bytes end by themselves, and
+    /// may be restoring the buffers after a trial of tuning.
     pub fn cancel_backlog(&mut self) {
-        self.flight = None;
+        let computes = |plan: &Prepared| !plan.frame.recording.kernels.is_empty();
+        self.flight.take_if(|flight| computes(&flight.plan));
         self.backlog.retain(|call| {
-            let (Work::Plan(.., progress) | Work::Read(_, progress)) = &call.work else { return true };
+            let Work::Plan(plan, _, progress) = &call.work else { return true };
+            if !computes(plan) {
+                return true;
+            }
             _ = progress.started.set(Err(error!(Cancelled, "the run was cancelled before it had started")));
             self.promised -= call.promised;
             false
@@ -214,10 +222,15 @@ impl Queue {
         Ok(())
     }
 
+    pub fn is_clear(&self) -> bool {
+        self.backlog.is_empty()
+    }
+
     /// Works through the backlog without waiting, and tells whether it is empty.
     pub fn advance(&mut self) -> bool {
         while let Some(call) = self.backlog.pop_front() {
             self.lines.bury();
+            self.lines.changed.notify_all();
             let (progress, outcome) = match &call.work {
                 Work::Writes(writes, bytes) => {
                     self.write_late(writes, bytes);
@@ -245,7 +258,6 @@ impl Queue {
             };
             _ = progress.started.set(outcome);
             self.promised -= call.promised;
-            self.lines.changed.notify_all();
         }
         true
     }
@@ -274,7 +286,7 @@ impl Queue {
         gather::read(&mut self.lines, ranges.map(|(storage, span)| (&**storage, span)), admit)
     }
 
-    /// Hands a plan to its devices, or as much of it as can go now. If it `is_late`, its call has returned.
+    /// Hands a plan to its devices, or as much of it as can go now. If it `is_late`, its call can no longer be refused.
     fn try_to_start(&mut self, (plan, measure): Turn<'_>, is_late: bool) -> Result<Option<Started>> {
         self.late_failure.clone().map_or(Ok(()), Err)?;
         if self.lines.devices.len() == 1 {

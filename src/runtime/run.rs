@@ -120,7 +120,8 @@ impl Run {
         if progress.finished.get().is_none() {
             after(self.pool.open_devices(), self.wait_for_devices(timeout))?;
         }
-        let is_whole = || self.pool.cancels().load(Ordering::SeqCst) == progress.cancels.load(Ordering::Relaxed);
+        let cancels = progress.cancels.load(Ordering::Relaxed);
+        let is_whole = || cancels.is_multiple_of(2) && self.pool.cancels().load(Ordering::SeqCst) == cancels;
         if !*progress.finished.get_or_init(is_whole) {
             let fault =
                 error!(Cancelled, "the run was cancelled, so what it writes is unspecified; write those buffers again");

@@ -152,9 +152,13 @@ impl Pool {
     }
 
     pub(super) fn trace_run(&self, start: Instant, name: impl fmt::Display, run: &Run, plan: &Arc<Prepared>) {
-        let mut traced = self.traced().lock();
-        self.harvest(&mut traced);
-        traced.runs.push_back((start, name.to_string(), run.progress.clone(), plan.clone()));
+        self.traced().lock().runs.push_back((start, name.to_string(), run.progress.clone(), plan.clone()));
+    }
+
+    /// The time, if there is a trace. That first lets go of the runs that have ended, whose memory the call may need.
+    pub(super) fn begin_call(&self) -> Option<Instant> {
+        self.journal().is_tracing().then(|| self.harvest(&mut self.traced().lock()))?;
+        self.journal().now()
     }
 
     /// Turns the runs that have ended into slices.

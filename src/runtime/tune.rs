@@ -129,7 +129,7 @@ impl<'a> Bench<'a> {
         let submit = |queue: &mut Queue, plan: &Arc<Prepared>, measure| {
             let run = Run::of_plan(self.pool, plan, measure, None);
             queue.advance();
-            queue.start((plan, measure), &run).map(|()| run)
+            queue.start((plan, measure), &run, false).map(|()| run)
         };
         let wait = |run: &Run| run.wait(self.timeout.saturating_sub(self.start.elapsed()));
         let (mut queue, mut runs) = (self.pool.queue(), Vec::new());

@@ -15,7 +15,7 @@ use crate::error::{Result, error};
 /// The longest that a watcher holds up the release of its pool.
 const PATIENCE: Duration = Duration::from_millis(20);
 
-/// One thread for each device. Dropping this ends them.
+/// One thread for each device. Dropping this ends them, once the backlog has gone to the devices.
 pub struct Watchers {
     queue: Arc<Mutex<Queue>>,
     stop: Arc<AtomicBool>,
@@ -40,7 +40,7 @@ impl Watchers {
 fn watch(queue: &Mutex<Queue>, device: usize, stop: &AtomicBool) {
     let mut queue = queue.lock();
     let changed = queue.lines.changed.clone();
-    while !stop.load(Ordering::Relaxed) {
+    while !stop.load(Ordering::Relaxed) || !queue.is_clear() {
         let Some(ticket) = queue.lines.oldest_watched(device) else {
             changed.wait(&mut queue);
             continue;
@@ -60,7 +60,10 @@ fn watch(queue: &Mutex<Queue>, device: usize, stop: &AtomicBool) {
 impl Drop for Watchers {
     fn drop(&mut self) {
         self.stop.store(true, Ordering::Relaxed);
-        self.queue.lock().lines.changed.notify_all();
-        self.threads.drain(..).for_each(|thread| _ = thread.join());
+        let queue = self.queue.lock();
+        let is_clear = queue.is_clear();
+        queue.lines.changed.notify_all();
+        drop(queue);
+        self.threads.drain(..).filter(|_| is_clear).for_each(|thread| _ = thread.join());
     }
 }

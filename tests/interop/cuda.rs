@@ -176,3 +176,39 @@ fn the_hosts_context_and_its_capture_on_another_thread_are_undisturbed() {
     cuda!(cuCtxGetCurrent(&mut own));
     whole_life(own);
 }
+
+#[test]
+fn a_run_on_several_devices_goes_on_when_its_pool_is_released() {
+    let Some(host) = Host::new("wgpu:0,cuda:0") else { return };
+    let (words, mut buffers, mut graph, mut plan) =
+        ([7u32; 64], [sinter_buffer::default(); 2], Default::default(), Default::default());
+    call!(sinter_buffer_create(
+        host.pool,
+        &sized!(sinter_buffer_desc { size: 256, pin: 1, data: words.as_ptr().cast() }),
+        &mut buffers[0]
+    ));
+    let theirs = sized!(sinter_buffer_desc { size: 256, pin: 2, cuda_pointer: host.memory as *mut c_void });
+    call!(sinter_buffer_create(host.pool, &theirs, &mut buffers[1]));
+    let mut between = Default::default();
+    call!(sinter_buffer_create(host.pool, &sized!(sinter_buffer_desc { size: 256 }), &mut between));
+    call!(sinter_graph_create(host.pool, null(), &mut graph));
+    let [from, through, to] =
+        [buffers[0], between, buffers[1]].map(|buffer| sinter_range { buffer, offset: 0, size: 256 });
+    call!(sinter_graph_copy(graph, through, from));
+    call!(sinter_graph_copy(graph, to, through));
+    call!(sinter_plan_create(graph, null(), &mut plan));
+    cuda!(cuMemsetD32Async(host.memory, 0, 64, host.stream));
+    cuda!(cuStreamSynchronize(host.stream));
+
+    call!(sinter_plan_submit(plan, null(), null_mut()));
+    let released = [sinter_plan_release(plan), sinter_graph_release(graph), sinter_pool_release(host.pool)];
+    assert_eq!([released, [buffers[0], between, buffers[1]].map(|it| sinter_buffer_release(it))], [[SINTER_OK; 3]; 2]);
+    let arrives = (0..60_000).any(|_| {
+        std::thread::sleep(std::time::Duration::from_millis(1));
+        cuda!(cuMemcpyDtoHAsync_v2(host.pinned, host.memory, 4, host.stream));
+        cuda!(cuStreamSynchronize(host.stream));
+        // SAFETY: the stream has filled this word.
+        unsafe { host.pinned.cast::<u32>().read() == 7 }
+    });
+    assert!(arrives);
+}

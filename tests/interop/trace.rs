@@ -81,3 +81,26 @@ fn the_log_tells_of_devices_compiles_and_evictions() {
     assert!(has(Level::Info, &format!("opened {devices}")) && has(Level::Info, "compiled "));
     assert!(has(Level::Warning, "buffer \"old\" of 600064 bytes moves to the host"), "{lines:?}");
 }
+
+#[test]
+fn a_trace_holds_no_memory_that_a_later_frame_needs() {
+    let devices = POOL.devices()[0].id();
+    let (memory_budget, staging_budget) = (Some(1 << 20), Some(1 << 20));
+    let pool = Pool::with_options(&PoolOptions {
+        devices: Some(&devices),
+        memory_budget,
+        staging_budget,
+        ..PoolOptions::default()
+    })
+    .unwrap();
+    pool.begin_trace().unwrap();
+    let plans = [3, 4].map(|word| {
+        let (graph, words) = (pool.graph(""), zeros(&pool, 150_000));
+        graph.fill(&words.whole(), word).unwrap();
+        graph.read(&words.whole()).unwrap();
+        (word, graph.plan(DEFAULT).unwrap())
+    });
+    for (word, plan) in plans.iter().cycle().take(5) {
+        assert_eq!(result(&finished(plan.submit(&[]).unwrap()), 0)[149_999], *word);
+    }
+}

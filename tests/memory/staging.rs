@@ -85,3 +85,23 @@ fn a_bulk_write_of_many_blocks_arrives_whole() {
         assert!(run.result(0).unwrap() == bytemuck::cast_slice::<_, u8>(&words));
     }
 }
+
+#[test]
+fn results_of_several_shares_count_together() {
+    let devices = [POOL.devices()[0].id(), POOL.devices()[0].id()].join(",");
+    let pool = Pool::with_options(&PoolOptions {
+        devices: Some(&devices),
+        staging_budget: Some(MIB),
+        ..PoolOptions::default()
+    })
+    .unwrap();
+    let on = |device| pool.buffer_with(&sinter::BufferDesc { size: 600_000, device, ..Default::default() }).unwrap();
+    let ([first, between, second], graph) = ([Some(0), None, Some(1)].map(on), pool.graph(""));
+    graph.read(&first.whole()).unwrap();
+    for (to, from) in [(&between, &first), (&second, &between), (&between, &second), (&first, &between)] {
+        graph.copy(&to.range(0, 4), &from.range(0, 4)).unwrap();
+    }
+    graph.read(&first.whole()).unwrap();
+    let fault = graph.plan(UNFUSED).unwrap().submit(&[]).err().unwrap();
+    assert_eq!(fault.kind, ErrorKind::Memory, "waiting would never help: {fault}");
+}

@@ -87,7 +87,8 @@ impl Device for CudaDevice {
     }
 
     fn allocate_on_host(&self, size: u64) -> Result<Heap> {
-        let block = Block::new(&self.queue, size, None)?;
+        // Few sizes, so that blocks can be used again.
+        let block = Block::for_stream(&self.queue, size.next_multiple_of(size.next_power_of_two() / 8), None)?;
         Ok(Heap { address: block.address, raw: Opaque::new(block), size, on_host: true })
     }
 

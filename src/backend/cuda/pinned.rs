@@ -34,17 +34,34 @@ pub struct Block {
 impl Block {
     /// It counts as staging if a `ledger` is given.
     pub fn new(queue: &Arc<Queue>, size: u64, ledger: Option<&Arc<Ledger>>) -> Result<Self> {
+        Self::of(queue, size, ledger, None)
+    }
+
+    /// A block that only the stream writes. So it can be memory that queued work still uses and that waits to be freed,
+    /// of which there would else be no end while the stream is never idle.
+    pub fn for_stream(queue: &Arc<Queue>, size: u64, ledger: Option<&Arc<Ledger>>) -> Result<Self> {
+        Self::of(queue, size, ledger, queue.revive(size))
+    }
+
+    fn of(
+        queue: &Arc<Queue>,
+        size: u64,
+        ledger: Option<&Arc<Ledger>>,
+        memory: Option<Raw<*mut c_void>>,
+    ) -> Result<Self> {
         let (current, mut event) = (queue.enter()?, ptr::null_mut());
         // SAFETY: the context is current, and the pointer is to a live local.
         unsafe { call!(current.driver, cuEventCreate(&mut event, CUevent_flags::CU_EVENT_DISABLE_TIMING as u32)) }?;
-        let (queue, event, mut host) = (queue.clone(), Raw(event), ptr::null_mut());
+        let (queue, event, mut host) = (queue.clone(), Raw(event), memory.map_or(ptr::null_mut(), |it| it.0));
         let mut block = Self { queue, event, host: Raw(host), address: 0, size, charge: None, recorded: false };
         if size > 0 {
             // SAFETY: as above.
-            unsafe { call!(current.driver, cuMemHostAlloc(&mut host, size as usize, CU_MEMHOSTALLOC_DEVICEMAP)) }
-                .map_err(|error| {
-                    error.at(format_args!("locking {size} bytes of host memory; free some, or move less"))
-                })?;
+            let allocate = || unsafe {
+                call!(current.driver, cuMemHostAlloc(&mut host, size as usize, CU_MEMHOSTALLOC_DEVICEMAP))
+            };
+            memory.map_or_else(allocate, |_| Ok(())).map_err(|error| {
+                error.at(format_args!("locking {size} bytes of host memory; free some, or move less"))
+            })?;
             (block.host, block.charge) = (Raw(host), ledger.map(|ledger| ledger.charge(size)));
             // SAFETY: the memory was allocated as mapped.
             unsafe { call!(current.driver, cuMemHostGetDevicePointer_v2(&mut block.address, host, 0)) }?;
@@ -84,7 +101,7 @@ impl Drop for Block {
             unsafe { (current.driver.api.cuEventDestroy_v2)(self.event.0) };
         }
         if !self.host.0.is_null() {
-            self.queue.retire(Retired::HostMemory { memory: self.host, _charge: self.charge.take() });
+            self.queue.retire(Retired::HostMemory { memory: self.host, size: self.size, _charge: self.charge.take() });
         }
     }
 }
@@ -124,7 +141,7 @@ impl Staging {
 
     pub fn reserve(&self, need: Need) -> Result<()> {
         let (mut lacking, size) = (self.lacking(need)?, self.belt.lock().block_size);
-        let admitted = |(blocks, output): (u64, u64)| self.ledger.admits(blocks * size + output, need.later);
+        let admitted = |(blocks, output): (u64, u64)| self.ledger.admits(blocks * size + output, need);
         if !admitted(lacking) {
             // Freeing locked memory waits for the device, so idle blocks can make way only while that has no work.
             let current = self.queue.enter()?;
@@ -135,7 +152,9 @@ impl Staging {
                 lacking = self.lacking(need)?;
             }
             if !admitted(lacking) {
-                return self.ledger.refuse(need.uploads.next_multiple_of(size) + self.ledger.output_size(need.output));
+                return self
+                    .ledger
+                    .refuse(need.uploads.next_multiple_of(size) + self.ledger.output_size(need.output) + need.later);
             }
         }
         for _ in 0..lacking.0.min(MOST_AHEAD) {
@@ -143,7 +162,7 @@ impl Staging {
             self.belt.lock().blocks.push_front(block);
         }
         if lacking.1 > 0 {
-            let block = self.block(lacking.1)?;
+            let block = Block::for_stream(&self.queue, lacking.1, Some(&self.ledger))?;
             self.outputs.lock().put(block.size, block);
         }
         Ok(())
@@ -153,7 +172,7 @@ impl Staging {
     pub fn output(&self, current: &Current<'_>, size: u64) -> Result<Block> {
         self.belt.lock().age(|block| block.is_ready(current));
         let idle = self.outputs.lock().take(size);
-        idle.map_or_else(|| self.block(self.ledger.output_size(size)), Ok)
+        idle.map_or_else(|| Block::for_stream(&self.queue, self.ledger.output_size(size), Some(&self.ledger)), Ok)
     }
 
     fn empty_block(&self, current: &Current<'_>) -> Result<Block> {

@@ -20,7 +20,7 @@ use crate::error::Result;
 /// Something that queued work may still use, so that releasing it now would wait for that work or disturb it.
 pub enum Retired {
     Module(Raw<CUmodule>),
-    HostMemory { memory: Raw<*mut c_void>, _charge: Option<Charge> },
+    HostMemory { memory: Raw<*mut c_void>, size: u64, _charge: Option<Charge> },
     Event(Raw<CUevent>),
     Mapping { address: u64, size: usize },
     Semaphore(Raw<CUexternalSemaphore>),
@@ -155,6 +155,13 @@ impl Queue {
     /// Takes over an object that no later work will use.
     pub fn retire(&self, object: Retired) {
         self.retired.lock().push(object);
+    }
+
+    /// Takes back retired host memory of a size.
+    pub fn revive(&self, wanted: u64) -> Option<Raw<*mut c_void>> {
+        let mut retired = self.retired.lock();
+        let index = retired.iter().rposition(|it| matches!(*it, Retired::HostMemory { size, .. } if size == wanted))?;
+        if let Retired::HostMemory { memory, .. } = retired.swap_remove(index) { Some(memory) } else { None }
     }
 
     /// Releases the retired objects if that takes no waiting.

@@ -270,6 +270,10 @@ impl Device for Wgpu {
         }))
     }
 
+    fn flush(&self) -> Result<()> {
+        self.staging.flush()
+    }
+
     fn health(&self) -> Result<()> {
         self.gpu.check()
     }

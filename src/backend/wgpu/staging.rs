@@ -94,12 +94,9 @@ impl Staging {
     pub fn reserve(&self, need: Need) -> Result<()> {
         let lacks_output = || need.output > 0 && !self.outputs.lock().has(need.output);
         let output = self.ledger.output_size(need.output);
-        let admitted = || self.ledger.admits(need.uploads + if lacks_output() { output } else { 0 }, need.later);
+        let admitted = || self.ledger.admits(need.uploads + if lacks_output() { output } else { 0 }, need);
         if !admitted() {
-            if self.unsubmitted.lock().1 > 0 {
-                self.submit(None)?;
-            }
-            self.binder.gpu.poll(PollType::Poll)?;
+            self.flush()?;
         }
         if !admitted() {
             self.belt.lock().blocks.retain(|block| block.mapping().is_none());
@@ -108,13 +105,21 @@ impl Staging {
             *self.outputs.lock() = Shelf::default();
         }
         if !admitted() {
-            return self.ledger.refuse(need.uploads + output);
+            return self.ledger.refuse(need.uploads + output + need.later);
         }
         if lacks_output() {
             let block = self.output(need.output)?;
             self.outputs.lock().put(block.memory.buffer.size(), block);
         }
         Ok(())
+    }
+
+    /// Submits the small writes so far, and has wgpu let go of what it has finished with.
+    pub fn flush(&self) -> Result<()> {
+        if self.unsubmitted.lock().1 > 0 {
+            self.submit(None)?;
+        }
+        self.binder.gpu.poll(PollType::Poll).map(drop)
     }
 
     /// Submits the small writes so far, and then `commands`.
@@ -171,7 +176,7 @@ impl Staging {
 
     /// A clear command runs after the small writes of its submission, so it gets one to itself if zeros cannot be staged.
     pub fn clear(&self, buffer: &Buffer, offset: u64, size: u64) -> Result<()> {
-        if !self.ledger.admits(size, 0) {
+        if !self.ledger.admits(size, Need::default()) {
             return self.clear_by_command(buffer, offset, size);
         }
         if let Some(mut zeros) =
