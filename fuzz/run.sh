@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Fuzzes each target, or those named, for some seconds. It needs `cargo install cargo-fuzz` and glslang.
+# Fuzzes each target, or those named, for some seconds. It needs `cargo install --locked cargo-fuzz` and glslang.
 #
 #     fuzz/run.sh SECONDS [TARGET...]
 #
