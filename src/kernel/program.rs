@@ -35,8 +35,9 @@ pub struct Program {
 }
 
 impl Program {
-    /// Whether it has one more storage binding after its views: a word that it sets if the driver has ended one of its
-    /// loops early. Only a target with a [`loop_limit`](super::Target::loop_limit) gets such programs.
+    /// Whether it has one more storage binding after its views, of two words. It sets the second to one more than the
+    /// first if the driver has ended one of its loops early. Only a target with a
+    /// [`loop_limit`](super::Target::loop_limit) gets such programs.
     pub fn has_alarm(&self) -> bool {
         let bindings = self.module.global_variables.iter().filter_map(|(_, variable)| variable.binding);
         bindings.map(|it| it.binding as usize).any(|binding| binding > self.view_windows.len())

@@ -154,17 +154,25 @@ fn long_loops_give_the_right_result_or_fail_their_run() {
         dst[id.x] = x;";
     let wgsl = MIX.replace("dst[id.x] = dst[id.x] * 3u + src[id.x] + id.x;", body);
     let model = |turns: u32| (0..turns).fold(1u32, |x, i| x.wrapping_mul(3).wrapping_add(i));
-    for turns in [[60_000, 4000], [70_000, 0], [40_000, 40_000]] {
-        let pool = Pool::new(Some(&POOL.devices()[0].id())).unwrap();
-        let (src, dst, graph) = (buffer(&pool, &turns), zeros(&pool, 2), pool.graph(""));
-        let bindings = [Binding::range("src", src.whole()), Binding::range("dst", dst.whole())];
-        graph.run(&kernel(&pool, &wgsl), [1; 3], &bindings).unwrap();
-        match graph.plan(DEFAULT).unwrap().submit(&[]).and_then(|run| run.wait(Duration::MAX)) {
-            Ok(()) => assert_eq!(contents(&dst), [model(turns[1]), model(turns[0])]),
+    let pool = Pool::new(Some(&POOL.devices()[0].id())).unwrap();
+    let (src, dst, graph) = (zeros(&pool, 2), zeros(&pool, 2), pool.graph(""));
+    let bindings = [Binding::range("src", src.whole()), Binding::range("dst", dst.whole())];
+    graph.run(&kernel(&pool, &wgsl), [1; 3], &bindings).unwrap();
+    let (plan, mut verdicts) = (graph.plan(DEFAULT).unwrap(), Vec::new());
+    for turns in [[60_000u32, 4000], [70_000, 0], [7, 9], [40_000, 40_000], [0, 80_000], [5, 60_000]] {
+        src.write(0, bytemuck::bytes_of(&turns)).unwrap();
+        // The read is waited for first, and so has to answer for the runs before it.
+        let runs = [plan.submit(&[]).unwrap(), plan.submit(&[]).unwrap(), dst.whole().read().unwrap()];
+        let outcome = runs[2].wait(Duration::MAX);
+        match &outcome {
+            Ok(()) => assert_eq!(result(&runs[2], 0), [model(turns[1]), model(turns[0])]),
             Err(fault) => {
-                assert!(turns[0] + turns[1] > 65_535 && fault.message.contains("lavapipe ends loops"), "{fault}");
-                assert!(dst.whole().read().and_then(|run| run.wait(Duration::MAX)).is_err(), "a wrong result was read");
+                assert!(turns[0] + turns[1] > 65_535 && fault.message.contains("lavapipe ends loops"), "{fault}")
             }
         }
+        verdicts.push((runs, outcome.is_ok()));
+    }
+    for (runs, is_good) in verdicts {
+        assert_eq!(runs.map(|run| run.wait(Duration::MAX).is_ok()), [is_good; 3]);
     }
 }

@@ -1,45 +1,100 @@
-//! The word that a program sets when lavapipe has ended one of its loops early. lavapipe's memory is the host's, so
-//! the word is read where it lies.
+//! The alarm that a program sets when lavapipe has ended one of its loops early. lavapipe's memory is the host's, so
+//! it is read where it lies.
+//!
+//! The alarm is never cleared, since queued work may set it again. Submissions belong to numbered *spells* instead. The
+//! buffer's first word is the number of the running spell, and a program sets the second to one more. Once that is seen,
+//! the spell's submissions fail, unless they were seen to end before, and the next spell begins.
 
 use std::ptr::NonNull;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
 
-use wgpu::{Buffer, BufferDescriptor, BufferUsages, Device};
+use parking_lot::Mutex;
+use wgpu::{Buffer, BufferDescriptor, BufferUsages, Device, Queue};
 
-pub const MESSAGE: &str = "a kernel's loops came to more than 65535 turns in one subgroup, and lavapipe ends loops there, \
-    so results are wrong; spread the work over more invocations or dispatches, or use a GPU";
+use crate::error::{Result, bail};
 
 pub struct Alarm {
     pub buffer: Buffer,
-    word: NonNull<AtomicU32>,
+    words: NonNull<[AtomicU32; 2]>,
+    state: Mutex<State>,
 }
 
-// SAFETY: the word is an atomic, in memory that the buffer keeps.
+// SAFETY: the words are atomics, in memory that the buffer keeps.
 unsafe impl Send for Alarm {}
 // SAFETY: as above.
 unsafe impl Sync for Alarm {}
 
+#[derive(Default)]
+struct State {
+    spell: u32,
+    /// The spell whose number has been queued for the buffer.
+    announced: u32,
+    /// The number of the last submission, and of the last that was seen to end well.
+    submitted: u64,
+    judged: u64,
+    /// For each earlier spell, the number of its last submission that ended well.
+    last_good: Vec<u64>,
+}
+
+/// A submission's claim to a verdict.
+pub struct Receipt {
+    alarm: Arc<Alarm>,
+    spell: u32,
+    number: u64,
+}
+
 impl Alarm {
-    pub fn new(device: &Device) -> Option<Self> {
-        let usage = BufferUsages::STORAGE | BufferUsages::MAP_READ;
-        let buffer = device.create_buffer(&BufferDescriptor {
-            label: Some("alarm"),
-            size: 16,
-            usage,
-            mapped_at_creation: false,
-        });
-        let alarm = Self { word: map(device, &buffer)?.cast(), buffer };
+    pub fn new(device: &Device) -> Option<Arc<Self>> {
+        let usage = BufferUsages::STORAGE | BufferUsages::COPY_DST | BufferUsages::MAP_READ;
+        let desc = BufferDescriptor { label: Some("alarm"), size: 16, usage, mapped_at_creation: false };
+        let buffer = device.create_buffer(&desc);
+        let alarm = Self { words: map(device, &buffer)?.cast(), buffer, state: Mutex::default() };
         alarm.word().store(0, Ordering::Release);
-        Some(alarm)
+        Some(Arc::new(alarm))
     }
 
+    /// The word that programs set.
     fn word(&self) -> &AtomicU32 {
         // SAFETY: the mapping is aligned, and lasts as long as the buffer.
-        unsafe { self.word.as_ref() }
+        unsafe { &self.words.as_ref()[1] }
     }
 
-    pub fn is_set(&self) -> bool {
-        self.word().load(Ordering::Acquire) != 0
+    /// To be called before each submission.
+    pub fn enrol(self: &Arc<Self>, queue: &Queue) -> Receipt {
+        let mut state = self.state.lock();
+        state.submitted += 1;
+        let receipt = Receipt { alarm: self.clone(), spell: state.spell, number: state.submitted };
+        let is_new = std::mem::replace(&mut state.announced, receipt.spell) != receipt.spell;
+        drop(state);
+        if is_new {
+            queue.write_buffer(&self.buffer, 0, &receipt.spell.to_ne_bytes());
+        }
+        receipt
+    }
+}
+
+impl Receipt {
+    /// Whether the submission, which has ended, can be trusted. The answer never changes.
+    pub fn check(&self) -> Result<()> {
+        let state = &mut *self.alarm.state.lock();
+        if state.spell == self.spell && self.number > state.judged {
+            if self.alarm.word().load(Ordering::Acquire) > self.spell {
+                state.last_good.push(state.judged);
+                state.spell += 1;
+            } else {
+                state.judged = self.number;
+            }
+        }
+        if state.last_good.get(self.spell as usize).is_some_and(|&last| self.number > last) {
+            bail!(
+                Unsupported,
+                "in this run or one submitted near it, a kernel's loops came to over 65535 turns in a subgroup, and \
+                 lavapipe ends loops there. What those runs write is unspecified, so write those buffers again; and spread \
+                 the work over more invocations or dispatches, or use a GPU"
+            );
+        }
+        Ok(())
     }
 }
 

@@ -14,6 +14,7 @@ use wgpu::{
     BufferDescriptor, BufferUsages, ComputePipeline,
 };
 
+use super::alarm::Alarm;
 use super::health::Watched;
 use crate::backend::{Heap, Launch, Window};
 use crate::error::Result;
@@ -50,13 +51,15 @@ type Key = (ComputePipeline, SmallVec<[(Buffer, u64); 4]>);
 
 pub struct Binder {
     pub gpu: Watched,
+    /// Present on a driver that ends loops early.
+    pub alarm: Option<Arc<Alarm>>,
     max_binding_size: u64,
     groups: Mutex<FxHashMap<Key, BindGroup>>,
 }
 
 impl Binder {
-    pub fn new(gpu: Watched, max_binding_size: u64) -> Arc<Self> {
-        Arc::new(Self { gpu, max_binding_size, groups: Mutex::default() })
+    pub fn new(gpu: Watched, max_binding_size: u64, alarm: Option<Arc<Alarm>>) -> Arc<Self> {
+        Arc::new(Self { gpu, alarm, max_binding_size, groups: Mutex::default() })
     }
 
     pub fn adopt(self: &Arc<Self>, buffer: Buffer) -> Memory {
@@ -92,7 +95,7 @@ impl Binder {
             let (ref buffer, offset) = key.1[window as usize];
             BufferBinding { buffer, offset, size: NonZeroU64::new((buffer.size() - offset).min(self.max_binding_size)) }
         });
-        let alarm = self.gpu.alarm.iter().filter(|_| pipeline.has_alarm);
+        let alarm = self.alarm.iter().filter(|_| pipeline.has_alarm);
         let views = views.chain(alarm.map(|alarm| alarm.buffer.as_entire_buffer_binding()));
         let entry = |(binding, buffer)| BindGroupEntry { binding, resource: BindingResource::Buffer(buffer) };
         let entries: Vec<_> = params.into_iter().chain((1..).zip(views)).map(entry).collect();

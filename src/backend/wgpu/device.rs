@@ -53,14 +53,12 @@ static SPARE: Mutex<Vec<(u32, Watched, Queue)>> = Mutex::new(Vec::new());
 
 pub fn open(info: &DeviceInfo, settings: &Settings) -> Result<Box<dyn Device>> {
     let spare = SPARE.lock().extract_if(.., |(index, gpu, _)| *index == info.index && gpu.check().is_ok()).next();
-    let (mut gpu, queue) = spare.map_or_else(|| request(info), |(_, gpu, queue)| Ok((gpu, queue)))?;
-    if info.target.loop_limit.is_some() && gpu.alarm.is_none() {
-        let alarm = gpu.attempt(Alarm::new)?.ok_or_else(|| error!(Device, "its memory could not be mapped"))?;
-        gpu.alarm = Some(Arc::new(alarm));
-    }
+    let (gpu, queue) = spare.map_or_else(|| request(info), |(_, gpu, queue)| Ok((gpu, queue)))?;
+    let alarm = || gpu.attempt(Alarm::new)?.ok_or_else(|| error!(Device, "its memory could not be mapped"));
+    let alarm = info.target.loop_limit.map(|_| alarm()).transpose()?;
     let uniform_alignment = gpu.device.limits().min_uniform_buffer_offset_alignment;
     let (binder, ledger) =
-        (Binder::new(gpu.clone(), info.target.max_binding_size), Ledger::new(settings.staging_budget));
+        (Binder::new(gpu.clone(), info.target.max_binding_size, alarm), Ledger::new(settings.staging_budget));
     let staging = Staging::new(binder.clone(), queue.clone(), ledger, info.kind == DeviceKind::Software);
     Ok(Box::new(Wgpu { info: info.clone(), gpu, queue, binder, staging, uniform_alignment, timer: OnceLock::new() }))
 }
@@ -262,6 +260,7 @@ impl Device for Wgpu {
         }
         Ok(ticket(Submitted {
             gpu: self.gpu.clone(),
+            receipt: self.binder.alarm.as_ref().map(|alarm| alarm.enrol(&self.queue)),
             index: self.staging.submit(Some(encoder.finish()))?,
             output: block.map(|block| Output::new(block, size, &self.staging.outputs)),
             size: submission.output_size as usize,

@@ -7,7 +7,6 @@ use std::sync::{Arc, OnceLock};
 
 use wgpu::{Device, PollError, PollStatus, PollType};
 
-use super::alarm::{self, Alarm};
 use crate::error::{Result, bail, error};
 
 thread_local! {
@@ -27,8 +26,6 @@ fn replace_faults(new: Option<Option<wgpu::Error>>) -> Option<Option<wgpu::Error
 pub struct Watched {
     pub device: Device,
     failure: Arc<OnceLock<String>>,
-    /// Present on a driver that ends loops early.
-    pub alarm: Option<Arc<Alarm>>,
 }
 
 impl Watched {
@@ -41,7 +38,7 @@ impl Watched {
             None => _ = on_error.set(fault.to_string()),
         }));
         device.set_device_lost_callback(move |_, why| _ = on_loss.set(format!("it was lost: {why}")));
-        Self { device, failure, alarm: None }
+        Self { device, failure }
     }
 
     pub fn fail(&self, why: String) {
@@ -49,9 +46,6 @@ impl Watched {
     }
 
     pub fn check(&self) -> Result<()> {
-        if self.alarm.as_ref().is_some_and(|alarm| alarm.is_set()) {
-            self.fail(alarm::MESSAGE.to_owned());
-        }
         match self.failure.get() {
             Some(why) => bail!(Device, "the device failed: {why}; create a new pool"),
             None => Ok(()),

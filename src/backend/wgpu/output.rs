@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 use wgpu::{BufferView, MapMode, PollType, SubmissionIndex};
 
+use super::alarm::Receipt;
 use super::health::Watched;
 use super::staging::Block;
 use super::timing::durations;
@@ -43,6 +44,7 @@ impl Drop for Output {
 
 pub struct Submitted {
     pub gpu: Watched,
+    pub receipt: Option<Receipt>,
     pub index: SubmissionIndex,
     pub output: Option<Output>,
     /// How many of the mapped bytes are the caller's. The rest are timestamps.
@@ -82,7 +84,11 @@ impl Pending for Submitted {
             let slice =
                 if self.on_cpu { timeout.saturating_sub(start.elapsed()).min(WAIT_SLICE) } else { Duration::ZERO };
             let how = PollType::Wait { submission_index: Some(self.index.clone()), timeout: Some(slice) };
-            Ok(self.gpu.poll(how)?.is_some() && self.has_output()?)
+            if self.gpu.poll(how)?.is_none() {
+                return Ok(false);
+            }
+            self.receipt.as_ref().map_or(Ok(()), Receipt::check)?;
+            self.has_output()
         })
     }
 

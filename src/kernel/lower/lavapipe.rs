@@ -59,7 +59,7 @@ pub fn check_nesting(body: &Block) -> Result<()> {
     Ok(())
 }
 
-/// Ends a program that has loops with one of two turns, and sets the word at `binding` unless both run.
+/// Ends a program that has loops with one of two turns, and sets the alarm at `binding` unless both run.
 ///
 /// All the loops of a subgroup share one allowance, and once that is spent each ends after its first turn. So this
 /// tells of any loop that was cut short, and costs the others nothing.
@@ -77,6 +77,12 @@ pub fn add_alarm(b: &mut Builder, binding: u32) {
     let last = b.load(last);
     let is_cut = b.binary(Op::Equal, last, zero);
     let access = StorageAccess::LOAD | StorageAccess::STORE;
-    let alarm = global(b, AddressSpace::Storage { access }, Some(binding), ty);
-    b.when(Some(is_cut), |b| b.store(alarm, one));
+    let pair = b.numeric(Scalar::U32, 2);
+    let alarm = global(b, AddressSpace::Storage { access }, Some(binding), pair);
+    b.when(Some(is_cut), |b| {
+        let [first, second] = [0, 1].map(|word| b.member(alarm, word));
+        let spell = b.load(first);
+        let next = b.binary(Op::Add, spell, one);
+        b.store(second, next);
+    });
 }
