@@ -324,3 +324,29 @@ fn accesses_outside_a_range_give_zero_and_are_dropped() {
     run(&graph, DEFAULT);
     assert_eq!(contents(&words), [9, 9, 9, 1, 10, 1, 9, 9]);
 }
+
+#[test]
+fn a_struct_with_an_atomic_member_is_copied_whole() {
+    let source = "layout(local_size_x = 1) in;
+        struct Cell { uint count; float mass; uvec2 more; };
+        layout(binding = 0) buffer Src { Cell cells[]; } src;
+        layout(binding = 1) buffer Dst { Cell cells[]; } dst;
+        shared Cell kept[2];
+        void main() {
+            dst.cells[0] = src.cells[0];
+            atomicAdd(dst.cells[0].count, 10);
+            kept[1] = dst.cells[0];
+            atomicOr(kept[1].count, 64);
+            dst.cells[1] = kept[1];
+        }";
+    check(source, GLSL, &[1, 2, 3, 4], &[11, 2, 3, 4, 75, 2, 3, 4]);
+}
+
+#[test]
+fn a_component_of_a_vector_may_be_atomic() {
+    let source = "layout(local_size_x = 4) in;
+        layout(binding = 0) buffer Src { uint v[]; } src;
+        layout(binding = 1) buffer Dst { uvec3 groups; uint tail; } dst;
+        void main() { if (gl_LocalInvocationIndex == 0) dst.groups.yz = uvec2(1); atomicAdd(dst.groups.x, src.v[gl_LocalInvocationIndex]); }";
+    check(source, GLSL, &[1, 2, 3, 4], &[10, 1, 1, 0]);
+}

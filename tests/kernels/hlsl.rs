@@ -78,3 +78,20 @@ fn early_returns_and_values_that_leave_loops() {
     };
     check(source, HLSL, &(1..33).collect::<Vec<_>>(), &(1..33).flat_map(model).collect::<Vec<_>>());
 }
+
+#[test]
+fn append_buffers_have_a_counter_to_bind() {
+    let source = "static const uint TABLE[4] = { 5, 6, 7, 8 };
+        cbuffer Params { bool odd; };
+        AppendStructuredBuffer<uint> kept;
+        [numthreads(4, 1, 1)] void main(uint3 id : SV_GroupThreadID) { if ((id.x % 2 == 1) == odd) kept.Append(TABLE[id.x]); }";
+    for options in HLSL {
+        let (kept, count, graph) = (zeros(&POOL, 2), zeros(&POOL, 1), POOL.graph(""));
+        let (odd, kept_range) = (Binding::inline("Params", &[1, 0, 0, 0]), Binding::range("kept", kept.whole()));
+        graph
+            .run(&shader(source, options), [1; 3], &[odd, kept_range, Binding::range("kept@count", count.whole())])
+            .unwrap();
+        run(&graph, DEFAULT);
+        assert!(contents(&count) == [2] && [[6, 8], [8, 6]].iter().any(|order| contents(&kept) == order));
+    }
+}

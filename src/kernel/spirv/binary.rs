@@ -63,6 +63,10 @@ impl Instruction {
         self.op.is_type()
     }
 
+    pub fn is_atomic(&self) -> bool {
+        (Op::AtomicLoad..=Op::AtomicXor).contains(&self.op) || self.op == Op::AtomicFAddEXT
+    }
+
     /// The types that a type is made of.
     pub fn inner_types(&self) -> &[u32] {
         match self.op {

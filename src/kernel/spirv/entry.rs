@@ -86,8 +86,8 @@ fn pointers(it: &Instruction) -> &[u32] {
         Op::Store | Op::AtomicStore => operands(0, 1),
         Op::CopyMemory => operands(0, 2),
         Op::Load | Op::AccessChain | Op::InBoundsAccessChain | Op::ArrayLength | Op::CopyObject => operands(2, 1),
-        Op::ImageTexelPointer | Op::AtomicFAddEXT => operands(2, 1),
-        op if (Op::AtomicLoad..=Op::AtomicXor).contains(&op) => operands(2, 1),
+        Op::ImageTexelPointer => operands(2, 1),
+        _ if it.is_atomic() => operands(2, 1),
         _ => &[],
     }
 }

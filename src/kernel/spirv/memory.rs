@@ -89,7 +89,7 @@ pub fn replace(code: &mut Code<'_>, it: &Instruction) -> Result<bool> {
         }
         Op::MemoryBarrier => code.fence(code.semantics(it.at(1))?)?,
         Op::ControlBarrier => code.barrier(it)?,
-        op if (Op::AtomicLoad..=Op::AtomicXor).contains(&op) || op == Op::AtomicFAddEXT => code.atomic(it)?,
+        _ if it.is_atomic() => code.atomic(it)?,
         Op::CompositeInsert => {
             // naga takes the value apart at each level.
             it.from(4).iter().try_fold(it.at(0), |ty, &index| {

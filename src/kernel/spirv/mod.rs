@@ -11,7 +11,7 @@ mod entry;
 mod floats;
 mod flow;
 mod integers;
-mod matrices;
+mod layouts;
 mod memory;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -42,7 +42,7 @@ pub(super) fn parse(desc: &KernelDesc<'_>) -> Result<Parsed> {
     binary.rewrite(|code, it| {
         Ok(memory::replace(code, it)? || integers::replace(code, it)? || floats::replace(code, it)?)
     })?;
-    matrices::lay_out(&mut binary)?;
+    layouts::lay_out(&mut binary)?;
 
     // naga trusts its input, and panics on much that is wrong with it.
     let (module, info) = catch_unwind(AssertUnwindSafe(|| translate(&binary))).unwrap_or_else(|panic| {

@@ -1,6 +1,10 @@
-//! Matrices in buffers that are row-major, as HLSL's are by default, or that have a stride of their own, as a `mat2`
-//! has in std140. naga misplaces their elements. Each is stored as an array of vectors instead, and every load and store
-//! of something that holds one is done part by part.
+//! Memory that naga cannot describe as it is declared. It is given another type, and every load and store of something
+//! that holds it is done part by part.
+//!
+//! - naga misplaces the elements of a matrix that is row-major, as HLSL's are by default, or that has a stride of its
+//!   own, as a `mat2` has in std140. Each becomes an array of vectors.
+//! - naga's atomics are types, which no vector holds and no copy of a whole struct or array moves. A vector with an
+//!   atomic component becomes an array.
 
 use rustc_hash::FxHashMap;
 use spirv::{Decoration, Op, StorageClass};
@@ -9,24 +13,30 @@ use super::binary::{Binary, Id, Instruction, Scalar, malformed};
 use super::code::Code;
 use crate::error::Result;
 
-/// How the matrices in a member of a struct lie.
+/// Marks the members and the variables whose scalars are used atomically. A module that has it already is refused.
+const ATOMIC: Decoration = Decoration::Volatile;
+
+/// How what is in a variable, or in a member of a struct, lies.
 #[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
 struct Layout {
     row_major: bool,
     stride: Option<u32>,
+    atomic: bool,
 }
 
 impl Layout {
-    fn of(binary: &Binary, ty: Id, member: u32) -> Self {
-        let decoration = |which| binary.decoration(ty, Some(member), which);
-        Self { row_major: decoration(Decoration::RowMajor).is_some(), stride: decoration(Decoration::MatrixStride) }
+    fn of(binary: &Binary, id: Id, member: Option<u32>) -> Self {
+        let decoration = |which| binary.decoration(id, member, which);
+        let [row_major, atomic] = [Decoration::RowMajor, ATOMIC].map(|which| decoration(which).is_some());
+        Self { row_major, stride: decoration(Decoration::MatrixStride), atomic }
     }
 }
 
-/// A pointer into such a buffer, for which no instruction has been emitted.
+/// A pointer into such a variable, for which no instruction has been emitted.
 #[derive(Clone)]
 struct Place {
     variable: Id,
+    class: StorageClass,
     indices: Vec<Id>,
     /// The type that the code takes it to point to.
     ty: Id,
@@ -48,7 +58,7 @@ impl Place {
             _ => next.indices.extend([index].into_iter().chain(self.column.and_then(|_| next.column.take()))),
         }
         if op == Op::TypeStruct {
-            next.layout = Layout::of(binary, self.ty, member);
+            next.layout = Layout::of(binary, self.ty, Some(member));
         }
         Ok(next)
     }
@@ -59,7 +69,7 @@ impl Place {
     }
 
     fn pointer(&self, code: &mut Code<'_>) -> Result<Id> {
-        let ty = code.binary.pointer(StorageClass::StorageBuffer, self.ty);
+        let ty = code.binary.pointer(self.class, self.ty);
         code.value(Op::AccessChain, ty, &[&[self.variable], &self.indices[..]].concat())
     }
 }
@@ -79,7 +89,14 @@ impl Rewriter {
             return Ok(known);
         }
         let (id, mut stride) = (binary.fresh(), binary.decoration(ty, None, Decoration::ArrayStride));
+        let mut holds_atomics = false;
         match it.op {
+            Op::TypeVector if layout.atomic => {
+                let (Scalar::Int { width, .. } | Scalar::Float { width }, count) = binary.shape(ty)? else {
+                    return Err(malformed("a bool is used atomically"));
+                };
+                (it, stride) = (Instruction::new(Op::TypeArray, &[ty, it.at(1), binary.word(count)]), Some(width / 8));
+            }
             Op::TypeMatrix => {
                 let ((scalar, rows), columns) = (binary.shape(it.at(1))?, it.at(2));
                 let natural =
@@ -92,14 +109,15 @@ impl Rewriter {
             }
             Op::TypeArray | Op::TypeRuntimeArray | Op::TypeStruct => {
                 for (index, inner) in (0..).zip(it.inner_types().to_vec()) {
-                    let layout = if it.op == Op::TypeStruct { Layout::of(binary, ty, index) } else { layout };
+                    let layout = if it.op == Op::TypeStruct { Layout::of(binary, ty, Some(index)) } else { layout };
+                    holds_atomics |= layout.atomic;
                     it.operands[1 + index as usize] = self.stored(binary, inner, layout)?;
                 }
             }
             _ => {}
         }
         let mut stored = ty;
-        if it != *binary.definition(ty)? {
+        if holds_atomics || it != *binary.definition(ty)? {
             // The old struct lives on only as a value, in which the old offsets may overlap.
             for member in (0..it.from(1).len() as u32).map(Some) {
                 let offset = binary.decorations.remove(&(ty, member, Decoration::Offset));
@@ -159,17 +177,50 @@ impl Rewriter {
     }
 }
 
+/// Marks what is used atomically: the innermost member on the way to it, or else its variable.
+fn mark_atomics(binary: &mut Binary, variables: &[Place]) -> Result<()> {
+    let mut pointers: FxHashMap<Id, _> =
+        variables.iter().map(|it| (it.variable, (it.ty, (it.variable, None)))).collect();
+    let mut marked = Vec::new();
+    for it in binary.functions.iter().flatten() {
+        let Some(&(mut ty, mut holder)) = pointers.get(&it.at(if it.op == Op::AtomicStore { 0 } else { 2 })) else {
+            continue;
+        };
+        if it.is_atomic() {
+            marked.push(holder);
+        } else if matches!(it.op, Op::AccessChain | Op::InBoundsAccessChain | Op::CopyObject) {
+            for member in it.from(3).iter().map(|&index| binary.bits(index).unwrap_or(0) as u32) {
+                if binary.definition(ty)?.op == Op::TypeStruct {
+                    holder = (ty, Some(member));
+                }
+                ty = binary.part_type(ty, member)?;
+            }
+            pointers.insert(it.at(1), (ty, holder));
+        }
+    }
+    binary.decorations.extend(marked.into_iter().map(|(id, member)| ((id, member, ATOMIC), 0)));
+    Ok(())
+}
+
 pub fn lay_out(binary: &mut Binary) -> Result<()> {
-    let mut rewriter = Rewriter::default();
-    for variable in binary.globals.clone() {
-        let is_buffer = |it: &&Instruction| it.op == Op::Variable && it.at(2) == StorageClass::StorageBuffer as u32;
-        let Some(mut it) = binary.definitions.get(&variable).filter(is_buffer).cloned() else { continue };
-        let (ty, layout) = (binary.definition(it.at(0))?.at(2), Layout::default());
+    let whole = |&variable: &Id| {
+        let it = binary.definitions.get(&variable).filter(|it| it.op == Op::Variable)?;
+        let class = [StorageClass::StorageBuffer, StorageClass::Workgroup]
+            .into_iter()
+            .find(|&class| class as u32 == it.at(2))?;
+        let ty = binary.definitions.get(&it.at(0))?.at(2);
+        Some(Place { variable, class, indices: Vec::new(), ty, layout: Layout::default(), column: None })
+    };
+    let (variables, mut rewriter): (Vec<Place>, _) =
+        (binary.globals.iter().filter_map(whole).collect(), Rewriter::default());
+    mark_atomics(binary, &variables)?;
+    for place @ Place { variable, class, ty, .. } in variables {
+        let layout = Layout::of(binary, variable, None);
         let stored = rewriter.stored(binary, ty, layout)?;
         if stored != ty {
-            it.operands[0] = binary.pointer(StorageClass::StorageBuffer, stored);
-            binary.definitions.insert(variable, it);
-            rewriter.places.insert(variable, Place { variable, indices: Vec::new(), ty, layout, column: None });
+            let pointer = binary.pointer(class, stored);
+            binary.definitions.entry(variable).and_modify(|it| it.operands[0] = pointer);
+            rewriter.places.insert(variable, Place { layout, ..place });
         }
     }
     binary.rewrite(|code, it| rewriter.replace(code, it))
