@@ -8,6 +8,7 @@ use rustc_hash::FxHashMap;
 use super::device::OpenDevice;
 use super::guard::on_large_stack;
 use super::pool::{Named, Pool};
+use crate::backend::Backend;
 use crate::error::{ErrorKind, Result};
 use crate::kernel::{self, BindingInfo, CudaKernelDesc, Form, KernelDesc, KernelRef, Recipe};
 
@@ -82,9 +83,14 @@ impl Pool {
         };
         let support: Vec<Result<()>> = self.open_devices().iter().map(prepare).collect();
         let nowhere = support.iter().all(Result::is_err);
-        // A fault in the code says more than a device that could not have run it anyway.
-        let faults = || support.iter().filter_map(|outcome| outcome.as_ref().err());
-        match faults().find(|fault| fault.kind != ErrorKind::Unsupported).or_else(|| faults().find(|_| nowhere)) {
+        // A fault in the code says most, and a device that could not have run such a kernel anyway says least.
+        let faults = support.iter().zip(self.open_devices()).filter_map(|(outcome, device)| {
+            let (fault, is_foreign) =
+                (outcome.as_ref().err()?, code.is_native() && device.info().backend != Backend::Cuda);
+            Some((fault, (fault.kind == ErrorKind::Unsupported, is_foreign)))
+        });
+        let worst = faults.min_by_key(|&(_, rank)| rank).map(|(fault, _)| fault);
+        match worst.filter(|fault| nowhere || fault.kind != ErrorKind::Unsupported) {
             Some(fault) => {
                 Err(fault.clone().at(format_args!("{}, entry point `{}`", Named("kernel", label), code.entry_point)))
             }
