@@ -86,11 +86,11 @@ impl<'a> Survey<'a> {
         &self.waves[self.entry(operation).wave as usize]
     }
 
-    /// Whether an operation computes for so long that a program of its own is worth compiling. When everything is to
+    /// Whether an operation keeps the device busy for so long that a program of its own is worth compiling. When everything is to
     /// be fused, any does, so that tests reach such programs.
     pub fn is_long(&self, operation: u32) -> bool {
         let model = self.context.device.model;
-        self.context.options.eager || model.computing(self.estimate(operation)) / model.units > 200.0 * model.launch
+        self.context.options.eager || model.busy(self.estimate(operation)) / model.units > 100.0 * model.launch
     }
 
     /// What the frame saves if an operation leaves its launch. Its share of the launch itself counts only if all the
