@@ -69,19 +69,33 @@ impl Stage<'_, '_> {
         if diverts && matches!(port.words, Words::InPlace) && !self.is_large(ty) {
             return self.read(pointer.binding, &Offset { only_if: pointer.inside, ..pointer.offset.clone() }, ty);
         }
-        let result = self.value_type(ty);
-        self.or_zero(pointer.inside, result, |this| this.read(pointer.binding, &pointer.offset, ty))
+        let (result, offset) = (self.value_type(ty), self.before_the_check(pointer));
+        self.or_zero(pointer.inside, result, |this| this.read(pointer.binding, &offset, ty))
+    }
+
+    /// A pointer's offset. A kernel that starts early works out the address outside the bounds check, where the
+    /// compiler can fetch the range's start while the kernel waits.
+    fn before_the_check(&mut self, pointer: &Pointer) -> Offset {
+        let port = self.port(pointer.binding);
+        match (port.base, &port.words) {
+            (Base::Memory { address, .. }, Words::InPlace) if self.starts_early => {
+                let from = Some(pointer.offset.indexed(self.b, address));
+                Offset { constant: pointer.offset.constant, from, ..Offset::default() }
+            }
+            _ => pointer.offset.clone(),
+        }
     }
 
     pub fn store_buffer(&mut self, pointer: &Pointer, ty: &TypeInner, value: Expr) {
+        let offset = self.before_the_check(pointer);
         self.when(pointer.inside, |this| {
             this.note_work();
             let Some((index, size)) = pointer.component else {
-                return this.write(pointer.binding, &pointer.offset, ty, value);
+                return this.write(pointer.binding, &offset, ty, value);
             };
             for component in 0..size {
                 let chosen = this.b.binary_u32(Op::Equal, index, component);
-                let offset = pointer.offset.plus(component * u32::from(ty.scalar_width().unwrap_or(4)));
+                let offset = offset.plus(component * u32::from(ty.scalar_width().unwrap_or(4)));
                 this.when(Some(chosen), |this| this.write(pointer.binding, &offset, ty, value));
             }
         });

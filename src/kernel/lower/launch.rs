@@ -186,6 +186,7 @@ impl<'r> Launch<'r> {
             let (ty, no) = (self.b.numeric(Scalar::BOOL, 1), self.b.literal(Literal::Bool(false)));
             self.b.variable(ty, no)
         });
+        let starts_early = self.recipe.overlapped && self.recipe.body.mega.is_none();
         let latency_bound = self.recipe.overlapped || self.recipe.body.mega.is_some();
         let Self { b, views, ports, hoisted, .. } = self;
         let (kernel, import) = (&*stage.kernel, Importer::new(&stage.kernel.module));
@@ -196,6 +197,7 @@ impl<'r> Launch<'r> {
             hoisted,
             worked,
             latency_bound,
+            starts_early,
             kernel,
             port_numbers: &stage.ports,
             import,

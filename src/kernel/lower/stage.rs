@@ -41,6 +41,8 @@ pub struct Stage<'p, 'k> {
     pub worked: Option<Expr>,
     /// Whether the launch is so small that waiting for memory matters more than the work done.
     pub latency_bound: bool,
+    /// Whether it is a chain that may start before earlier ones have ended, which only one under `Flat` can.
+    pub starts_early: bool,
     pub kernel: &'k Kernel,
     /// For each of the kernel's bindings, its port.
     pub port_numbers: &'k [u16],

@@ -33,11 +33,22 @@ pub struct Offset {
     pub terms: SmallVec<[(Expr, u32); 2]>,
     /// For a load under `Windows` or from workgroup memory: a condition without which it reads some other element.
     pub only_if: Option<Expr>,
+    /// Under `Flat`: an address to count from, in place of the range's.
+    pub from: Option<Expr>,
 }
 
 impl Offset {
     pub fn plus(&self, bytes: u32) -> Self {
         Self { constant: self.constant + bytes, ..self.clone() }
+    }
+
+    /// Under `Flat`: the address that the indices lead to, in a range that starts at `start`.
+    pub fn indexed(&self, b: &mut Builder, start: Expr) -> Expr {
+        self.terms.iter().fold(self.from.unwrap_or(start), |address, &(index, stride)| {
+            let (index, stride) = (b.convert(index, Scalar::U64), b.literal(Literal::U64(stride.into())));
+            let bytes = b.binary(Op::Multiply, index, stride);
+            b.binary(Op::Add, address, bytes)
+        })
     }
 
     pub fn plus_index(&self, index: Expr, stride: u32) -> Self {
@@ -89,12 +100,8 @@ impl Views {
                 // wgpu refuses a heap that is bound both read-only and writable, and any range may share a heap.
                 (self.view(b, window, view, true), counted_from(b, first), b.u32(0))
             }
-            (Base::Memory { mut address, written, .. }, Addressing::Flat) => {
-                for &(index, stride) in &offset.terms {
-                    let (index, stride) = (b.convert(index, Scalar::U64), b.literal(Literal::U64(stride.into())));
-                    let bytes = b.binary(Op::Multiply, index, stride);
-                    address = b.binary(Op::Add, address, bytes);
-                }
+            (Base::Memory { address, written, .. }, Addressing::Flat) => {
+                let mut address = offset.indexed(b, address);
                 if offset.constant > 0 {
                     let constant = b.literal(Literal::U64(offset.constant.into()));
                     address = b.binary(Op::Add, address, constant);

@@ -21,6 +21,7 @@ mod expression;
 mod loops;
 mod math;
 mod memory;
+mod overlap;
 mod scalar;
 mod statement;
 mod subgroup;
@@ -61,6 +62,7 @@ pub fn write(program: &Program) -> Result<Source> {
         info: program.info.get_entry_point(0),
         block: entry.workgroup_size,
         has_constant_views: !overlaps,
+        has_to_wait: overlaps,
         type_names: Vec::new(),
         values: vec![Value::Parts(Vec::new()); entry.function.expressions.len()],
         tables: FxHashMap::default(),
@@ -74,9 +76,11 @@ pub fn write(program: &Program) -> Result<Source> {
     };
     writer.declare_types();
     writer.declare_variables();
-    // No thread may end or touch global memory before it has waited.
     if overlaps {
-        writer.line("w::let_later_start(); w::wait_for_earlier();");
+        writer.line("w::let_later_start();");
+    }
+    if overlaps && entry.function.body.iter().any(subgroup::uses_subgroup) {
+        writer.wait_for_earlier();
     }
     for (handle, expression) in entry.function.expressions.iter() {
         if expression.needs_pre_emit() {
@@ -85,6 +89,9 @@ pub fn write(program: &Program) -> Result<Source> {
     }
     let lanes = writer.lanes_at_entry();
     writer.statements(&entry.function.body, Some(&lanes))?;
+    if writer.has_to_wait {
+        writer.wait_for_earlier();
+    }
 
     let name = symbol(&program.label);
     let param_words = program.param_words.max(4) as usize;
@@ -121,6 +128,8 @@ struct Writer<'a> {
     /// Whether read-only views stay unchanged from the kernel's very start, which `ld.global.nc` requires. That
     /// load is outside CUDA's memory model, so the compiler may move it above a wait for an earlier kernel.
     has_constant_views: bool,
+    /// Whether the code so far has yet to wait for earlier kernels.
+    has_to_wait: bool,
     /// By type handle; `None` for types that no value has.
     type_names: Vec<Option<String>>,
     /// By expression handle.

@@ -52,6 +52,10 @@ impl Writer<'_> {
     }
 
     pub(super) fn statement(&mut self, statement: &Statement, lanes: Option<&str>) -> Result<()> {
+        if self.has_to_wait { self.statement_before_the_wait(statement) } else { self.bare_statement(statement, lanes) }
+    }
+
+    pub(super) fn bare_statement(&mut self, statement: &Statement, lanes: Option<&str>) -> Result<()> {
         match *statement {
             Statement::Emit(ref range) => range.clone().try_for_each(|handle| self.emit(handle))?,
             Statement::Block(ref block) => self.braces("", |w| w.statements(block, lanes))?,
