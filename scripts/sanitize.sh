@@ -31,10 +31,10 @@ address() {
     catches heap-buffer-overflow "$folder/planted" overflow
     catches "detected memory leaks" "$folder/planted" leak
 
-    cargo build --locked --lib
+    cargo test --locked --no-run --test runtime "${suites[@]}"
     cc -g -fsanitize=address -Iinclude -o "$folder/c-abi-test" \
         tests/c/{main,harness,bindings,descriptors,devices,fusion,handles,kernels,locale,ranges,runs,threads}.c \
-        "$folder/debug/libsinter.a" -Wl,--gc-sections -lm
+        "$folder/debug/deps/libsinter.a" -Wl,--gc-sections -lm
     for device in env scripts/cuda-shim.sh; do
         "$device" "$folder/c-abi-test" | tail -n 1
         "$device" cargo test --locked --no-fail-fast --quiet "${suites[@]}"
@@ -49,8 +49,8 @@ vulkan() {
     local validated=(scripts/toolchain.sh validation) programs=target/cmake-tests/bin
     cc tests/sanitize/planted.c -lvulkan -o "$folder/planted-hazard"
     catches SYNC-HAZARD-WRITE-AFTER-WRITE "${validated[@]}" "$folder/planted-hazard"
-    # sinter's own instance is heard too: the layer's advice on good practice always has something to say.
-    catches BestPractices env VK_LAYER_VALIDATE_BEST_PRACTICES=1 "${validated[@]}" "$programs/sinter-info"
+    # sinter's own instance is heard too, and has the same checks.
+    catches "Enables:.*SYNCHRONIZATION" env VK_LAYER_REPORT_FLAGS=info "${validated[@]}" "$programs/sinter-info"
 
     {
         "${validated[@]}" "$programs/c-abi-test" | grep -v '^ok'

@@ -30,6 +30,6 @@ fi
 export PATH=$prefix/bin:$PATH CC=cc CGO_ENABLED=1 GOTOOLCHAIN=local
 if [[ $1 == validation ]]; then
     # The layer's manifest names its library without a folder.
-    export VK_ADD_LAYER_PATH=$prefix/share/vulkan/explicit_layer.d LD_LIBRARY_PATH=${LD_LIBRARY_PATH:+$LD_LIBRARY_PATH:}$prefix/lib
+    export VK_LAYER_PATH=$prefix/share/vulkan/explicit_layer.d LD_LIBRARY_PATH=${LD_LIBRARY_PATH:+$LD_LIBRARY_PATH:}$prefix/lib
 fi
 exec "${@:2}"
