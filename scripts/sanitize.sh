@@ -1,8 +1,8 @@
 #!/usr/bin/env bash
 # Runs the suites under checkers that are too slow for every change. Each first has to catch a planted fault.
 #
-#     scripts/sanitize.sh address [CARGO_TEST_ARGUMENT...]    AddressSanitizer and LeakSanitizer, on wgpu and the CUDA shim
-#     scripts/sanitize.sh vulkan [CARGO_TEST_ARGUMENT...]     Vulkan's validation layer, with synchronisation checks
+#     scripts/sanitize.sh address [--test SUITE]...    AddressSanitizer and LeakSanitizer, on wgpu and the CUDA shim
+#     scripts/sanitize.sh vulkan [--test SUITE]...     Vulkan's validation layer, with synchronisation checks
 set -euo pipefail
 cd "$(dirname "$0")/.."
 export PATH=$PATH:${HOME-}/.cargo/bin
@@ -37,7 +37,8 @@ address() {
         "$folder/debug/deps/libsinter.a" -Wl,--gc-sections -lm
     for device in env scripts/cuda-shim.sh; do
         "$device" "$folder/c-abi-test" | tail -n 1
-        "$device" cargo test --locked --no-fail-fast --quiet "${suites[@]}"
+        # That test caps its address space, which leaves AddressSanitizer no room.
+        "$device" cargo test --locked --no-fail-fast --quiet "${suites[@]}" -- --skip absurd_sources
     done
 }
 
