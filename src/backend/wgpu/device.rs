@@ -76,7 +76,7 @@ fn request(info: &DeviceInfo) -> Result<(Watched, Queue)> {
         ..Default::default()
     };
     #[cfg(not(target_vendor = "apple"))]
-    if let Some((device, queue)) = super::vulkan::open_for_sharing(&adapter, &desc) {
+    if let Some((device, queue)) = super::vulkan::open_extended(&adapter, &desc) {
         return Ok((Watched::new(device), queue));
     }
     let (device, queue) =

@@ -83,17 +83,27 @@ pub fn uuid(adapter: &wgpu::Adapter) -> Option<[u8; 16]> {
     query(adapter, |_, properties| properties.push_next(&mut ids)).map(|()| ids.device_uuid)
 }
 
-/// Opens a device that can import semaphores, if the adapter is one of Vulkan's that allows it.
-pub fn open_for_sharing(
+/// Opens a Vulkan adapter with what it has of two things that wgpu leaves off: importing semaphores, and subgroup
+/// operations on 16- and 64-bit types.
+pub fn open_extended(
     adapter: &wgpu::Adapter,
     desc: &wgpu::DeviceDescriptor<'_>,
 ) -> Option<(wgpu::Device, wgpu::Queue)> {
     let name = ash::khr::external_semaphore_fd::NAME;
-    // SAFETY: the adapter has the extension and all that `desc` asks for, and the device goes straight to wgpu.
+    let types =
+        &mut vk::PhysicalDeviceShaderSubgroupExtendedTypesFeatures::default().shader_subgroup_extended_types(true);
+    // SAFETY: the adapter has what is added and all that `desc` asks for, and the device goes straight to wgpu.
     unsafe {
-        let raw =
-            adapter.as_hal::<Vulkan>().filter(|raw| raw.physical_device_capabilities().supports_extension(name))?;
-        let add: Box<wgpu::hal::vulkan::CreateDeviceCallback> = Box::new(|arguments| arguments.extensions.push(name));
+        let raw = adapter.as_hal::<Vulkan>()?;
+        let has = raw.physical_device_capabilities();
+        // Vulkan 1.2 requires those types of every device.
+        let version = has.properties().api_version.min(raw.shared_instance().instance_api_version());
+        let add: Box<wgpu::hal::vulkan::CreateDeviceCallback> = Box::new(move |arguments| {
+            arguments.extensions.extend(has.supports_extension(name).then_some(name));
+            if version >= vk::API_VERSION_1_2 {
+                *arguments.create_info = arguments.create_info.push_next(types);
+            }
+        });
         let open = raw.open_with_callback(desc.required_features, &desc.required_limits, &desc.memory_hints, Some(add));
         adapter.create_device_from_hal::<Vulkan>(open.ok()?, desc).ok()
     }
