@@ -180,7 +180,6 @@ def calls(w: World) -> dict[str, Valid]:
         "sinter_plan_release": valid("plan=null"),
         "sinter_run_wait": valid(),
         "sinter_run_cancel": valid(),
-        "sinter_run_cancel": valid(),
         "sinter_run_result": valid("size"),
         "sinter_run_get_launch_count": valid(),
         "sinter_run_get_launch_timing": valid(),
