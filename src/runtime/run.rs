@@ -132,10 +132,10 @@ impl Run {
 
     /// Cancels the run unless it has finished, and with it every run of the pool that has not been seen to finish.
     pub fn cancel(&self) -> Result<()> {
-        match self.wait(Duration::ZERO) {
-            Err(fault) if fault.kind == ErrorKind::Timeout => self.pool.cancel(),
-            _ => Ok(()),
-        }
+        // Waiting for a run that has not started would try to start it, and a driver may block that until the cancel.
+        let is_going = self.progress.started.get().is_none()
+            || self.wait(Duration::ZERO).is_err_and(|fault| fault.kind == ErrorKind::Timeout);
+        if is_going { self.pool.cancel() } else { Ok(()) }
     }
 
     /// To be called under the pool's lock, as it is submitted.

@@ -9,7 +9,7 @@
 #define __cudart_builtin__
 #define __forceinline__ inline __attribute__((always_inline))
 #define __grid_constant__
-#define __launch_bounds__(threads)
+#define __launch_bounds__(...)
 #define __align__(bytes) __attribute__((aligned(bytes)))
 #define __shared__ static __attribute__((section("shim_shared")))
 #define __builtin_assume(condition) ((condition) ? void() : __builtin_trap())

@@ -74,8 +74,8 @@ std::string host_source(const Program &program, const std::vector<std::string> &
     char name[128] = "";
     const bool generated = program.kernel.empty();
     if (generated)
-        std::sscanf(source.c_str() + source.rfind("__launch_bounds__("), "__launch_bounds__(%u) %127[^(]", &threads,
-                    name);
+        std::sscanf(source.c_str() + source.rfind("__launch_bounds__("), "__launch_bounds__(%u%*[,1) ]%127[^(]",
+                    &threads, name);
     text << source << "\nstatic const auto shim_entry = " << (generated ? name : program.kernel) << ";\n"
          << "using ShimEntry = ShimCall<decltype(+shim_entry)>;\n"
          << "static void shim_run(Host *host, const void *arguments) {\n"

@@ -2,6 +2,7 @@
 
 use std::ffi::{CString, c_void};
 use std::ptr::{self, null, null_mut};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use cudarc::driver::sys;
 use sinter::ffi::*;
@@ -26,13 +27,17 @@ struct Host {
     memory: u64,
     pinned: *mut c_void,
     pool: sinter_pool,
+    /// One host's own calls would ruin another's capture.
+    _alone: MutexGuard<'static, ()>,
 }
 
 impl Host {
     fn new(devices: &str) -> Option<Self> {
         devices_of(Backend::Cuda).inspect_err(|why| eprintln!("skipped: {why}")).ok()?;
+        static HOSTS: Mutex<()> = Mutex::new(());
+        let _alone = HOSTS.lock().unwrap_or_else(PoisonError::into_inner);
         let (mut host, mut context) =
-            (Self { stream: null_mut(), memory: 0, pinned: null_mut(), pool: Default::default() }, null_mut());
+            (Self { stream: null_mut(), memory: 0, pinned: null_mut(), pool: Default::default(), _alone }, null_mut());
         cuda!(cuDevicePrimaryCtxRetain(&mut context, 0));
         cuda!(cuCtxPushCurrent_v2(context));
         cuda!(cuStreamCreate(&mut host.stream, 1));

@@ -1,8 +1,7 @@
-//! A warm submit allocates nothing, and a transfer whose host memory runs out is refused whole.
+//! A warm submit allocates nothing, and a transfer whose host memory runs out is refused whole. Spare allocations are
+//! shared by all threads, so each test has a process to itself.
 
 use std::backtrace::Backtrace;
-use std::env;
-use std::process::Command;
 
 use sinter::ffi::*;
 use sinter::{Backend, ErrorKind, Pool, Write};
@@ -10,20 +9,6 @@ use sinter::{Backend, ErrorKind, Pool, Write};
 use crate::allocator::{allocations_where, failing};
 use crate::calls::{call, sized};
 use crate::support::*;
-
-/// Spare allocations are shared by all threads, so a test that counts them needs a process to itself. Tells whether
-/// this is that process, and if it is not, runs the test in one.
-fn is_alone(test: &str) -> bool {
-    if env::var_os("SINTER_TEST_ALONE").is_some() {
-        return true;
-    }
-    let mut command = Command::new(env::current_exe().unwrap());
-    let output = command.args([test, "--nocapture"]).env("SINTER_TEST_ALONE", "").output().unwrap();
-    let [report, notes] = [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
-    eprint!("{notes}");
-    assert!(report.contains("ok. 1 passed"), "{report}");
-    false
-}
 
 /// Whether the allocation in hand is made by sinter's code, and not inside wgpu.
 fn is_sinters() -> bool {
@@ -33,7 +18,7 @@ fn is_sinters() -> bool {
 
 #[test]
 fn a_warm_frame_allocates_nothing() {
-    if !is_alone("a_warm_frame_allocates_nothing") {
+    if !is_alone() {
         return;
     }
     let on_wgpu = POOL.devices().iter().any(|device| device.backend == Backend::Wgpu);
@@ -100,7 +85,7 @@ fn a_warm_frame_allocates_nothing() {
 #[test]
 fn each_large_allocation_of_a_transfer_may_fail() {
     const COUNT: u64 = 12_000;
-    if !is_alone("each_large_allocation_of_a_transfer_may_fail") {
+    if !is_alone() {
         return;
     }
     let pool = Pool::new(None).unwrap();

@@ -32,9 +32,10 @@ fn on_cuda() -> Option<Pool> {
     })
 }
 
+// While a kernel runs away, another test's compiling would hold up this one's submits.
 #[test]
 fn a_cancelled_run_leaves_its_loops_and_later_runs_are_whole() {
-    let Some(pool) = on_cuda() else { return };
+    let Some(pool) = on_cuda().filter(|_| is_alone()) else { return };
     // Each takes 3n² steps.
     for loops in [
         "for (var i = 0u; i < n; i++) { for (var j = 0u; j < n; j++) { for (var k = 0; k < 3; k++) { STEP } } }",
@@ -67,11 +68,13 @@ fn a_cancelled_run_leaves_its_loops_and_later_runs_are_whole() {
 
 #[test]
 fn a_cancelled_repeat_ends() {
-    let Some(pool) = on_cuda().filter(|pool| pool.devices()[0].target.has_loops) else { return };
+    let Some(pool) = on_cuda().filter(|pool| pool.devices()[0].target.has_loops && is_alone()) else { return };
     let (words, body, graph) = (buffer(&pool, &[1; 5]), pool.graph(""), pool.graph(""));
     body.run(&with_loops(&pool, "STEP"), [1; 3], &[Binding::range("words", words.whole())]).unwrap();
     graph.repeat(&Repeat { label: None, body: &body, most: u32::MAX, condition: words.range(0, 4) }).unwrap();
+    // The plan is released while it runs.
     let run = graph.plan(DEFAULT).unwrap().submit(&[]).unwrap();
+    assert_eq!(run.wait(Duration::from_millis(20)).unwrap_err().kind, ErrorKind::Timeout);
     run.cancel().unwrap();
     assert_eq!(run.wait(Duration::from_secs(600)).unwrap_err().kind, ErrorKind::Cancelled);
 }

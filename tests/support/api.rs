@@ -62,3 +62,18 @@ pub fn result(run: &Run, slot: u32) -> &[u32] {
 pub fn contents(buffer: &Buffer) -> Vec<u32> {
     result(&finished(buffer.whole().read().unwrap()), 0).to_vec()
 }
+
+/// Tells whether the calling test has its process to itself. If it has not, this runs it in one.
+#[allow(dead_code)]
+pub fn is_alone() -> bool {
+    if std::env::var_os("SINTER_TEST_ALONE").is_some() {
+        return true;
+    }
+    let (test, mut command) = (std::thread::current(), std::process::Command::new(std::env::current_exe().unwrap()));
+    command.args([test.name().unwrap(), "--exact", "--nocapture"]).env("SINTER_TEST_ALONE", "");
+    let output = command.output().unwrap();
+    let [report, notes] = [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
+    eprint!("{notes}");
+    assert!(report.contains("ok. 1 passed"), "{report}");
+    false
+}

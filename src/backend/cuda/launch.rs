@@ -3,6 +3,7 @@
 use std::ffi::{CStr, c_int, c_void};
 use std::ptr;
 use std::sync::Arc;
+use std::time::Duration;
 
 use cudarc::driver::sys::{CUDA_KERNEL_NODE_PARAMS_v2, CUfunction, CUjit_option, CUmodule};
 use smallvec::SmallVec;
@@ -11,12 +12,24 @@ use super::driver::{Raw, call};
 use super::native;
 use super::queue::{Current, Queue, Retired};
 use super::writer::Source;
+use crate::backend::wait::poll_until;
 use crate::backend::{Grid, Launch};
 use crate::error::{ErrorKind, Result, bail, error};
 use crate::kernel::{CudaLanguage, NativeProgram};
 
 /// The most of the driver's complaints about PTX that an error quotes, in bytes.
 const LONGEST_LOG: usize = 8192;
+
+/// How long a kernel waits to be loaded for the device to have nothing to do.
+const PATIENCE: Duration = Duration::from_millis(100);
+
+/// The driver waits for the device to be idle before it loads code, and holds up other threads' launches meanwhile.
+/// Waiting here holds up nobody.
+fn enter_to_load(queue: &Queue) -> Result<Current<'_>> {
+    let current = queue.enter()?;
+    poll_until(PATIENCE, || current.has_ended())?;
+    Ok(current)
+}
 
 /// A kernel, loaded on a device.
 pub struct Pipeline {
@@ -57,7 +70,7 @@ impl Pipeline {
         symbol: &CStr,
         multiprocessors: u32,
     ) -> Result<Self> {
-        let current = queue.enter()?;
+        let current = enter_to_load(queue)?;
         let (driver, mut module) = (current.driver, ptr::null_mut());
         // SAFETY: the context is current, and the image is NVRTC's whole output.
         unsafe { call!(driver, cuModuleLoadData(&mut module, cubin.as_ptr().cast())) }?;
@@ -76,7 +89,7 @@ impl Pipeline {
 
     /// Loads one of the user's kernels, from NVRTC's whole output or from PTX that ends with a NUL.
     pub fn native(queue: &Arc<Queue>, program: &NativeProgram, image: &[u8], symbol: &CStr) -> Result<Self> {
-        let current = queue.enter()?;
+        let current = enter_to_load(queue)?;
         let (driver, mut module, mut log) = (current.driver, ptr::null_mut(), vec![0u8; LONGEST_LOG + 1]);
         let mut options = [CUjit_option::CU_JIT_ERROR_LOG_BUFFER, CUjit_option::CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES];
         let mut values = [log.as_mut_ptr().cast::<c_void>(), ptr::without_provenance_mut(LONGEST_LOG)];

@@ -5,9 +5,9 @@ use std::sync::Arc;
 use std::{mem, ptr};
 
 use cudarc::driver::sys::{
-    CUcontext, CUdevice, CUevent, CUexternalSemaphore, CUmemAccess_flags, CUmemAccessDesc, CUmemAllocationType,
-    CUmemLocation, CUmemLocationType, CUmemPoolProps, CUmemoryPool, CUmodule, CUstream, CUstream_flags,
-    CUstreamCaptureMode,
+    CUcontext, CUdevice, CUevent, CUexternalSemaphore, CUgraph, CUgraphExec, CUmemAccess_flags, CUmemAccessDesc,
+    CUmemAllocationType, CUmemLocation, CUmemLocationType, CUmemPoolProps, CUmemoryPool, CUmodule, CUstream,
+    CUstream_flags, CUstreamCaptureMode,
 };
 use parking_lot::Mutex;
 
@@ -17,9 +17,13 @@ use super::ticket::Marks;
 use crate::backend::staging::Charge;
 use crate::error::Result;
 
+/// The most retired graphs that wait for the stream to be idle, which it may never be.
+const MOST_RETIRED_GRAPHS: usize = 64;
+
 /// Something that queued work may still use, so that releasing it now would wait for that work or disturb it.
 pub enum Retired {
     Module(Raw<CUmodule>),
+    Graph(Raw<CUgraph>, Raw<CUgraphExec>),
     HostMemory { memory: Raw<*mut c_void>, size: u64, _charge: Option<Charge> },
     Event(Raw<CUevent>),
     Mapping { address: u64, size: usize },
@@ -67,6 +71,32 @@ impl Current<'_> {
     pub fn has_ended(&self) -> Result<bool> {
         // SAFETY: the stream lives as long as the queue.
         self.driver.finished("cuStreamQuery", unsafe { (self.driver.api.cuStreamQuery)(self.stream) })
+    }
+
+    /// # Safety
+    ///
+    /// No queued work may use the object, unless it is a graph.
+    pub unsafe fn release(&self, object: Retired) {
+        let (api, sharing) = (&self.driver.api, self.driver.sharing.as_ref());
+        // SAFETY: nothing else refers to a retired object, and the caller vouches for the device.
+        unsafe {
+            match object {
+                Retired::Module(module) => (api.cuModuleUnload)(module.0),
+                Retired::Graph(template, executable) => {
+                    if !executable.0.is_null() {
+                        (api.cuGraphExecDestroy)(executable.0);
+                    }
+                    (api.cuGraphDestroy)(template.0)
+                }
+                Retired::HostMemory { memory, .. } => (api.cuMemFreeHost)(memory.0),
+                Retired::Event(event) => (api.cuEventDestroy_v2)(event.0),
+                Retired::Mapping { address, size } => sharing.map_or(0, |api| {
+                    (api.cuMemUnmap)(address, size);
+                    (api.cuMemAddressFree)(address, size)
+                }),
+                Retired::Semaphore(it) => sharing.map_or(0, |api| (api.cuDestroyExternalSemaphore)(it.0)),
+            }
+        };
     }
 
     /// Records a live event of this context behind the work so far.
@@ -157,6 +187,18 @@ impl Queue {
         self.retired.lock().push(object);
     }
 
+    /// Retires a graph that has loops. If too many have gathered they are destroyed, though that waits for the device.
+    pub fn retire_graph(&self, current: &Current<'_>, template: Raw<CUgraph>, executable: Raw<CUgraphExec>) {
+        let (mut retired, is_graph) = (self.retired.lock(), |it: &Retired| matches!(it, Retired::Graph(..)));
+        retired.push(Retired::Graph(template, executable));
+        if retired.iter().filter(|it| is_graph(it)).count() > MOST_RETIRED_GRAPHS {
+            let graphs: Vec<_> = retired.extract_if(.., |it| is_graph(it)).collect();
+            drop(retired);
+            // SAFETY: the driver lets a running graph finish before it frees it.
+            graphs.into_iter().for_each(|graph| unsafe { current.release(graph) });
+        }
+    }
+
     /// Takes back retired host memory of a size.
     pub fn revive(&self, wanted: u64) -> Option<Raw<*mut c_void>> {
         let mut retired = self.retired.lock();
@@ -172,23 +214,8 @@ impl Queue {
         }
         let objects = mem::take(&mut *retired);
         drop(retired);
-        for object in objects {
-            // SAFETY: the object was retired before the stream was seen idle, so nothing uses it.
-            unsafe {
-                match object {
-                    Retired::Module(module) => (self.driver.api.cuModuleUnload)(module.0),
-                    Retired::HostMemory { memory, .. } => (self.driver.api.cuMemFreeHost)(memory.0),
-                    Retired::Event(event) => (self.driver.api.cuEventDestroy_v2)(event.0),
-                    Retired::Mapping { address, size } => self.driver.sharing.as_ref().map_or(0, |api| {
-                        (api.cuMemUnmap)(address, size);
-                        (api.cuMemAddressFree)(address, size)
-                    }),
-                    Retired::Semaphore(it) => {
-                        self.driver.sharing.as_ref().map_or(0, |api| (api.cuDestroyExternalSemaphore)(it.0))
-                    }
-                }
-            };
-        }
+        // SAFETY: the objects were retired before the stream was seen idle, so nothing uses them.
+        objects.into_iter().for_each(|object| unsafe { current.release(object) });
     }
 }
 

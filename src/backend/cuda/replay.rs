@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 use super::driver::{Raw, call};
 use super::launch::{self, describe};
 use super::nodes::Builder;
-use super::queue::{Current, Queue};
+use super::queue::{Current, Queue, Retired};
 use super::timing::{Stopwatch, Stopwatches};
 use crate::backend::{Launch, Node, Opaque, Replay};
 use crate::error::Result;
@@ -81,6 +81,8 @@ pub struct Graph {
     /// Kept because updates name its nodes.
     template: Raw<CUgraph>,
     executable: Raw<CUgraphExec>,
+    /// Destroying such a graph waits for the device.
+    has_loops: bool,
     /// Every launch, which keeps its kernel loaded; those that write the output come first.
     launches: Vec<(Raw<CUgraphNode>, Launch)>,
     /// The output address that the executable holds, if all of its nodes agree on one.
@@ -102,6 +104,7 @@ impl Graph {
             queue: queue.clone(),
             template: Raw(template),
             executable: Raw(executable),
+            has_loops: loop_test.is_some(),
             launches: Vec::new(),
             output: None,
             stopwatches: replay.timed.then(|| Stopwatches::new(queue, launches.count())),
@@ -154,12 +157,10 @@ impl Graph {
 impl Drop for Graph {
     fn drop(&mut self) {
         let Ok(current) = self.queue.enter() else { return };
-        // SAFETY: nothing else refers to either, and the driver lets a running executable finish before it frees it.
-        unsafe {
-            if !self.executable.0.is_null() {
-                (current.driver.api.cuGraphExecDestroy)(self.executable.0);
-            }
-            (current.driver.api.cuGraphDestroy)(self.template.0);
+        if self.has_loops {
+            return self.queue.retire_graph(&current, self.template, self.executable);
         }
+        // SAFETY: the driver lets a running graph finish before it frees it.
+        unsafe { current.release(Retired::Graph(self.template, self.executable)) }
     }
 }

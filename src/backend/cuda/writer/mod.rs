@@ -95,9 +95,14 @@ pub fn write(program: &Program) -> Result<Source> {
 
     let name = symbol(&program.label);
     let param_words = program.param_words.max(4) as usize;
+    // Left to itself, ptxas saves registers for the most workgroups at once, and so gives a strip's turns no room to
+    // overlap their loads. Kernels that share memory do better with the workgroups.
+    let shares = |(_, global): (_, &naga::GlobalVariable)| global.space == AddressSpace::WorkGroup;
+    let residency =
+        if writer.stops.is_empty() || program.module.global_variables.iter().any(shares) { "" } else { ", 1" };
     let text = format!(
         "{PRELUDE}\n{}typedef arr<vec<u32, 4>, {}> Params;\n\n\
-         extern \"C\" __global__ void __launch_bounds__({}) {name}(const __grid_constant__ Params params) {{\n{}}}\n",
+         extern \"C\" __global__ void __launch_bounds__({}{residency}) {name}(const __grid_constant__ Params params) {{\n{}}}\n",
         writer.declarations,
         param_words / 4,
         writer.invocations(),
