@@ -197,19 +197,23 @@ impl<B> Belt<B> {
     }
 }
 
-/// Calls `send` with the offset and the bytes of each block's worth of `data`, on several threads if that pays.
-pub fn send_blocks<B>(
+/// The offset and the bytes of each block's worth of a write that one thread is to send.
+pub type Pieces<'a, 'd> = &'a mut dyn Iterator<Item = (u64, &'d [u8])>;
+
+/// Shares `data` out among calls of `send`, on several threads if that pays.
+pub fn send_blocks<'d, B>(
     belt: &Mutex<Belt<B>>,
-    data: &[u8],
-    send: impl Fn(u64, &[u8]) -> Result<()> + Sync,
+    data: &'d [u8],
+    send: impl Fn(Pieces<'_, 'd>) -> Result<()> + Sync,
 ) -> Result<()> {
-    let (size, failure) = (belt.lock().block_size as usize, Mutex::new(Ok(())));
-    if data.len() >= size {
-        belt.lock().calm = 0;
+    if data.is_empty() {
+        return Ok(());
     }
-    in_parallel(data.len().div_ceil(size), MOST_FILLERS.min(data.len() / WORTH_A_THREAD), |index| {
-        let piece = &data[index * size..];
-        if let Err(fault) = send((index * size) as u64, &piece[..size.min(piece.len())]) {
+    belt.lock().calm = 0;
+    let (size, fillers) = (belt.lock().block_size as usize, (data.len() / WORTH_A_THREAD).clamp(1, MOST_FILLERS));
+    let (pieces, failure) = (Mutex::new((0..).step_by(size).zip(data.chunks(size))), Mutex::new(Ok(())));
+    in_parallel(fillers, fillers, |_| {
+        if let Err(fault) = send(&mut std::iter::from_fn(|| pieces.lock().next())) {
             *failure.lock() = Err(fault);
         }
     });

@@ -9,13 +9,13 @@ use parking_lot::Mutex;
 
 use super::driver::{Raw, call};
 use super::queue::{Current, Queue, Retired};
-use crate::backend::staging::{Belt, Charge, Ledger, Need, Shelf, send_blocks};
+use crate::backend::staging::{Belt, Charge, Ledger, Need, Pieces, Shelf, send_blocks};
 use crate::error::Result;
 
 /// The size of an upload block. A longer write takes several, and the device copies one while the host fills the next.
-const UPLOAD_BLOCK: u64 = 2 << 20;
+const UPLOAD_BLOCK: u64 = 1 << 20;
 /// The most blocks that are locked ahead of a write. It finds more as it goes, and in the last resort waits for these.
-const MOST_AHEAD: u64 = 16;
+const MOST_AHEAD: u64 = 32;
 
 /// Host memory that the device can address, and an event that tells when the device has done with it.
 pub struct Block {
@@ -78,6 +78,12 @@ impl Block {
     /// Whether the work before the last [`Self::record`] has finished, or never will.
     fn is_ready(&self, current: &Current<'_>) -> bool {
         !self.recorded || current.has_passed(self.event).unwrap_or(true)
+    }
+
+    fn wait(&self, current: &Current<'_>) {
+        while !self.is_ready(current) {
+            std::thread::yield_now();
+        }
     }
 
     /// # Safety
@@ -180,18 +186,35 @@ impl Staging {
         if let Some(block) = belt.take(|block| block.is_ready(current)) {
             return Ok(block);
         }
-        self.block(belt.block_size).or_else(|fault| {
-            let oldest = belt.blocks.pop_front().ok_or(fault)?;
-            while !oldest.is_ready(current) {
-                std::thread::yield_now();
-            }
-            Ok(oldest)
-        })
+        self.block(belt.block_size)
+            .or_else(|fault| belt.blocks.pop_front().inspect(|oldest| oldest.wait(current)).ok_or(fault))
     }
 
     fn close(&self, current: &Current<'_>, mut block: Block) -> Result<()> {
         let mut belt = self.belt.lock();
         block.record(current).map(|()| belt.blocks.push_back(block))
+    }
+
+    /// If the stream `was_idle`, blocks come back at the speed of the bus. So a thread then takes turns with two, which
+    /// stay in its cache.
+    ///
+    /// # Safety
+    ///
+    /// The pieces must lie in a live heap of the queue, with their offsets counted from `address`.
+    unsafe fn send_pieces(&self, pieces: Pieces<'_, '_>, address: u64, was_idle: bool) -> Result<()> {
+        let (current, mut older, mut newer) = (self.queue.enter()?, None::<Block>, None);
+        let sent = (&mut *pieces).try_for_each(|(offset, piece)| {
+            let own = older.take().inspect(|block| block.wait(&current));
+            let mut block = own.map_or_else(|| self.empty_block(&current), Ok)?;
+            // SAFETY: the block is ours until the event that is recorded next has passed.
+            unsafe { block.send(&current, 0, address + offset, piece) }?;
+            if !was_idle {
+                return self.close(&current, block);
+            }
+            block.record(&current).map(|()| older = newer.replace(block))
+        });
+        self.belt.lock().blocks.extend(older.into_iter().chain(newer));
+        sent
     }
 
     /// Queues a copy of `data` to device memory.
@@ -202,13 +225,9 @@ impl Staging {
     pub unsafe fn write(&self, current: &Current<'_>, mut address: u64, data: &[u8]) -> Result<()> {
         let size = self.belt.lock().block_size as usize;
         let (whole_blocks, mut rest) = data.split_at(data.len() / size * size);
-        send_blocks(&self.belt, whole_blocks, |offset, piece| {
-            let current = self.queue.enter()?;
-            let block = self.empty_block(&current)?;
-            // SAFETY: the block is ours until the event that closing it records has passed.
-            unsafe { block.send(&current, 0, address + offset, piece) }?;
-            self.close(&current, block)
-        })?;
+        let is_idle = !whole_blocks.is_empty() && current.is_idle();
+        // SAFETY: the caller vouches for the address.
+        send_blocks(&self.belt, whole_blocks, |pieces| unsafe { self.send_pieces(pieces, address, is_idle) })?;
         address += whole_blocks.len() as u64;
         let mut open = self.open.lock();
         while !rest.is_empty() {

@@ -146,19 +146,21 @@ impl Staging {
     pub fn write(&self, to: &Buffer, offset: u64, data: &[u8]) -> Result<()> {
         let (size, gpu) = (self.belt.lock().block_size, &self.binder.gpu);
         let (whole_blocks, rest) = data.split_at(data.len() / size as usize * size as usize);
-        send_blocks(&self.belt, whole_blocks, |start, piece| {
-            gpu.poll(PollType::Poll)?;
-            let (ready, usage) =
-                (self.belt.lock().take(Block::is_mapped), BufferUsages::MAP_WRITE | BufferUsages::COPY_SRC);
-            let block = ready.map_or_else(|| self.block("an upload", size, usage), Ok)?;
-            let buffer = &block.memory.buffer;
-            buffer.get_mapped_range_mut(..).map_err(|fault| error!(Device, "{fault}"))?.copy_from_slice(piece);
-            block.unmap();
-            let mut encoder = gpu.device.create_command_encoder(&Default::default());
-            encoder.copy_buffer_to_buffer(buffer, 0, to, offset + start, size);
-            self.submit(Some(encoder.finish()))?;
-            block.map(MapMode::Write, size);
-            self.belt.lock().blocks.push_back(block);
+        send_blocks(&self.belt, whole_blocks, |pieces| {
+            for (start, piece) in pieces {
+                gpu.poll(PollType::Poll)?;
+                let (ready, usage) =
+                    (self.belt.lock().take(Block::is_mapped), BufferUsages::MAP_WRITE | BufferUsages::COPY_SRC);
+                let block = ready.map_or_else(|| self.block("an upload", size, usage), Ok)?;
+                let buffer = &block.memory.buffer;
+                buffer.get_mapped_range_mut(..).map_err(|fault| error!(Device, "{fault}"))?.copy_from_slice(piece);
+                block.unmap();
+                let mut encoder = gpu.device.create_command_encoder(&Default::default());
+                encoder.copy_buffer_to_buffer(buffer, 0, to, offset + start, size);
+                self.submit(Some(encoder.finish()))?;
+                block.map(MapMode::Write, size);
+                self.belt.lock().blocks.push_back(block);
+            }
             Ok(())
         })?;
         if rest.is_empty() {
