@@ -2,12 +2,12 @@
 
 use std::sync::Arc;
 
-use super::loss::{after, alive};
+use super::order::loss::{after, alive};
 use super::pool::{Named, Pool};
-use super::replicas::span_of;
+use super::resident::replicas::span_of;
+use super::resident::storage::{Storage, even_share};
 use super::run::Run;
 use super::share::Sharing;
-use super::storage::{Storage, even_share};
 use crate::error::{Result, bail};
 use crate::solve::bits;
 

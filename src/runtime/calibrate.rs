@@ -3,11 +3,11 @@
 use std::thread;
 use std::time::{Duration, Instant};
 
-use super::bind::Binding;
 use super::buffer::{Buffer, BufferDesc};
-use super::kernel::Kernel;
 use super::plan::Plan;
 use super::pool::Pool;
+use super::record::bind::Binding;
+use super::record::kernel::Kernel;
 use crate::error::{Result, error};
 use crate::kernel::KernelDesc;
 use crate::plan::{PlanOptions, Rates};

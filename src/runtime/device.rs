@@ -7,9 +7,9 @@ use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 
 use super::guard::on_large_stack;
-use super::journal::{Journal, Level, Track};
-use super::loss::after;
-use super::memory::{Arenas, Block};
+use super::order::loss::after;
+use super::report::journal::{Journal, Level, Track};
+use super::resident::memory::{Arenas, Block};
 use crate::backend::{Device, DeviceInfo, DeviceKind, Opaque};
 use crate::error::{Error, ErrorKind, Result};
 use crate::kernel::{Addressing, COPY, FILL, FOLD_GRID, Form, Home, Recipe, SCATTER, Target, lower};

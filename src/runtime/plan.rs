@@ -5,13 +5,13 @@ use std::sync::atomic::Ordering;
 
 use smallvec::SmallVec;
 
-use super::blame::Origin;
 use super::buffer::Buffer;
-use super::journal::Track;
-use super::linkage::Linkage;
-use super::loss::after;
+use super::build::blame::Origin;
+use super::build::linkage::Linkage;
+use super::build::prepare::{Frame, Prepared};
+use super::order::loss::after;
 use super::pool::{Named, Pool};
-use super::prepare::{Frame, Prepared};
+use super::report::journal::Track;
 use super::run::Run;
 use super::share::Rendezvous;
 use crate::error::Result;

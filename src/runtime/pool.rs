@@ -10,11 +10,11 @@ use parking_lot::{Mutex, MutexGuard, RwLock};
 
 use super::calibrate::calibrate;
 use super::device::OpenDevice;
-use super::journal::{Journal, Log};
-use super::kernel::KernelCache;
-use super::queue::Queue;
-use super::trace::Traced;
-use super::watch::Watchers;
+use super::order::queue::Queue;
+use super::order::watch::Watchers;
+use super::record::kernel::KernelCache;
+use super::report::journal::{Journal, Log};
+use super::report::trace::Traced;
 use crate::backend::{self, Device, DeviceInfo, Ledger, Settings};
 use crate::error::{Result, bail};
 use crate::plan::Rates;

@@ -4,11 +4,11 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
-use super::blame::Origin;
-use super::loss::after;
+use super::build::blame::Origin;
+use super::build::prepare::Prepared;
+use super::order::loss::after;
 use super::pool::Pool;
-use super::prepare::Prepared;
-use super::telemetry::Telemetry;
+use super::report::telemetry::Telemetry;
 use crate::backend::Ticket;
 use crate::error::{ErrorKind, Result, bail, error};
 use crate::plan::Slot;

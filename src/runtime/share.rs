@@ -4,10 +4,10 @@ use std::fs::File;
 use std::sync::Arc;
 
 use super::buffer::Buffer;
-use super::memory::Block;
 use super::pool::Pool;
-use super::replicas::Replica;
-use super::storage::Storage;
+use super::resident::memory::Block;
+use super::resident::replicas::Replica;
+use super::resident::storage::Storage;
 use crate::backend::{Backend, Export, Opaque, Signal};
 use crate::error::{Result, bail, error};
 

@@ -7,10 +7,10 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::buffer::BufferDesc;
+use super::build::prepare::{Frame, Hints, Measured, Prepared};
+use super::order::queue::Queue;
 use super::plan::Plan;
 use super::pool::Pool;
-use super::prepare::{Frame, Hints, Measured, Prepared};
-use super::queue::Queue;
 use super::run::Run;
 use crate::error::Result;
 use crate::kernel::Recipe;

@@ -201,9 +201,9 @@ impl Staging {
     /// # Safety
     ///
     /// The pieces must lie in a live heap of the queue, with their offsets counted from `address`.
-    unsafe fn send_pieces(&self, pieces: Pieces<'_, '_>, address: u64, was_idle: bool) -> Result<()> {
+    unsafe fn send_pieces(&self, mut pieces: Pieces<'_, '_>, address: u64, was_idle: bool) -> Result<()> {
         let (current, mut older, mut newer) = (self.queue.enter()?, None::<Block>, None);
-        let sent = (&mut *pieces).try_for_each(|(offset, piece)| {
+        let sent = (&mut pieces).try_for_each(|(offset, piece)| {
             let own = older.take().inspect(|block| block.wait(&current));
             let mut block = own.map_or_else(|| self.empty_block(&current), Ok)?;
             // SAFETY: the block is ours until the event that is recorded next has passed.

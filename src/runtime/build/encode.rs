@@ -1,0 +1,122 @@
+//! Writes down the numbers that a launch gives its program: rows, parameters and windows.
+
+use smallvec::{SmallVec, smallvec};
+
+use crate::backend::{Grid, Heap, Launch, Opaque, Window};
+use crate::error::Result;
+use crate::kernel::{Addressing, Extra, Home, PARAM_ROW, ROW_FIRST, ROW_GROUPS, Recipe, Row, Target, param_of};
+use crate::plan::window_start;
+use crate::runtime::device::OpenDevice;
+use crate::runtime::resident::memory::Block;
+
+/// Bytes of device memory that one binding can hold.
+#[derive(Clone, Copy)]
+pub struct Place<'a> {
+    /// `None` for the submission's output.
+    pub heap: Option<&'a Heap>,
+    /// Where in the heap its windows count from.
+    pub base: u64,
+    pub offset: u64,
+    pub size: u64,
+}
+
+impl<'a> Place<'a> {
+    pub fn in_block(block: &'a Block, offset: u64, size: u64) -> Self {
+        Self { heap: Some(&block.heap), base: 0, offset: block.offset + offset, size }
+    }
+
+    /// Its address under `Flat`.
+    pub fn address(self) -> u64 {
+        self.heap.map_or(0, |heap| heap.address) + self.offset
+    }
+
+    fn window_start(self, target: &Target) -> u64 {
+        let start = window_start(self.offset - self.base, self.size, target);
+        self.base + start.expect("a range that no window holds is refused when recorded")
+    }
+
+    fn window(self, target: &Target) -> Window {
+        let start = self.window_start(target);
+        self.heap.map_or(Window::Output { start }, |heap| Window::Heap { heap: heap.clone(), start })
+    }
+
+    fn write_address(self, target: &Target, words: &mut [u32]) {
+        match target.addressing {
+            Addressing::Windows => words[0] = (self.offset - self.window_start(target)) as u32,
+            Addressing::Flat => words[..2].copy_from_slice(&[self.address() as u32, (self.address() >> 32) as u32]),
+        }
+    }
+}
+
+pub struct Encoder<'a> {
+    target: &'a Target,
+    recipe: Recipe,
+    pipeline: Opaque,
+    pub layout: Row,
+}
+
+impl<'a> Encoder<'a> {
+    pub fn new(device: &'a OpenDevice, recipe: Recipe) -> Result<Self> {
+        let (target, pipeline) = (device.target(), device.program(&recipe)?);
+        Ok(Self { target, layout: Row::of(&recipe.body, target.addressing), recipe, pipeline })
+    }
+
+    /// Writes a row's counts, and the addresses and lengths of its ports.
+    pub fn row<'p>(&self, row: &mut [u32], groups: [u32; 3], ports: impl Iterator<Item = Place<'p>>) {
+        row[ROW_GROUPS..][..3].copy_from_slice(&groups);
+        for ((port, words), place) in self.recipe.body.ports.iter().zip(&self.layout.ports).zip(ports) {
+            words
+                .length
+                .into_iter()
+                .for_each(|word| row[word] = self.recipe.body.layout(port).length(place.size) as u32);
+            if port.home.is_in_memory() {
+                place.write_address(self.target, &mut row[words.address..]);
+            }
+        }
+    }
+
+    /// A launch whose row, if it has one, and whose extras are still to be given.
+    pub fn launch(&self, grid: Grid, ports: &[Place<'_>]) -> Launch {
+        let (body, mut windows) = (&self.recipe.body, SmallVec::new());
+        for (port, place) in body.ports.iter().zip(ports).filter(|_| self.target.addressing == Addressing::Windows) {
+            if port.home.is_in_memory() && port.window as usize == windows.len() {
+                windows.push(place.window(self.target));
+            }
+        }
+        let (params, writes_output) = (
+            smallvec![0; self.layout.param_words(&self.recipe)],
+            body.ports.iter().any(|port| port.home == Home::Output),
+        );
+        Launch { pipeline: self.pipeline.clone(), grid, params, windows, writes_output }
+    }
+
+    /// Gives a launch one of its recipe's extras. They must be given in order.
+    pub fn add_extra(&self, launch: &mut Launch, extra: Extra, place: Place<'_>) {
+        place.write_address(self.target, &mut launch.params[param_of(extra)..]);
+        launch.windows.extend((self.target.addressing == Addressing::Windows).then(|| place.window(self.target)));
+    }
+
+    /// The launches of a direct dispatch: one, unless its grid is larger than the device allows.
+    pub fn direct(&self, groups: [u32; 3], ports: &[Place<'_>], emit: impl FnMut(Launch)) {
+        self.direct_box(groups, ([0; 3], groups), ports, emit);
+    }
+
+    /// The same for only `counts` of its workgroups, from `corner` on.
+    pub fn direct_box(
+        &self,
+        groups: [u32; 3],
+        (corner, counts): ([u32; 3], [u32; 3]),
+        ports: &[Place<'_>],
+        mut emit: impl FnMut(Launch),
+    ) {
+        let (most, end) = (self.target.max_grid, |axis: usize| corner[axis] + counts[axis]);
+        let starts = |axis: usize| (corner[axis]..end(axis)).step_by(most[axis] as usize);
+        for first in starts(2).flat_map(|z| starts(1).flat_map(move |y| starts(0).map(move |x| [x, y, z]))) {
+            let grid = [0, 1, 2].map(|axis| most[axis].min(end(axis) - first[axis]));
+            let mut launch = self.launch(Grid::Direct(grid), ports);
+            self.row(&mut launch.params[PARAM_ROW..], groups, ports.iter().copied());
+            launch.params[PARAM_ROW + ROW_FIRST..][..3].copy_from_slice(&first);
+            emit(launch);
+        }
+    }
+}

@@ -1,0 +1,135 @@
+//! One share on one device: scheduled, compiled and linked.
+
+use std::sync::{Arc, OnceLock};
+
+use rustc_hash::FxHashSet;
+
+use super::link::{Blueprint, Linked};
+use super::prepare::{Frame, Hints, SeatKey};
+use crate::error::{Result, error};
+use crate::kernel::Recipe;
+use crate::plan::{Assumption, DeviceView, Region, Schedule, Share, Slot, schedule, window_start};
+use crate::runtime::device::OpenDevice;
+use crate::runtime::guard::catching;
+use crate::runtime::pool::Pool;
+use crate::runtime::resident::site::Site;
+
+/// A share, and the device that it is to run on.
+#[derive(Clone, Copy)]
+pub struct Seat<'a> {
+    pub pool: &'a Pool,
+    pub frame: &'a Frame,
+    pub share: &'a Share,
+    pub site: &'a Site,
+    pub key: SeatKey,
+}
+
+/// One way to run a share.
+pub struct Variant {
+    pub schedule: Schedule,
+    pub linked: Linked,
+    /// Made when a run is first to be measured.
+    pub measured: OnceLock<Linked>,
+    pub slots: Arc<Vec<Slot>>,
+}
+
+/// A share that is ready for one device.
+pub struct Part {
+    pub device: usize,
+    pub usual: Variant,
+    /// What the usual schedule takes for granted about words that the host writes, and a schedule that does not.
+    pub assumptions: Vec<Assumption>,
+    pub cautious: Option<Variant>,
+}
+
+impl<'a> Seat<'a> {
+    fn device(self) -> &'a OpenDevice {
+        &self.pool.open_devices()[self.key.2]
+    }
+
+    /// Calls `use_view` with what the planner is to know about the device, where it trusts no word in a buffer.
+    pub fn with_view<T>(self, hints: Hints<'_>, use_view: impl FnOnce(DeviceView<'_>) -> T) -> T {
+        let (open, may_compile) = (self.device(), !self.frame.options.no_compile || hints.measured.is_some());
+        let has_program =
+            |recipe: &Recipe| (hints.allows)(&recipe.body) && open.compiled(recipe).unwrap_or(may_compile);
+        use_view(DeviceView {
+            target: open.target(),
+            model: open.model(),
+            heaps: &self.site.heaps,
+            held: &self.site.held,
+            has_program: &has_program,
+            host_word: &|_, _| None,
+            measured: hints.measured.and_then(|all| all.get(&self.key)).map(Vec::as_slice),
+        })
+    }
+
+    pub fn link(self, schedule: &Schedule, measured: bool) -> Result<Linked> {
+        let blueprint = Blueprint { device: self.device(), schedule, measured };
+        catching(|| blueprint.link(self.pool, self.key.2, self.site))
+            .map_err(|fault| self.frame.blame_programs(blueprint, fault))
+    }
+
+    /// Refuses a share whose pieces are still larger than the device can bind.
+    fn check_bindings(self, schedule: &Schedule) -> Result<()> {
+        let (device, operations) = (self.device(), &schedule.operations);
+        for operation in operations.list.iter().filter(|operation| operation.part.is_some()) {
+            for extent in &operations.arguments[operation.arguments..][..operation.kernel.bindings.len()] {
+                if let Region::Buffer(buffer) = extent.region
+                    && window_start(extent.offset, extent.size, device.target()).is_none()
+                {
+                    let (storage, most) = (&self.frame.buffers[buffer as usize], device.target().max_binding_size);
+                    let fault = error!(
+                        Unsupported,
+                        "a piece needs {} bytes of {storage}, and {} binds at most {most}; bind a smaller range",
+                        extent.size,
+                        device.info()
+                    );
+                    return Err(self.frame.blame(&[operation.step], fault));
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn variant(self, view: &DeviceView<'_>) -> Result<Variant> {
+        let (device, mut failed) = (self.device(), FxHashSet::default());
+        loop {
+            let (recording, options) = (&self.frame.recording, self.frame.options);
+            let mut schedule = device.memo.lend(|memo| schedule(recording, &self.share.portions, view, options, memo));
+            self.check_bindings(&schedule)?;
+            match self.link(&schedule, false) {
+                Ok(linked) => {
+                    let slots = Arc::new(std::mem::take(&mut schedule.operations.slots));
+                    return Ok(Variant { schedule, linked, measured: OnceLock::new(), slots });
+                }
+                // A fusion that did not compile is on record now, and the next schedule does without it.
+                Err(fault) => {
+                    let (before, recipes) =
+                        (failed.len(), Blueprint { device, schedule: &schedule, measured: false }.recipes());
+                    failed.extend(
+                        recipes.into_iter().filter(|it| it.is_optional() && device.compiled(it) == Some(false)),
+                    );
+                    if failed.len() == before {
+                        return Err(fault);
+                    }
+                }
+            }
+        }
+    }
+}
+
+impl Part {
+    pub fn new(seat: Seat<'_>, hints: Hints<'_>) -> Result<Self> {
+        seat.with_view(hints, |cautious| {
+            let host_word = |buffer, offset| seat.frame.host_word(buffer, offset);
+            let usual = seat.variant(&DeviceView { host_word: &host_word, ..cautious })?;
+            let assumptions = usual.schedule.assumptions();
+            let cautious = (!assumptions.is_empty()).then(|| seat.variant(&cautious)).transpose()?;
+            Ok(Self { device: seat.key.2, usual, assumptions, cautious })
+        })
+    }
+
+    pub fn variant(&self, cautious: bool) -> &Variant {
+        self.cautious.as_ref().filter(|_| cautious).unwrap_or(&self.usual)
+    }
+}

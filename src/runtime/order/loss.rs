@@ -1,0 +1,84 @@
+//! What becomes of a pool's buffers when one of its devices fails, and the cancelling of its work.
+
+use std::sync::atomic::Ordering;
+
+use super::lines::Lines;
+use crate::backend::Backend;
+use crate::error::{Error, ErrorKind, Result, bail};
+use crate::runtime::device::OpenDevice;
+use crate::runtime::pool::Pool;
+use crate::runtime::report::journal::Level;
+use crate::solve::bits;
+
+impl OpenDevice {
+    /// Asks the driver whether the device has failed for good, and remembers it.
+    pub fn examine(&self) {
+        if let Some(fault) = self.failure.get().is_none().then(|| self.driver.health().err()).flatten() {
+            let fault = Error { kind: ErrorKind::Device, ..fault.at(self.info()) };
+            self.journal.log(Level::Warning, format_args!("{fault}"));
+            _ = self.failure.set(fault);
+        }
+    }
+
+    /// Fails if the device is known to have failed.
+    pub fn check(&self) -> Result<()> {
+        self.failure.get().map_or(Ok(()), |fault| Err(fault.clone()))
+    }
+}
+
+/// The devices that are not known to have failed, as bits.
+pub fn alive(devices: &[OpenDevice]) -> u64 {
+    (0..).zip(devices).fold(0, |bits, (index, device)| bits | u64::from(device.failure.get().is_none()) << index)
+}
+
+/// Looks for failed devices after an error that may come from one.
+pub fn after<T>(devices: &[OpenDevice], outcome: Result<T>) -> Result<T> {
+    outcome
+        .inspect_err(|fault| devices.iter().filter(|_| fault.kind == ErrorKind::Device).for_each(OpenDevice::examine))
+}
+
+impl Lines {
+    /// Takes the devices that have failed since the last call out of use, and tells whether there were any.
+    pub fn bury(&mut self) -> bool {
+        let newly = self.alive & !alive(&self.devices);
+        for device in bits(newly) {
+            self.residents.buffers().for_each(|storage| storage.replicas.lock().lose(device));
+            self.forget_uploads(device);
+            self.version += 1;
+        }
+        self.alive &= !newly;
+        newly != 0
+    }
+
+    /// A device that is alive and `allowed`: the one that is wanted, or else the first.
+    pub fn stand_in(&self, wanted: usize, allowed: u64) -> Result<usize> {
+        match bits(self.alive & allowed).min_by_key(|&device| device != wanted) {
+            Some(device) => Ok(device),
+            None => self.devices[allowed.trailing_zeros() as usize].check().map(|()| wanted),
+        }
+    }
+}
+
+impl Pool {
+    /// Cancels all the runs that have been submitted.
+    pub(in crate::runtime) fn cancel(&self) -> Result<()> {
+        let devices = self.open_devices();
+        if devices.iter().all(|device| device.info().backend != Backend::Cuda) {
+            bail!(
+                Unsupported,
+                "only CUDA can end a kernel early, and the pool has {}; bound the kernel's loops",
+                devices[0].info()
+            );
+        }
+        // Another thread may hold the pool's lock while the driver makes it wait for the very work that is to end.
+        // A run that it submits meanwhile finds the count odd, and is cancelled too.
+        let _alone = self.cancelling().lock();
+        self.cancels().fetch_add(1, Ordering::SeqCst);
+        devices.iter().for_each(|device| device.driver.start_cancelling());
+        let mut queue = self.queue();
+        self.cancels().fetch_add(1, Ordering::SeqCst);
+        queue.cancel_backlog();
+        let stop = |outcome: Result<()>, device: &OpenDevice| outcome.and(device.driver.stop_cancelling());
+        after(devices, devices.iter().filter(|device| device.check().is_ok()).fold(Ok(()), stop))
+    }
+}

@@ -1,0 +1,8 @@
+//! Puts calls in order, and hands them to the devices.
+
+pub mod flight;
+pub mod lines;
+pub mod loss;
+pub mod pace;
+pub mod queue;
+pub mod watch;

@@ -1,0 +1,131 @@
+//! A pool's kernels.
+
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use rustc_hash::FxHashMap;
+
+use crate::backend::Backend;
+use crate::error::{ErrorKind, Result};
+use crate::kernel::{self, BindingInfo, CudaKernelDesc, Form, KernelDesc, KernelRef, Recipe};
+use crate::runtime::device::OpenDevice;
+use crate::runtime::guard::on_large_stack;
+use crate::runtime::pool::{Named, Pool};
+
+/// Everything that a kernel's code depends on: its source, and all the rest written out.
+#[derive(PartialEq, Eq, Hash)]
+struct Key(Vec<u8>, String);
+
+/// A parsed kernel, and for each device whether it can run there.
+struct Loaded {
+    code: KernelRef,
+    support: Vec<Result<()>>,
+}
+
+/// A kernel that is made again from the same source is the same kernel: it compiles nothing, and batches with the first.
+#[derive(Default)]
+pub(in crate::runtime) struct KernelCache(Mutex<FxHashMap<Key, Arc<Loaded>>>);
+
+/// One compute entry point, with its overrides set.
+#[derive(Clone)]
+pub struct Kernel {
+    loaded: Arc<Loaded>,
+    pub(in crate::runtime) label: Arc<str>,
+    pub(in crate::runtime) pool: Pool,
+}
+
+impl Pool {
+    /// Parses a kernel, and compiles it unfused for every device that can run it. At least one must.
+    pub fn kernel(&self, desc: &KernelDesc<'_>) -> Result<Kernel> {
+        let mut constants: Vec<_> = desc.constants.iter().map(|&(name, value)| (name, value.to_bits())).collect();
+        constants.sort_unstable();
+        let key = Key(
+            [desc.wgsl.as_bytes(), desc.spirv].concat(),
+            format!("{:?}", (desc.wgsl.len(), desc.entry_point, constants)),
+        );
+        self.find_or_load(key, desc.label, || kernel::Kernel::parse(desc))
+    }
+
+    /// Compiles a kernel in CUDA C++ or PTX for every CUDA device. There must be one.
+    pub fn cuda_kernel(&self, desc: &CudaKernelDesc<'_>) -> Result<Kernel> {
+        let key = Key(desc.source.into(), format!("{:?}", CudaKernelDesc { label: "", source: "", ..*desc }));
+        self.find_or_load(key, desc.label, || kernel::Kernel::declare(desc))
+    }
+
+    fn find_or_load(
+        &self,
+        key: Key,
+        label: &str,
+        make: impl FnOnce() -> Result<kernel::Kernel> + Send,
+    ) -> Result<Kernel> {
+        let known = self.kernels().0.lock().get(&key).cloned();
+        let loaded = match known {
+            Some(loaded) => loaded,
+            None => {
+                let loaded = Arc::new(on_large_stack(|| self.load(make()?, label))?);
+                self.kernels().0.lock().entry(key).or_insert(loaded).clone()
+            }
+        };
+        let label = if label.is_empty() { &loaded.code.entry_point } else { label }.into();
+        Ok(Kernel { loaded, label, pool: self.clone() })
+    }
+
+    fn load(&self, code: kernel::Kernel, label: &str) -> Result<Loaded> {
+        let code = KernelRef(Arc::new(code));
+        let prepare = |device: &OpenDevice| {
+            code.check_target(device.target()).map_err(|fault| fault.at(device.info()))?;
+            // With more bindings than the device has, the code depends on which of them share a heap.
+            let plain = Recipe::plain(&code, Form::Direct);
+            if plain.body.has_window_per_port(device.target()) {
+                device.program(&plain)?;
+            }
+            Ok(())
+        };
+        let support: Vec<Result<()>> = self.open_devices().iter().map(prepare).collect();
+        let nowhere = support.iter().all(Result::is_err);
+        // A fault in the code says most, and a device that could not have run such a kernel anyway says least.
+        let faults = support.iter().zip(self.open_devices()).filter_map(|(outcome, device)| {
+            let (fault, is_foreign) =
+                (outcome.as_ref().err()?, code.is_native() && device.info().backend != Backend::Cuda);
+            Some((fault, (fault.kind == ErrorKind::Unsupported, is_foreign)))
+        });
+        let worst = faults.min_by_key(|&(_, rank)| rank).map(|(fault, _)| fault);
+        match worst.filter(|fault| nowhere || fault.kind != ErrorKind::Unsupported) {
+            Some(fault) => {
+                Err(fault.clone().at(format_args!("{}, entry point `{}`", Named("kernel", label), code.entry_point)))
+            }
+            None => Ok(Loaded { code, support }),
+        }
+    }
+}
+
+impl Kernel {
+    /// The entry point's name.
+    pub fn entry_point(&self) -> &str {
+        &self.code().entry_point
+    }
+
+    /// The `@workgroup_size`, with overrides applied.
+    pub fn workgroup_size(&self) -> [u32; 3] {
+        self.code().workgroup_size
+    }
+
+    /// The bytes of `workgroup` variables that the entry point uses.
+    pub fn workgroup_memory(&self) -> u32 {
+        self.code().workgroup_memory
+    }
+
+    /// The variables that a dispatch must bind.
+    pub fn bindings(&self) -> &[BindingInfo] {
+        &self.code().bindings
+    }
+
+    pub(in crate::runtime) fn code(&self) -> &KernelRef {
+        &self.loaded.code
+    }
+
+    /// The devices that can run it, as bits.
+    pub(in crate::runtime) fn devices(&self) -> u64 {
+        self.loaded.support.iter().rev().fold(0, |bits, outcome| bits << 1 | u64::from(outcome.is_ok()))
+    }
+}

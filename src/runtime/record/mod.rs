@@ -1,0 +1,6 @@
+//! From the caller's kernels and steps to a checked recording.
+
+pub mod bind;
+pub mod graph;
+pub mod kernel;
+pub mod recorder;

@@ -1,0 +1,145 @@
+//! What a graph has recorded. Room is made for all of a step before any of it is kept.
+
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
+
+use super::bind::Checked;
+use crate::error::{Result, bail};
+use crate::kernel::KernelRef;
+use crate::plan::{BufferFacts, Recording, Span, Text};
+use crate::reserve::Reserve;
+use crate::runtime::guard::catching;
+use crate::runtime::resident::storage::Storage;
+
+/// The most bindings in a graph, and the most bytes in its labels.
+const MAX_BINDINGS: usize = 1 << 28;
+const MAX_LABEL_BYTES: usize = 1 << 31;
+
+#[derive(Default)]
+pub struct Recorder {
+    /// Plans share it. A step that is recorded while one does goes into a copy.
+    recording: Arc<Recording>,
+    tables: Tables,
+}
+
+#[derive(Default)]
+pub struct Tables {
+    /// The steps inside repeats, and how deep those nest.
+    pub inner_steps: usize,
+    pub depth: u32,
+    buffers: Vec<Arc<Storage>>,
+    buffer_numbers: FxHashMap<usize, u32>,
+    /// By each kernel's id: its number, and the label that it had last.
+    kernel_numbers: FxHashMap<u64, (u32, Text)>,
+}
+
+/// A graph as it was at one time.
+pub struct Snapshot {
+    pub recording: Arc<Recording>,
+    pub buffers: Vec<Arc<Storage>>,
+    pub inner_steps: usize,
+    pub depth: u32,
+}
+
+/// The most that a step adds to a recording.
+#[derive(Clone, Copy, Default)]
+pub struct Room {
+    pub buffers: usize,
+    pub kernels: usize,
+    pub bindings: usize,
+    pub inline: usize,
+    pub labels: usize,
+}
+
+/// A recording that has room for one more step.
+pub struct Draft<'r> {
+    pub recording: &'r mut Recording,
+    pub tables: &'r mut Tables,
+}
+
+impl Recorder {
+    pub fn steps(&self) -> usize {
+        self.recording.steps.len()
+    }
+
+    pub fn inner_steps(&self) -> usize {
+        self.tables.inner_steps
+    }
+
+    pub fn snapshot(&self) -> Result<Snapshot> {
+        let (&Tables { inner_steps, depth, .. }, mut buffers) = (&self.tables, Vec::new());
+        buffers.room_for(self.tables.buffers.len(), "the graph's buffers")?;
+        buffers.extend_from_slice(&self.tables.buffers);
+        Ok(Snapshot { recording: self.recording.clone(), buffers, inner_steps, depth })
+    }
+
+    #[inline(always)]
+    pub fn make_room(&mut self, room: Room) -> Result<Draft<'_>> {
+        let (bindings, labels) =
+            (self.recording.sources.len() + room.bindings, self.recording.labels.len() + room.labels);
+        if bindings > MAX_BINDINGS || labels > MAX_LABEL_BYTES {
+            bail!(
+                Unsupported,
+                "the graph would have {bindings} bindings and {labels} bytes of labels, and the limits are \
+                 {MAX_BINDINGS} and {MAX_LABEL_BYTES}; use several graphs"
+            );
+        }
+        if Arc::strong_count(&self.recording) > 1 {
+            self.recording = Arc::new(catching(|| Ok(self.recording.copy()))?);
+        }
+        let (recording, tables) = (Arc::get_mut(&mut self.recording).expect("it is not shared"), &mut self.tables);
+        recording.steps.room_for(1, "the graph's steps")?;
+        recording.sources.room_for(room.bindings, "the graph's bindings")?;
+        recording.inline.room_for(room.inline, "the graph's inline bytes")?;
+        recording.labels.room_for(room.labels, "the graph's labels")?;
+        recording.kernels.room_for(room.kernels, "the graph's kernels")?;
+        tables.kernel_numbers.room_for(room.kernels, "the graph's kernels")?;
+        recording.buffers.room_for(room.buffers, "the graph's buffers")?;
+        tables.buffers.room_for(room.buffers, "the graph's buffers")?;
+        tables.buffer_numbers.room_for(room.buffers, "the graph's buffers")?;
+        Ok(Draft { recording, tables })
+    }
+}
+
+impl Storage {
+    pub fn facts(&self) -> BufferFacts {
+        BufferFacts { size: self.size, devices: self.devices, scratch: self.scratch }
+    }
+}
+
+impl Draft<'_> {
+    #[inline]
+    pub fn buffer(&mut self, storage: &Arc<Storage>) -> u32 {
+        let known = self.tables.buffer_numbers.get(&Arc::as_ptr(storage).addr());
+        known.copied().unwrap_or_else(|| self.new_buffer(storage))
+    }
+
+    #[inline(never)]
+    fn new_buffer(&mut self, storage: &Arc<Storage>) -> u32 {
+        let number = self.tables.buffers.len() as u32;
+        self.recording.buffers.push(storage.facts());
+        self.tables.buffers.push(storage.clone());
+        self.tables.buffer_numbers.insert(Arc::as_ptr(storage).addr(), number);
+        number
+    }
+
+    #[inline(always)]
+    pub fn span(&mut self, range: Checked<'_>) -> Span {
+        let buffer = self.buffer(&range.buffer.storage);
+        Span { buffer, offset: if range.size == 0 { 0 } else { range.offset }, size: range.size }
+    }
+
+    /// A kernel's number, and its label among the recording's.
+    #[inline]
+    pub fn kernel(&mut self, kernel: &KernelRef, label: &str) -> (u32, Text) {
+        let known = self.tables.kernel_numbers.entry(kernel.id).or_insert_with(|| {
+            self.recording.kernels.push(kernel.clone());
+            (self.recording.kernels.len() as u32 - 1, Text::default())
+        });
+        if self.recording.label(known.1) != label {
+            known.1 = self.recording.add_label(label);
+        }
+        *known
+    }
+}

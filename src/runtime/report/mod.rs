@@ -1,0 +1,6 @@
+//! What a pool and its plans tell of themselves.
+
+pub mod journal;
+pub mod lineage;
+pub mod telemetry;
+pub mod trace;

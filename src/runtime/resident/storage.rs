@@ -1,0 +1,207 @@
+//! A buffer's memory: giving it room on devices, and writing it from the host.
+
+use std::fmt;
+use std::ops::Range;
+use std::sync::atomic::AtomicU64;
+use std::sync::{Arc, OnceLock};
+
+use parking_lot::Mutex;
+use smallvec::SmallVec;
+
+use super::replicas::{Replica, Replicas, span_of};
+use crate::backend::Export;
+use crate::error::{Result, bail};
+use crate::plan::Span;
+use crate::runtime::order::lines::Lines;
+use crate::runtime::pool::Named;
+
+/// The largest buffer whose bytes are kept on the host too, for the access analysis to look at.
+const LARGEST_MIRRORED: u64 = 64 << 10;
+
+pub struct Storage {
+    pub label: String,
+    pub size: u64,
+    /// The devices that it may be on, as bits.
+    pub devices: u64,
+    /// Whether it is zero at the start of each run, and not kept.
+    pub scratch: bool,
+    /// Whether other code may reach its memory, and what Vulkan needs for that.
+    pub is_shared: bool,
+    pub export: OnceLock<Export>,
+    /// Changed under the pool's lock. In a pool of one device there is one, which is always current.
+    pub replicas: Mutex<Replicas>,
+    /// When it was last used, by the clock of its pool's residents.
+    pub used: AtomicU64,
+    /// What the host has written, if the buffer is small and no plan writes it. Bytes past the end are zero.
+    mirror: Mutex<Option<Vec<u8>>>,
+}
+
+/// The bytes that one of several devices is given of a buffer that fits on none: an equal part, and room for halos.
+pub fn even_share(size: u64, device: usize, devices: usize) -> Range<u64> {
+    let part = size.div_ceil(devices as u64);
+    let (start, halo) = (part.saturating_mul(device as u64), part / 64);
+    start.saturating_sub(halo) / 256 * 256..start.saturating_add(part + halo).min(size).saturating_add(3) & !3
+}
+
+impl Storage {
+    /// Zeros, which are on no device yet.
+    pub fn new(label: &str, size: u64, devices: u64, scratch: bool, is_shared: bool) -> Self {
+        let mirror = Mutex::new((size <= LARGEST_MIRRORED && !is_shared).then(Vec::new));
+        Self {
+            label: label.to_owned(),
+            size,
+            devices,
+            scratch,
+            is_shared,
+            export: OnceLock::new(),
+            replicas: Mutex::default(),
+            used: AtomicU64::new(0),
+            mirror,
+        }
+    }
+
+    /// Refuses a scratch buffer, which cannot be `used` in some way.
+    pub fn require_kept(&self, used: &str) -> Result<()> {
+        if self.scratch {
+            bail!(
+                Argument,
+                "{self} is scratch, so it holds nothing between runs and cannot be {used}; use an ordinary buffer"
+            );
+        }
+        Ok(())
+    }
+
+    /// The devices that a write may reach, as bits.
+    pub fn homes(&self) -> u64 {
+        let replicas = self.replicas.lock();
+        if replicas.has_whole() { replicas.all().fold(0, |bits, it| bits | 1 << it.device) } else { self.devices }
+    }
+
+    /// Refuses words that have been lost.
+    pub fn require_intact(&self, replicas: &Replicas, words: Span) -> Result<()> {
+        match replicas.lost(words).next() {
+            None => Ok(()),
+            Some(Span { offset, size, .. }) => {
+                bail!(
+                    Device,
+                    "the {size} bytes at offset {offset} of {self} were lost in an earlier failure; write them again"
+                )
+            }
+        }
+    }
+
+    /// All its words.
+    pub fn words(&self) -> Range<u64> {
+        0..self.size.next_multiple_of(4)
+    }
+
+    /// A replica on a device with room for `bytes`, made or brought back from the host now if there is none.
+    pub fn provide(&self, lines: &mut Lines, device: usize, bytes: Range<u64>) -> Result<Arc<Replica>> {
+        let (found, place) =
+            (self.replicas.lock().find(device, &bytes).cloned(), format_args!("{self} of {} bytes", self.size));
+        lines.residents.touch(self);
+        match found {
+            Some(replica) if replica.is_cold() => lines.relocate(self, &replica).map_err(|fault| fault.at(place)),
+            Some(replica) => Ok(replica),
+            None => {
+                let bytes = bytes.start / 256 * 256..bytes.end;
+                let block = lines.zeros(device, bytes.end - bytes.start).map_err(|fault| fault.at(place))?;
+                let (is_whole, replica) = (bytes == self.words(), Arc::new(Replica { device, bytes, block }));
+                self.replicas.lock().add(replica.clone(), is_whole);
+                lines.version += 1;
+                Ok(replica)
+            }
+        }
+    }
+
+    /// Makes bytes that are about to be written, and that are current nowhere, current in their even shares. Gives the
+    /// replicas, which must be held on to until they have the bytes. A lost word stays so unless all of it is written.
+    fn make_homes(&self, lines: &mut Lines, bytes: Range<u64>) -> Result<Vec<Arc<Replica>>> {
+        let (words, devices, replicas) = (span_of(bytes.clone()).words(), lines.devices.len(), self.replicas.lock());
+        if replicas.holder_of(words).is_some() {
+            return Ok(Vec::new());
+        }
+        let (homeless, mut homes) = (replicas.sources(words).1, Vec::new());
+        let is_lost = |word: u64| replicas.lost(span_of(word..word + 4)).next().is_some();
+        let first = words.offset + if bytes.start > words.offset && is_lost(words.offset) { 4 } else { 0 };
+        let end = words.end() - if bytes.end < words.end().min(self.size) && is_lost(words.end() - 4) { 4 } else { 0 };
+        drop(replicas);
+        for (gap, device) in homeless.into_iter().flat_map(|gap| (0..devices).map(move |device| (gap, device))) {
+            let share = even_share(self.size, device, devices);
+            let part = gap.offset.max(share.start).max(first)..gap.end().min(share.end).min(end);
+            if !part.is_empty() {
+                let device = lines.stand_in(device, self.devices)?;
+                let replica = self.provide(lines, device, share)?;
+                self.replicas.lock().revived(&replica, span_of(part));
+                homes.push(replica);
+                lines.version += 1;
+            }
+        }
+        Ok(homes)
+    }
+
+    /// Writes bytes wherever they are current.
+    pub fn write(&self, lines: &mut Lines, offset: u64, data: &[u8]) -> Result<()> {
+        let (end, devices) = (offset + data.len() as u64, lines.devices.len());
+        let write = |lines: &mut Lines, replica: &Replica, part: Range<u64>| {
+            let [first, last] = [part.start, part.end].map(|at| at.clamp(offset, end));
+            let bytes = &data[(first - offset) as usize..(last - offset) as usize];
+            lines.write(replica.device, &replica.block, first - replica.bytes.start, bytes)
+        };
+        lines.residents.touch(self);
+        if data.is_empty() {
+            return Ok(());
+        } else if devices == 1 {
+            lines.devices[0].check()?;
+            self.replicas.lock().all().try_for_each(|replica| write(lines, replica, offset..end))?;
+        } else {
+            let words = span_of(offset..end).words();
+            let _homes = self.make_homes(lines, offset..end)?;
+            let mut replicas = self.replicas.lock();
+            let places: SmallVec<[_; 4]> =
+                replicas.current(words).map(|(replica, part)| (replica.clone(), part)).collect();
+            replicas.written_everywhere(words);
+            for (index, (replica, part)) in places.iter().enumerate() {
+                if let Err(fault) = write(lines, replica, part.offset..part.end()) {
+                    // Only the replicas that took the new bytes are current now, so that all agree.
+                    let taken = &places[..index];
+                    lines.version += 1;
+                    taken.first().into_iter().for_each(|_| replicas.spoil(words));
+                    taken.iter().for_each(|(replica, part)| _ = replicas.written_in(replica, *part));
+                    lines.devices[replica.device].examine();
+                    if !taken.iter().any(|(_, part)| *part == words) {
+                        return Err(fault);
+                    }
+                    break;
+                }
+            }
+        }
+        if self.size <= LARGEST_MIRRORED {
+            let mirror = &mut *self.mirror.lock();
+            // Without the host's bytes, plans just take less for granted.
+            mirror.take_if(|bytes| bytes.try_reserve((end as usize).saturating_sub(bytes.len())).is_err());
+            if let Some(bytes) = mirror {
+                bytes.resize(bytes.len().max(end as usize), 0);
+                bytes[offset as usize..end as usize].copy_from_slice(data);
+            }
+        }
+        Ok(())
+    }
+
+    /// The word at `offset` as the host left it, unless that is not known.
+    pub fn host_word(&self, offset: u64) -> Option<u32> {
+        let mirror = self.mirror.lock();
+        let bytes = mirror.as_ref()?;
+        Some(u32::from_le_bytes(std::array::from_fn(|index| bytes.get(offset as usize + index).copied().unwrap_or(0))))
+    }
+
+    pub fn forget_host_bytes(&self) {
+        *self.mirror.lock() = None;
+    }
+}
+
+impl fmt::Display for Storage {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        Named("buffer", &self.label).fmt(f)
+    }
+}
