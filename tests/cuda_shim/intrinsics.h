@@ -136,6 +136,11 @@ template <class T> T atomicCAS(T *pointer, T expected, T value) {
     return atomicExch(pointer, *pointer == expected ? value : *pointer);
 }
 
+// It ticks at every other look, so that kernels see it both stand and move.
+static unsigned host_millisecond() {
+    static unsigned looks;
+    return __atomic_add_fetch(&looks, 1, __ATOMIC_RELAXED) / 2;
+}
 inline void host_wait_for_earlier() { shim_host->wait_for_earlier(); }
 extern "C" inline void cudaGraphSetConditional(unsigned long long handle, unsigned value) {
     shim_host->set_conditional(handle, value);

@@ -11,7 +11,7 @@ use super::{Writer, scalar};
 use crate::error::Result;
 use crate::kernel::PARAM_ALARM;
 
-/// A look at the alarm takes a microsecond or two.
+/// A look at the alarm takes from a read of the cache to a microsecond or two.
 const TURNS_BETWEEN_CHECKS: u64 = 1 << 16;
 /// The most turns of a loop that is not counted, those inside it included.
 const SHORT: u64 = 1 << 12;

@@ -42,11 +42,21 @@ FN bool is_alarm_on(u64 alarm) {
     const u64 words = alarm == 0 ? 0 : *(volatile u64 *)global<u64>(alarm);
     return u32(words) != u32(words >> 32);
 }
+// The card serves reads of host memory one at a time, a microsecond each. So a look that finds the alarm off stands for
+// all the kernel's threads until the clock next ticks.
+FN u32 millisecond();
 FN bool is_cancelled(u32 &turns, u32 more, u32 interval, u32 alarm_low, u32 alarm_high) {
     if (__builtin_expect((turns += more) < interval, 1))
         return false;
     turns = 0;
-    return is_alarm_on(u64(alarm_high) << 32 | alarm_low);
+    static volatile u32 off_at;
+    const u32 now = millisecond();
+    if (off_at == now)
+        return false;
+    if (is_alarm_on(u64(alarm_high) << 32 | alarm_low))
+        return true;
+    off_at = now;
+    return false;
 }
 
 template <class T> FN i32 exponent(T x) {
@@ -114,6 +124,11 @@ FN u32 dot_bytes(u32 a, u32 b) {
     asm("dp4a.u32.u32 %0, %1, %2, %3;" : "=r"(result) : "r"(a), "r"(b), "r"(0));
     return result;
 }
+FN u32 millisecond() {
+    u64 nanoseconds;
+    asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(nanoseconds));
+    return u32(nanoseconds >> 20);
+}
 // Programmatic dependent launch. The first returns once the kernels before this one have ended and their stores are
 // visible. Once every block has called the second, the kernels after this one may start, to wait in their turn.
 FN void wait_for_earlier() {
@@ -129,6 +144,7 @@ FN void let_later_start() {
 #else
 FN void wait_for_earlier() { host_wait_for_earlier(); }
 FN void let_later_start() {}
+FN u32 millisecond() { return host_millisecond(); }
 template <class T> FN T dot_bytes(T a, T b) { return __dp4a(a, b, T(0)); }
 FN f32 widen(f16 x) { return host_widen(x.bits); }
 FN f16 narrow(f32 x) { return {host_narrow(x)}; }
