@@ -83,6 +83,11 @@ int cuModuleGetFunction(Module **function, Module *module, const char *name) {
 int cuModuleUnload(Module *module) {
     require(module->context == current_context(), "a module is unloaded in its own context");
     require(module->loaded.exchange(false), "a module is unloaded once");
+    // It stays, so that a later use can be told. Listed here, it is no leak to LeakSanitizer.
+    static std::mutex mutex;
+    static auto &unloaded = *new std::vector<Module *>;
+    std::lock_guard lock(mutex);
+    unloaded.push_back(module);
     return SUCCESS;
 }
 
