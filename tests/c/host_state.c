@@ -59,9 +59,8 @@ void host_state_set(void) {
     // Restoring a handler with signal() would lose these flags.
     const struct sigaction action = {.sa_sigaction = die, .sa_flags = SA_SIGINFO | SA_RESETHAND | SA_ONSTACK};
     for (int number = 1; number < SIGNALS; number++) {
-        if (number != SIGCHLD) {
-            sigaction(number, &action, NULL);
-        }
+        // The default is set afresh, since glibc adds a flag of its own to whatever it sets or restores.
+        sigaction(number, number == SIGCHLD ? &(struct sigaction){.sa_handler = SIG_DFL} : &action, NULL);
     }
     sigset_t blocked;
     sigemptyset(&blocked);
