@@ -180,7 +180,7 @@ pub struct Belt<B> {
 
 impl<B> Belt<B> {
     pub fn new(block_size: u64) -> Self {
-        Self { blocks: VecDeque::new(), block_size, calm: 0 }
+        Self { blocks: VecDeque::with_capacity(16 * LASTING_BLOCKS), block_size, calm: 0 }
     }
 
     pub fn take(&mut self, is_ready: impl Fn(&B) -> bool) -> Option<B> {

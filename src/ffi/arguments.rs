@@ -34,7 +34,8 @@ macro_rules! descriptors {
 }
 pub(super) use descriptors;
 
-/// The `struct_size` at `pointer`, which must cover all of `T`.
+/// The `struct_size` at `pointer`, which must cover all of `T`. No struct has grown since its release: one that does
+/// must be accepted at its earlier sizes too.
 pub unsafe fn struct_size<T>(pointer: *const T, name: &str) -> Result<usize> {
     if pointer.is_null() {
         bail!(Argument, "the {name} is NULL; pass its address");
