@@ -20,6 +20,9 @@ corners! {
     variables_in_loops_start_afresh: "",
         "for (var i = 0u; i < 3u; i++) { var a: u32; var b = 5u; var c: array<u32, 2>; a += k; b += k; c[k] += 2u;
             dst[i] = a + b + c[1]; }" => [9, 9, 9];
+    loops_that_would_never_end_on_zeros_do_end: "",
+        "var n = src[27]; var turns = 0u; while n != 1u { n = select(3u * n + 1u, n / 2u, n % 2u == 0u); turns++; }
+         dst[0] = turns; while dst[1] < 7u { dst[1]++; }" => [111, 7];
     variables_in_continuing_start_afresh: "",
         "var i = 0u; loop { continuing { var a: u32; var b = 2u; a += k; b += k; dst[i] = a + b; i++; break if i == 2u; } }"
         => [4, 4];

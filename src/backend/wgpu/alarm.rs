@@ -3,7 +3,8 @@
 //!
 //! The alarm is never cleared, since queued work may set it again. Submissions belong to numbered *spells* instead. The
 //! buffer's first word is the number of the running spell, and a program sets the second to one more. Once that is seen,
-//! the spell's submissions fail, unless they were seen to end before, and the next spell begins.
+//! the spell's submissions fail, unless they were seen to end before, and the next spell begins. Programs
+//! have the third word to themselves.
 
 use std::ptr::NonNull;
 use std::sync::Arc;

@@ -1,9 +1,14 @@
 //! lavapipe silently ignores branches that nest too deep, and silently ends loops after too many turns. The first is
 //! refused, and the second sets an alarm.
 
-use naga::{AddressSpace, BinaryOperator as Op, Block, BuiltIn, Scalar, Statement, StorageAccess};
+use std::num::NonZeroU32;
 
-use super::builder::{Builder, Emit};
+use naga::{
+    AddressSpace, ArraySize, AtomicFunction, BinaryOperator as Op, Block, BuiltIn, Expression, Scalar, Statement,
+    StorageAccess, TypeInner,
+};
+
+use super::builder::{Builder, Emit, Expr};
 use super::ids::real_xyz;
 use super::views::global;
 use crate::error::{Result, bail};
@@ -11,6 +16,7 @@ use crate::kernel::mend::each_statement;
 
 /// lavapipe keeps 80 masks, and its optimiser may add a few branches.
 const DEEPEST: u32 = 76;
+const WIDEST_SUBGROUP: u32 = 16;
 
 /// How deep the branches of a block nest once it is optimised, and whether it may jump out of itself. The optimiser
 /// moves whatever follows a conditional jump into a branch.
@@ -63,7 +69,7 @@ pub fn check_nesting(body: &Block) -> Result<()> {
 ///
 /// All the loops of a subgroup share one allowance, and once that is spent each ends after its first turn. So this
 /// tells of any loop that was cut short, and costs the others nothing.
-pub fn add_alarm(b: &mut Builder, binding: u32) {
+pub fn add_alarm(b: &mut Builder, binding: u32, invocations: u32) {
     if each_statement(&mut b.block, &mut |statement| (!matches!(statement, Statement::Loop { .. })).then_some(()))
         .is_some()
     {
@@ -77,12 +83,29 @@ pub fn add_alarm(b: &mut Builder, binding: u32) {
     let last = b.load(last);
     let is_cut = b.binary(Op::Equal, last, zero);
     let access = StorageAccess::LOAD | StorageAccess::STORE;
-    let pair = b.numeric(Scalar::U32, 2);
-    let alarm = global(b, AddressSpace::Storage { access }, Some(binding), pair);
+    let (base, size) =
+        (b.ty(TypeInner::Atomic(Scalar::U32)), ArraySize::Constant(const { NonZeroU32::new(3).unwrap() }));
+    let words = b.ty(TypeInner::Array { base, size, stride: 4 });
+    let alarm = global(b, AddressSpace::Storage { access }, Some(binding), words);
     b.when(Some(is_cut), |b| {
         let [first, second] = [0, 1].map(|word| b.member(alarm, word));
         let spell = b.load(first);
         let next = b.binary(Op::Add, spell, one);
         b.store(second, next);
     });
+    if !invocations.is_multiple_of(WIDEST_SUBGROUP) {
+        keep_spare_lanes_out(b, alarm);
+    }
+}
+
+/// The lanes that fill up a workgroup's last subgroup have no effects, but a loop goes on for as long as they stay in
+/// it, which may be for ever: their loads give zero. So does an atomic on the alarm's third word, once that is one.
+fn keep_spare_lanes_out(b: &mut Builder, alarm: Expr) {
+    let program = std::mem::take(&mut b.block);
+    let (pointer, value, ty) = (b.member(alarm, 2), b.u32(1), b.numeric(Scalar::U32, 1));
+    b.store(pointer, value);
+    let result = b.result(Expression::AtomicResult { ty, comparison: false });
+    b.push(Statement::Atomic { pointer, fun: AtomicFunction::InclusiveOr, value, result: Some(result) });
+    let is_real = b.binary(Op::Equal, result, value);
+    b.when(Some(is_real), |b| b.push(Statement::Block(program)));
 }
