@@ -1,6 +1,9 @@
 //! Pins down the arithmetic that drivers disagree on: shifts, integer division and contraction.
 
-use naga::{BinaryOperator as Op, Expression, Literal, MathFunction, Scalar, ScalarKind, UnaryOperator, VectorSize};
+use naga::{
+    BinaryOperator as Op, Expression, Literal, MathFunction, PredeclaredType, Scalar, ScalarKind, Span, StructMember,
+    Type, TypeInner, UnaryOperator, VectorSize,
+};
 
 use super::builder::Expr;
 use super::stage::Stage;
@@ -49,10 +52,28 @@ impl<'k> Stage<'_, 'k> {
         self.b.add(Expression::As { expr: value, target })
     }
 
+    /// naga makes the exponent as wide as the operand, and SPIR-V wants 32 bits.
+    pub fn frexp(&mut self, call: &Call<'k>, result: Expr, operand: Expr) -> Expr {
+        let (size, scalar) = self.type_of(call, operand).vector_size_and_scalar().expect("it takes numbers");
+        let member = |name: &str, ty, offset| StructMember { name: Some(name.into()), ty, binding: None, offset };
+        let [fract, exp] = [scalar, Scalar::I32].map(|it| self.b.numeric(it, size.map_or(1, u32::from)));
+        let inner = TypeInner::Struct { members: vec![member("fract", fract, 0), member("exp", exp, 32)], span: 64 };
+        let kind = PredeclaredType::FrexpResult { size, scalar };
+        let ty = self.b.module.types.insert(Type { name: Some(kind.struct_name()), inner }, Span::UNDEFINED);
+        self.b.module.special_types.predeclared_types.insert(kind, ty);
+
+        let arg = self.expr(call, operand);
+        let both = self.b.add(Expression::Math { fun: MathFunction::Frexp, arg, arg1: None, arg2: None, arg3: None });
+        let [fract, exp] = [0, 1].map(|index| self.b.member(both, index));
+        let exp = self.b.convert(exp, Scalar { kind: ScalarKind::Sint, ..scalar });
+        let ty = self.import.ty(self.b, call.info[result].ty.handle().expect("it gives a struct"));
+        self.b.compose(ty, vec![fract, exp])
+    }
+
     /// An operand, made a vector of `size` if it is a scalar.
     fn widened(&mut self, call: &Call<'k>, operand: Expr, size: Option<VectorSize>) -> Expr {
         let value = self.expr(call, operand);
-        let is_scalar = matches!(self.type_of(call, operand), naga::TypeInner::Scalar(_));
+        let is_scalar = matches!(self.type_of(call, operand), TypeInner::Scalar(_));
         self.b.splat(value, size.filter(|_| is_scalar))
     }
 

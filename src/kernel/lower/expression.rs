@@ -1,6 +1,6 @@
 //! Lowers expressions: pointers into buffers become offsets, and other indices are clamped.
 
-use naga::{BinaryOperator as Op, Expression, Literal, Scalar, ScalarKind, TypeInner};
+use naga::{BinaryOperator as Op, Expression, Literal, MathFunction, Scalar, ScalarKind, TypeInner};
 
 use super::buffer::Pointer;
 use super::builder::Expr;
@@ -85,10 +85,13 @@ impl<'k> Stage<'_, 'k> {
             Expression::Select { condition, accept, reject } => {
                 [condition, accept, reject].into_iter().for_each(|operand| *operand = self.expr(call, *operand));
             }
+            Expression::Math { fun: MathFunction::Frexp, arg, .. } => {
+                return Value::Expr(self.frexp(call, handle, *arg));
+            }
             Expression::Math { arg, arg1, arg2, arg3, .. } => {
                 let operands = [Some(arg), arg1.as_mut(), arg2.as_mut(), arg3.as_mut()];
                 operands.into_iter().flatten().for_each(|operand| *operand = self.expr(call, *operand));
-                // naga looks for the result structs of `modf` and `frexp` among the module's types.
+                // naga looks for the result struct of `modf` among the module's types.
                 if let Some(ty) = call.info[handle].ty.handle() {
                     self.import.ty(self.b, ty);
                 }

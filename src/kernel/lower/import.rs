@@ -1,6 +1,8 @@
 //! Copies a kernel's types and constants into the program's module, without their names.
 
-use naga::{ArraySize, Constant, Expression, Handle, Literal, Module, Span, StructMember, Type, TypeInner};
+use naga::{
+    ArraySize, Constant, Expression, Handle, Literal, Module, PredeclaredType, Span, StructMember, Type, TypeInner,
+};
 use rustc_hash::FxHashMap;
 
 use super::builder::{Builder, Expr};
@@ -23,8 +25,9 @@ impl<'k> Importer<'k> {
         }
         let predeclared = self.source.special_types.predeclared_types.iter().find(|(_, handle)| **handle == ty);
         let copy = match predeclared {
+            // The program has results of `frexp` of its own.
+            None | Some((PredeclaredType::FrexpResult { .. }, _)) => self.inner(b, &self.source.types[ty].inner),
             Some((kind, _)) => b.module.generate_predeclared_type(kind.clone()),
-            None => self.inner(b, &self.source.types[ty].inner),
         };
         self.types.insert(ty, copy);
         copy

@@ -13,6 +13,7 @@ use naga::{
 use super::builder::{Emit, Expr};
 use super::stage::{Stage, Value};
 use super::views::Base;
+use crate::kernel::Addressing;
 use crate::kernel::interface::View;
 
 /// The state of one inlined call.
@@ -208,7 +209,9 @@ impl<'k> Stage<'_, 'k> {
     /// A barrier for buffers has to cover those that a megakernel keeps in workgroup memory.
     fn barrier(&self, flags: Barrier) -> Barrier {
         let resident = self.ports.iter().any(|port| matches!(port.base, Base::Workgroup { .. }));
-        if resident && flags.contains(Barrier::STORAGE) { flags | Barrier::WORK_GROUP } else { flags }
+        // Vulkan also wants each barrier to name some memory, which naga's for subgroups does not.
+        let is_bare = flags == Barrier::SUB_GROUP && self.views.addressing == Addressing::Windows;
+        if is_bare || resident && flags.contains(Barrier::STORAGE) { flags | Barrier::WORK_GROUP } else { flags }
     }
 
     /// Copies an expression that stands for a statement's result.

@@ -15,9 +15,8 @@ impl Writer<'_> {
         arguments: &[Handle<Expression>],
     ) -> Result<Vec<String>> {
         let ty = self.scalar_of(arguments[0]);
-        if let TypeInner::Struct { members, .. } = self.type_of(result) {
-            let second = self.module.types[members[1].ty].inner.scalar().expect("modf and frexp give numbers");
-            let parts = decompose(function, ty, second, &self.parts(arguments[0]));
+        if let TypeInner::Struct { .. } = self.type_of(result) {
+            let parts = decompose(function, ty, &self.parts(arguments[0]));
             return Ok(self.compose(result, parts));
         }
 
@@ -138,8 +137,8 @@ fn determinant(ty: Scalar, columns: &[&[String]], rows: &[usize]) -> String {
     dot(ty, &entries.collect::<Vec<_>>(), &minors.collect::<Vec<_>>())
 }
 
-/// The parts of both members of the result of `modf` or `frexp`. The second has components of type `second`.
-fn decompose(function: Math, ty: Scalar, second: Scalar, x: &[String]) -> Vec<String> {
+/// The parts of both members of the result of `modf` or `frexp`.
+fn decompose(function: Math, ty: Scalar, x: &[String]) -> Vec<String> {
     let wide = scalar::widened(ty);
     let both = |x: &String| {
         if function == Math::Modf {
@@ -147,7 +146,7 @@ fn decompose(function: Math, ty: Scalar, second: Scalar, x: &[String]) -> Vec<St
             return (format!("{x} - {whole}"), whole);
         }
         let x = convert(ty, wide, x);
-        (convert(wide, ty, &format!("w::mantissa({x})")), convert(Scalar::I32, second, &format!("w::exponent({x})")))
+        (convert(wide, ty, &format!("w::mantissa({x})")), format!("w::exponent({x})"))
     };
     let (first, second): (Vec<_>, Vec<_>) = x.iter().map(both).unzip();
     [first, second].concat()
