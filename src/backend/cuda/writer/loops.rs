@@ -16,12 +16,13 @@ const TURNS_BETWEEN_CHECKS: u64 = 1 << 16;
 /// The most turns of a loop that is not counted, those inside it included.
 const SHORT: u64 = 1 << 12;
 
-/// A loop that begins by leaving unless `counter < end`, or `<=`, and that adds `step` at the end of each turn.
+/// A loop that begins by leaving unless `counter < end` or `counter <= end`, or if `counter >= end`. It adds `step` at
+/// the end of each turn.
 struct Counting {
     counter: Handle<LocalVariable>,
     condition: Handle<Expression>,
     end: Handle<Expression>,
-    inclusive: bool,
+    op: Op,
     step: i64,
 }
 
@@ -85,7 +86,7 @@ impl Counting {
     fn of(function: &Function, body: &Block, continuing: &Block) -> Option<Self> {
         let header = body.iter().position(|statement| !matches!(statement, Statement::Emit(_)))?;
         let Statement::If { condition, ref accept, ref reject } = body[header] else { return None };
-        let Expression::Binary { op: op @ (Op::Less | Op::LessEqual), left, right: end } =
+        let Expression::Binary { op: op @ (Op::Less | Op::LessEqual | Op::GreaterEqual), left, right: end } =
             function.expressions[condition]
         else {
             return None;
@@ -98,18 +99,13 @@ impl Counting {
         for block in [body, continuing] {
             visit_stores(function, block, &mut |local, _| stores += u32::from(local == counter));
         }
-        let is_plain = accept.is_empty()
-            && matches!(reject[..], [Statement::Break])
+        let (stay, leave) = if op == Op::GreaterEqual { (reject, accept) } else { (accept, reject) };
+        let is_plain = stay.is_empty()
+            && matches!(leave[..], [Statement::Break])
             && [left, condition].into_iter().all(|it| is_emitted(&body[..header], it))
             && variable(function, pointer) == Some(counter)
             && stores == 1;
-        is_plain.then_some(Self {
-            counter,
-            condition,
-            end,
-            inclusive: op == Op::LessEqual,
-            step: step(function, counter, value)?,
-        })
+        is_plain.then_some(Self { counter, condition, end, op, step: step(function, counter, value)? })
     }
 }
 
@@ -125,11 +121,13 @@ impl Writer<'_> {
 
     /// The turns of a loop and of those inside it, if they are few.
     fn short_turns(&self, body: &Block, continuing: &Block) -> Option<u64> {
-        let Counting { counter, end, inclusive, step, .. } = Counting::of(self.function, body, continuing)?;
+        let Counting { counter, end, op, step, .. } = Counting::of(self.function, body, continuing)?;
         let is_unsigned = self.scalar_of(end) == naga::Scalar::U32;
         let start = self.least_starts[counter.index()].or(is_unsigned.then_some(0))?;
-        let turns = ((integer(self.function, end)? + i64::from(inclusive)).saturating_sub(start).max(0) as u64)
-            .div_ceil(step as u64);
+        // Near the top of its type, a counter may wrap round and never arrive.
+        let end =
+            integer(self.function, end).filter(|end| end + step <= i32::MAX.into())? + i64::from(op == Op::LessEqual);
+        let turns = (end.saturating_sub(start).max(0) as u64).div_ceil(step as u64);
         Some(turns.saturating_mul(1 + self.weight(body)? + self.weight(continuing)?)).filter(|&turns| turns <= SHORT)
     }
 
@@ -152,7 +150,11 @@ impl Writer<'_> {
         }
         let inside = self.weight(body).zip(self.weight(continuing)).map(|(a, b)| (1 + a + b).min(TURNS_BETWEEN_CHECKS));
         let in_strips = Counting::of(self.function, body, continuing).filter(|it| {
-            it.step == 1 && !it.inclusive && break_if.is_none() && lanes.is_none() && self.scalar_of(it.end).width == 4
+            it.step == 1
+                && it.op == Op::Less
+                && break_if.is_none()
+                && lanes.is_none()
+                && self.scalar_of(it.end).width == 4
         });
         let Some((Counting { counter, condition, end, .. }, weight)) = in_strips.zip(inside) else {
             // Long loops inside count for themselves.

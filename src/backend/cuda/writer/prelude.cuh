@@ -45,18 +45,21 @@ FN bool is_alarm_on(u64 alarm) {
 // The card serves reads of host memory one at a time, a microsecond each. So a look that finds the alarm off stands for
 // all the kernel's threads until the clock next ticks.
 FN u32 millisecond();
-FN bool is_cancelled(u32 &turns, u32 more, u32 interval, u32 alarm_low, u32 alarm_high) {
-    if (__builtin_expect((turns += more) < interval, 1))
-        return false;
-    turns = 0;
+FN bool look_at_alarm(u64 alarm) {
     static volatile u32 off_at;
     const u32 now = millisecond();
     if (off_at == now)
         return false;
-    if (is_alarm_on(u64(alarm_high) << 32 | alarm_low))
+    if (is_alarm_on(alarm))
         return true;
     off_at = now;
     return false;
+}
+FN bool is_cancelled(u32 &turns, u32 more, u32 interval, u32 alarm_low, u32 alarm_high) {
+    if (__builtin_expect((turns += more) < interval, 1))
+        return false;
+    turns = 0;
+    return look_at_alarm(u64(alarm_high) << 32 | alarm_low);
 }
 
 template <class T> FN i32 exponent(T x) {
