@@ -86,7 +86,7 @@ static bool run_plan(const Frame *frame, uint64_t flags, sinter_plan_stats *stat
     sinter_plan plan = {0};
     sinter_run run = {0};
     const void *output = NULL;
-    const bool good = ok(sinter_plan_create(frame->graph, DESC(plan, .flags = flags), &plan)) &&
+    const bool good = ok(sinter_plan_create(frame->graph, DESC(plan, .flags = flags, .label = "self-test"), &plan)) &&
                       ok(sinter_plan_get_stats(plan, stats)) &&
                       ok(sinter_plan_submit(plan, DESC(submit, .writes = &write, .write_count = 1), &run)) &&
                       ok(sinter_run_wait(run, timeout_ns)) && ok(sinter_run_result(run, 0, &output, NULL)) &&
