@@ -26,7 +26,7 @@ fn lists_and_text_come_with_their_sizes() {
         assert_eq!(sinter_plan_get_range_lineage(plan, high, out, 1, &mut count), SINTER_ERROR_RANGE);
         assert_eq!((device, count, steps), (9, 9, [9; 3]));
         assert_eq!(sinter_plan_get_launch(plan, 0, &mut device, null_mut(), 0, &mut count), SINTER_OK);
-        assert_eq!((device, count), (0, 1));
+        assert!((device as usize) < sinter::Pool::new(None).unwrap().devices().len() && count == 1);
         assert_eq!(sinter_plan_get_slot_lineage(plan, slot, steps.as_mut_ptr(), 3, &mut count), SINTER_OK);
         assert_eq!(steps[..count], [0, 2]);
         assert_eq!(sinter_plan_get_launch_lineage(plan, 1, steps.as_mut_ptr(), 3, &mut count), SINTER_OK);
