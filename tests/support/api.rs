@@ -71,7 +71,8 @@ pub fn is_alone() -> bool {
     }
     let (test, mut command) = (std::thread::current(), std::process::Command::new(std::env::current_exe().unwrap()));
     command.args([test.name().unwrap(), "--exact", "--nocapture"]).env("SINTER_TEST_ALONE", "");
-    let output = command.output().unwrap();
+    // Debug builds of wgpu capture backtraces if they may, and a counting allocator's own capture would wait for that.
+    let output = command.env("RUST_LIB_BACKTRACE", "0").output().unwrap();
     let [report, notes] = [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
     eprint!("{notes}");
     assert!(report.contains("ok. 1 passed"), "{report}");
