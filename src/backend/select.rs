@@ -131,11 +131,11 @@ mod tests {
                 target: Target::minimal(),
             }
         };
-        let cuda = vec![device(Backend::Cuda, 0, DeviceKind::Discrete, Some(7))].leak();
+        static DEVICES: std::sync::OnceLock<Vec<DeviceInfo>> = std::sync::OnceLock::new();
         let wgpu = [(DeviceKind::Discrete, Some(7)), (DeviceKind::Integrated, Some(1)), (DeviceKind::Software, None)];
-        let wgpu =
-            (0..).zip(wgpu).map(|(n, (kind, bus))| device(Backend::Wgpu, n, kind, bus)).collect::<Vec<_>>().leak();
-        let (cuda, wgpu) = (&*cuda, &*wgpu);
+        let wgpu = (0..).zip(wgpu).map(|(n, (kind, bus))| device(Backend::Wgpu, n, kind, bus));
+        let cuda = [device(Backend::Cuda, 0, DeviceKind::Discrete, Some(7))];
+        let (cuda, wgpu) = DEVICES.get_or_init(|| cuda.into_iter().chain(wgpu).collect()).split_at(1);
         move |backend| match backend {
             Backend::Cuda if has_cuda => Ok(cuda),
             Backend::Cuda => Err(error!(NoDevice, "no driver")),
