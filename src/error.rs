@@ -1,6 +1,28 @@
 //! The one error type: a kind that becomes a C status, and a message for a person.
 
-use std::fmt;
+use std::fmt::{self, Write};
+
+/// The most bytes in a message, which may quote the caller's text.
+const LONGEST_MESSAGE: usize = 64 << 10;
+
+/// Text that ends with an ellipsis where it would grow too long.
+struct Message(String);
+
+impl Write for Message {
+    fn write_str(&mut self, text: &str) -> fmt::Result {
+        let Some(room) = LONGEST_MESSAGE.checked_sub(self.0.len()) else { return Err(fmt::Error) };
+        if text.len() <= room {
+            return self.0.write_str(text);
+        }
+        self.0.extend([start_of(text, room), "…"]);
+        Err(fmt::Error)
+    }
+}
+
+/// As many whole characters as fit in `most` bytes.
+pub(crate) fn start_of(text: &str, most: usize) -> &str {
+    &text[..(0..=most.min(text.len())).rfind(|&end| text.is_char_boundary(end)).unwrap_or(0)]
+}
 
 /// What went wrong, in as much detail as a program can act on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -49,14 +71,16 @@ impl Error {
     #[cold]
     #[inline(never)]
     pub(crate) fn new(kind: ErrorKind, message: fmt::Arguments<'_>) -> Self {
-        Self { kind, message: message.to_string() }
+        let mut text = Message(String::new());
+        _ = text.write_fmt(message);
+        Self { kind, message: text.0 }
     }
 
     /// Puts the place where the error arose in front of its message.
     #[cold]
     #[inline(never)]
     pub(crate) fn at(self, place: impl fmt::Display) -> Self {
-        Self { kind: self.kind, message: format!("{place}: {}", self.message) }
+        Self::new(self.kind, format_args!("{place}: {}", self.message))
     }
 }
 

@@ -5,8 +5,8 @@ use std::sync::Arc;
 pub use crate::backend::fuzzing::read_back;
 use crate::backend::{self, DeviceInfo, Settings};
 use crate::error::Result;
+use crate::guard::on_large_stack;
 use crate::kernel::{Addressing, Body, Form, Kernel, KernelDesc, KernelRef, Recipe, Target, lower};
-use crate::runtime::on_large_stack;
 
 /// Parses WGSL or SPIR-V, and lowers it in several ways for both back ends.
 pub fn translate(source: &[u8]) -> Result<()> {

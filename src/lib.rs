@@ -9,6 +9,7 @@ mod error;
 pub mod ffi;
 #[cfg(feature = "fuzzing")]
 pub mod fuzzing;
+mod guard;
 mod kernel;
 mod parallel;
 mod plan;

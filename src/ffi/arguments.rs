@@ -6,10 +6,12 @@ use std::ffi::{CStr, c_char, c_void};
 use std::mem::MaybeUninit;
 use std::ops::Range;
 
-use crate::error::{Result, bail, error};
+use crate::error::{Result, bail, error, start_of};
 
 /// The largest `struct_size` that is believed. An unset one is usually far larger.
 const LARGEST_STRUCT: usize = 4096;
+/// The most bytes in a name, an option or a path, and the most of a label that are kept.
+const LONGEST_TEXT: usize = 4096;
 
 /// A struct that starts with `struct_size`, and has `flags` and `label`. Any bytes make a valid value of it.
 pub trait Descriptor: Copy + Default {
@@ -199,18 +201,27 @@ pub fn utf8<'a>(bytes: &'a [u8], name: &str) -> Result<&'a str> {
         .map_err(|fault| error!(Argument, "`{name}` is not UTF-8 at byte {}; save it as UTF-8", fault.valid_up_to()))
 }
 
-/// A string that has to be exact, or `None` for NULL.
+/// A short string that has to be exact, or `None` for NULL.
 #[inline]
 pub unsafe fn text<'a>(pointer: *const c_char, name: &str) -> Result<Option<&'a str>> {
+    if pointer.is_null() {
+        return Ok(None);
+    }
     // SAFETY: a string that is not NULL ends with a NUL.
-    (!pointer.is_null()).then(|| utf8(unsafe { CStr::from_ptr(pointer) }.to_bytes(), name)).transpose()
+    let bytes = unsafe { CStr::from_ptr(pointer) }.to_bytes();
+    if bytes.len() > LONGEST_TEXT {
+        bail!(Argument, "`{name}` has {} bytes, and the limit is {LONGEST_TEXT}; shorten it", bytes.len());
+    }
+    utf8(bytes, name).map(Some)
 }
 
-/// A label, which only ever appears in messages. NULL gives `""`.
+/// A label, which only ever appears in messages. NULL gives `""`, and a long one is cut short.
 #[inline]
 pub unsafe fn label<'a>(pointer: *const c_char) -> Cow<'a, str> {
     // SAFETY: a string that is not NULL ends with a NUL.
-    if pointer.is_null() { Cow::Borrowed("") } else { unsafe { CStr::from_ptr(pointer) }.to_string_lossy() }
+    let bytes = if pointer.is_null() { &[] } else { unsafe { CStr::from_ptr(pointer) }.to_bytes() };
+    let text = String::from_utf8_lossy(&bytes[..bytes.len().min(LONGEST_TEXT + 4)]);
+    if text.len() > LONGEST_TEXT { format!("{}…", start_of(&text, LONGEST_TEXT)).into() } else { text }
 }
 
 /// Runs `call`, and puts the label, if there is one, in front of its error.

@@ -5,7 +5,7 @@ use std::ffi::{CString, c_char};
 
 use super::types::*;
 use crate::error::{ErrorKind, Result};
-use crate::runtime::catching;
+use crate::guard::catching;
 
 thread_local! {
     static LAST_ERROR: RefCell<CString> = RefCell::default();

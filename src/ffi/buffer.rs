@@ -72,7 +72,7 @@ pub unsafe extern "C" fn sinter_buffer_create(
             }
         };
         let desc = BufferDesc { label: &label, size: desc.size, data, device, scratch, sharing };
-        out.write(sinter_buffer { id: BUFFERS.insert(POOLS.get(pool.id)?.buffer_with(&desc)?) });
+        out.write(sinter_buffer { id: BUFFERS.insert(POOLS.get(pool.id)?.buffer_with(&desc)?)? });
         Ok(())
     })
 }
@@ -100,7 +100,7 @@ pub unsafe extern "C" fn sinter_buffer_write(
 pub unsafe extern "C" fn sinter_buffer_read(from: sinter_range, out: *mut sinter_run) -> sinter_status {
     boundary("sinter_buffer_read", || {
         // SAFETY: the header's rule for pointers.
-        unsafe { output(out, "out")? }.write(sinter_run { id: RUNS.insert(range(from)?.read()?) });
+        unsafe { output(out, "out")? }.write(sinter_run { id: RUNS.insert(range(from)?.read()?)? });
         Ok(())
     })
 }
@@ -121,7 +121,7 @@ pub unsafe extern "C" fn sinter_pool_read(
         let (ranges, out) = unsafe { (slice(ranges, count, "ranges")?, output(out, "out")?) };
         let (pool, buffers) = (POOLS.get(pool.id)?, Resolved::new("range", ranges.iter().map(|range| range.buffer))?);
         let run = pool.read_each(ranges.iter().map(|range| (buffers.get(range.buffer), range.offset, range.size)))?;
-        out.write(sinter_run { id: RUNS.insert(run) });
+        out.write(sinter_run { id: RUNS.insert(run)? });
         Ok(())
     })
 }

@@ -88,7 +88,7 @@ pub unsafe extern "C" fn sinter_closure_create(
                 POOLS.get(desc.pool.id)?.closure(tags, edges, timeout)
             }
         })?;
-        out.write(sinter_closure { id: CLOSURES.insert(Arc::new(ClosureEntry { label, closure })) });
+        out.write(sinter_closure { id: CLOSURES.insert(Arc::new(ClosureEntry { label, closure }))? });
         Ok(())
     })
 }

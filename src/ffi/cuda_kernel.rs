@@ -120,7 +120,7 @@ pub unsafe extern "C" fn sinter_kernel_create_cuda(
             block: desc.block,
             shared_memory: desc.shared_memory,
         })?;
-        out.write(KernelEntry::register(kernel));
+        out.write(KernelEntry::register(kernel)?);
         Ok(())
     })
 }

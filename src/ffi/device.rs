@@ -8,8 +8,8 @@ use super::arguments::{output, write_sized};
 use super::boundary::boundary;
 use super::types::*;
 use crate::backend::{Backend, DeviceInfo, DeviceKind, all_devices, devices_of};
-use crate::error::{Result, bail};
-use crate::runtime::on_large_stack;
+use crate::error::{Result, bail, start_of};
+use crate::guard::on_large_stack;
 
 /// Back end: NVIDIA's driver, with NVRTC.
 pub const SINTER_BACKEND_CUDA: u32 = 1;
@@ -87,8 +87,8 @@ fn machine_devices() -> Result<Vec<DeviceInfo>> {
 
 /// As many whole characters as fit before a NUL.
 fn characters<const N: usize>(text: &str) -> [c_char; N] {
-    let end = (0..N).rfind(|&end| text.is_char_boundary(end)).unwrap_or(0);
-    std::array::from_fn(|index| if index < end { text.as_bytes()[index] as c_char } else { 0 })
+    let bytes = start_of(text, N - 1).as_bytes();
+    std::array::from_fn(|index| bytes.get(index).map_or(0, |&byte| byte as c_char))
 }
 
 pub(super) unsafe fn write_device_info(devices: &[DeviceInfo], index: u32, out: *mut sinter_device_info) -> Result<()> {

@@ -127,7 +127,7 @@ pub unsafe extern "C" fn sinter_graph_create(
     boundary("sinter_graph_create", || {
         // SAFETY: the header's rule for pointers.
         let (label, out) = unsafe { (label(optional_descriptor(desc)?.label), output(out, "out")?) };
-        out.write(sinter_graph { id: GRAPHS.insert(POOLS.get(pool.id)?.graph(&label)) });
+        out.write(sinter_graph { id: GRAPHS.insert(POOLS.get(pool.id)?.graph(&label))? });
         Ok(())
     })
 }

@@ -3,6 +3,8 @@
 //! An id is a type tag in the top byte and a serial number that is never used again, so a stale or mistyped handle
 //! is always told from a live one.
 
+use std::mem::ManuallyDrop;
+
 use parking_lot::{RwLock, RwLockReadGuard};
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
@@ -10,6 +12,7 @@ use super::closure::ClosureEntry;
 use super::kernel::KernelEntry;
 use super::types::*;
 use crate::error::{Error, Result, error};
+use crate::reserve::Reserve;
 use crate::runtime::{Buffer, Graph, Plan, Pool, Range, Run};
 
 const KINDS: [&str; 8] = ["pool", "buffer", "kernel", "graph", "plan", "run", "closure", "semaphore"];
@@ -18,8 +21,14 @@ const FIRST_TAG: u64 = 0x51;
 pub struct Table<T> {
     /// An index into [`KINDS`].
     kind: usize,
-    /// The last serial number, and the live objects by id.
-    entries: RwLock<(u64, FxHashMap<u64, T>)>,
+    entries: RwLock<Entries<T>>,
+}
+
+struct Entries<T> {
+    last_serial: u64,
+    /// The live objects by id. It has room for one more for each [`Vacancy`].
+    objects: FxHashMap<u64, T>,
+    vacancies: usize,
 }
 
 pub static POOLS: Table<Pool> = Table::new(0);
@@ -33,15 +42,20 @@ pub static SEMAPHORES: Table<crate::runtime::Semaphore> = Table::new(7);
 
 impl<T: Clone> Table<T> {
     const fn new(kind: usize) -> Self {
-        Self { kind, entries: RwLock::new((0, FxHashMap::with_hasher(FxBuildHasher))) }
+        let entries = Entries { last_serial: 0, objects: FxHashMap::with_hasher(FxBuildHasher), vacancies: 0 };
+        Self { kind, entries: RwLock::new(entries) }
     }
 
-    pub fn insert(&self, object: T) -> u64 {
-        let (serial, objects) = &mut *self.entries.write();
-        *serial += 1;
-        let id = (FIRST_TAG + self.kind as u64) << 56 | *serial;
-        objects.insert(id, object);
-        id
+    pub fn insert(&self, object: T) -> Result<u64> {
+        Ok(self.vacancy()?.fill(object))
+    }
+
+    /// Makes room for a handle, ahead of a call that cannot be undone.
+    pub fn vacancy(&self) -> Result<Vacancy<'_, T>> {
+        let entries = &mut *self.entries.write();
+        entries.objects.room_for(entries.vacancies + 1, "the table of handles")?;
+        entries.vacancies += 1;
+        Ok(Vacancy(self))
     }
 
     pub fn get(&self, id: u64) -> Result<T> {
@@ -56,7 +70,7 @@ impl<T: Clone> Table<T> {
 
     /// Drops an object, outside the lock. Null is accepted.
     pub fn release(&self, id: u64) -> Result<()> {
-        let object = self.entries.write().1.remove(&id);
+        let object = self.entries.write().objects.remove(&id);
         if object.is_some() || id == 0 { Ok(()) } else { Err(self.refusal(id)) }
     }
 
@@ -74,15 +88,35 @@ impl<T: Clone> Table<T> {
     }
 }
 
+pub struct Vacancy<'t, T>(&'t Table<T>);
+
+impl<T> Vacancy<'_, T> {
+    /// Gives the object's id.
+    pub fn fill(self, object: T) -> u64 {
+        let table = ManuallyDrop::new(self).0;
+        let entries = &mut *table.entries.write();
+        (entries.last_serial, entries.vacancies) = (entries.last_serial + 1, entries.vacancies - 1);
+        let id = (FIRST_TAG + table.kind as u64) << 56 | entries.last_serial;
+        entries.objects.insert(id, object);
+        id
+    }
+}
+
+impl<T> Drop for Vacancy<'_, T> {
+    fn drop(&mut self) {
+        self.0.entries.write().vacancies -= 1;
+    }
+}
+
 pub struct Loan<'t, T> {
     table: &'t Table<T>,
-    entries: RwLockReadGuard<'t, (u64, FxHashMap<u64, T>)>,
+    entries: RwLockReadGuard<'t, Entries<T>>,
 }
 
 impl<T: Clone> Loan<'_, T> {
     #[inline]
     pub fn get(&self, id: u64) -> Result<&T> {
-        self.entries.1.get(&id).ok_or_else(|| self.table.refusal(id))
+        self.entries.objects.get(&id).ok_or_else(|| self.table.refusal(id))
     }
 }
 

@@ -150,7 +150,7 @@ pub unsafe extern "C" fn sinter_semaphore_import(
             unsafe { descriptor(desc).and_then(|desc| Ok((desc, label(desc.label), output(out, "out")?)))? };
         let semaphore =
             labelled(&label, || POOLS.get(pool.id)?.import_semaphore(desc.device, fd::duplicate(desc.fd)?))?;
-        out.write(sinter_semaphore { id: SEMAPHORES.insert(semaphore) });
+        out.write(sinter_semaphore { id: SEMAPHORES.insert(semaphore)? });
         Ok(())
     })
 }

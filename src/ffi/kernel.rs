@@ -108,10 +108,10 @@ pub(super) struct KernelEntry {
 }
 
 impl KernelEntry {
-    pub(super) fn register(kernel: Kernel) -> sinter_kernel {
+    pub(super) fn register(kernel: Kernel) -> Result<sinter_kernel> {
         let binding_names = kernel.bindings().iter().map(|binding| c_string(&binding.name)).collect();
         let entry = Self { entry_point: c_string(kernel.entry_point()), binding_names, kernel };
-        sinter_kernel { id: KERNELS.insert(Arc::new(entry)) }
+        Ok(sinter_kernel { id: KERNELS.insert(Arc::new(entry))? })
     }
 }
 
@@ -179,7 +179,7 @@ pub unsafe extern "C" fn sinter_kernel_create(
             entry_point,
             constants: &constants,
         })?;
-        out.write(KernelEntry::register(kernel));
+        out.write(KernelEntry::register(kernel)?);
         Ok(())
     })
 }

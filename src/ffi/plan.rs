@@ -124,7 +124,7 @@ pub unsafe extern "C" fn sinter_plan_create(
             eager: flags & SINTER_PLAN_EAGER != 0,
             frozen: flags & SINTER_PLAN_FROZEN != 0,
         };
-        out.write(sinter_plan { id: PLANS.insert(GRAPHS.get(graph.id)?.plan_as(&label, options)?) });
+        out.write(sinter_plan { id: PLANS.insert(GRAPHS.get(graph.id)?.plan_as(&label, options)?)? });
         Ok(())
     })
 }
@@ -183,11 +183,12 @@ pub unsafe extern "C" fn sinter_plan_submit(
             let data = unsafe { bytes(write.data, write.size, "data") }.expect("it has been checked");
             Write { buffer: buffers.get(write.buffer), offset: write.offset, data }
         });
+        let out = out.map(|out| RUNS.vacancy().map(|vacancy| (out, vacancy))).transpose()?;
         let measure = flags & SINTER_SUBMIT_MEASURE != 0;
         let run =
             plan.submit_each(&Submit { label: &label, writes: &[], measure, after: &after, before: &before }, writes)?;
-        if let Some(out) = out {
-            out.write(sinter_run { id: RUNS.insert(run) });
+        if let Some((out, vacancy)) = out {
+            out.write(sinter_run { id: vacancy.fill(run) });
         }
         Ok(())
     })

@@ -6,12 +6,12 @@ use std::time::Instant;
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 
-use super::guard::on_large_stack;
 use super::order::loss::after;
 use super::report::journal::{Journal, Level, Track};
 use super::resident::memory::{Arenas, Block};
 use crate::backend::{Device, DeviceInfo, DeviceKind, Opaque};
 use crate::error::{Error, ErrorKind, Result};
+use crate::guard::on_large_stack;
 use crate::kernel::{Addressing, COPY, FILL, FOLD_GRID, Form, Home, Recipe, SCATTER, Target, lower};
 use crate::parallel::in_parallel;
 use crate::plan::{Model, SharedMemo};

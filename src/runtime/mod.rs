@@ -7,7 +7,6 @@ mod closure;
 mod device;
 #[cfg(test)]
 mod faults;
-mod guard;
 #[cfg(test)]
 mod hitches;
 mod order;
@@ -22,7 +21,6 @@ mod traffic;
 mod tune;
 
 pub use buffer::{Buffer, BufferDesc, Range};
-pub(crate) use guard::{catching, on_large_stack};
 pub use plan::{Plan, PlanStats, Submit, Write};
 pub use pool::{Pool, PoolOptions};
 pub use record::bind::{Binding, Resource, Variable};

@@ -2,7 +2,6 @@
 
 use std::ffi::{CStr, CString};
 use std::sync::{Arc, OnceLock};
-use std::thread;
 
 use super::cache::{Cache, Key};
 use super::driver::Card;
@@ -12,11 +11,9 @@ use super::nvrtc::{Job, Nvrtc};
 use super::queue::Queue;
 use super::writer::{self, Source};
 use crate::backend::Opaque;
-use crate::error::{Result, bail, error};
+use crate::error::{Result, bail};
+use crate::guard::on_large_stack;
 use crate::kernel::{CudaLanguage, NativeProgram, Program};
-
-/// The stack that NVRTC gets for the back end's own small kernel, whatever the caller's is.
-const COMPILER_STACK: usize = 8 << 20;
 
 /// Contraction is off, so that fusion changes no bits.
 const GENERATED_OPTIONS: [&str; 3] = ["--std=c++17", "--fmad=false", "--disable-warnings"];
@@ -90,12 +87,7 @@ impl Compiler {
         if let Some(pipeline) = self.loop_test.get() {
             return Ok(pipeline.clone());
         }
-        let pipeline = thread::scope(|scope| {
-            let compiler = thread::Builder::new().stack_size(COMPILER_STACK);
-            let compiling = compiler.spawn_scoped(scope, || self.load(queue, &loops::source()));
-            let compiling = compiling.map_err(|cause| error!(Memory, "no thread could be started: {cause}"))?;
-            compiling.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
-        })?;
+        let pipeline = on_large_stack(|| self.load(queue, &loops::source()))?;
         Ok(self.loop_test.get_or_init(|| pipeline).clone())
     }
 }

@@ -7,12 +7,12 @@ use rustc_hash::FxHashMap;
 use super::layout::Layout;
 use super::seat::Seat;
 use crate::error::Result;
+use crate::guard::catching;
 use crate::kernel::Body;
 use crate::plan::{
     Assumption, Machine, Measurement, Member, PlanOptions, Recording, Spread, Step, drop_unobservable, spread,
 };
 use crate::reserve::{list_of, with_room};
-use crate::runtime::guard::catching;
 use crate::runtime::order::loss::alive;
 use crate::runtime::pool::Pool;
 use crate::runtime::resident::storage::Storage;

@@ -7,10 +7,10 @@ use rustc_hash::FxHashSet;
 use super::link::{Blueprint, Linked};
 use super::prepare::{Frame, Hints, SeatKey};
 use crate::error::{Result, error};
+use crate::guard::catching;
 use crate::kernel::Recipe;
 use crate::plan::{Assumption, DeviceView, Region, Schedule, Share, Slot, schedule, window_start};
 use crate::runtime::device::OpenDevice;
-use crate::runtime::guard::catching;
 use crate::runtime::pool::Pool;
 use crate::runtime::resident::site::Site;
 

@@ -10,7 +10,7 @@ use parking_lot::{Mutex, MutexGuard};
 use super::queue::Queue;
 use crate::backend::enter_drivers;
 use crate::error::{Result, error};
-use crate::runtime::guard::catching;
+use crate::guard::catching;
 
 /// The longest that a watcher holds up the release of its pool.
 const PATIENCE: Duration = Duration::from_millis(20);

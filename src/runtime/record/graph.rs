@@ -9,12 +9,12 @@ use super::bind::{Binding, Bound, Checked, bind};
 use super::kernel::Kernel;
 use super::recorder::{Draft, Recorder, Room, Snapshot};
 use crate::error::{Error, Result, bail, error};
+use crate::guard::catching;
 use crate::kernel::MAX_GROUPS;
 use crate::plan::{self, Count, PlanOptions, Source, Step, volume};
 use crate::reserve::with_room;
 use crate::runtime::buffer::Range;
 use crate::runtime::build::prepare::Frame;
-use crate::runtime::guard::catching;
 use crate::runtime::plan::Plan;
 use crate::runtime::pool::{Named, Pool};
 

@@ -7,9 +7,9 @@ use rustc_hash::FxHashMap;
 
 use crate::backend::Backend;
 use crate::error::{ErrorKind, Result};
+use crate::guard::on_large_stack;
 use crate::kernel::{self, BindingInfo, CudaKernelDesc, Form, KernelDesc, KernelRef, Recipe};
 use crate::runtime::device::OpenDevice;
-use crate::runtime::guard::on_large_stack;
 use crate::runtime::pool::{Named, Pool};
 
 /// Everything that a kernel's code depends on: its source, and all the rest written out.

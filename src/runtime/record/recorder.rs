@@ -6,10 +6,10 @@ use rustc_hash::FxHashMap;
 
 use super::bind::Checked;
 use crate::error::{Result, bail};
+use crate::guard::catching;
 use crate::kernel::KernelRef;
 use crate::plan::{BufferFacts, Recording, Span, Text};
 use crate::reserve::Reserve;
-use crate::runtime::guard::catching;
 use crate::runtime::resident::storage::Storage;
 
 /// The most bindings in a graph, and the most bytes in its labels.
