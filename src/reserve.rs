@@ -75,11 +75,30 @@ pub fn refill<T: Clone>(list: &mut Vec<T>, length: usize, value: T, what: &str) 
     Ok(())
 }
 
+/// A list that can be added to, unless memory runs out.
+pub trait TryExtend<T> {
+    fn try_extend(&mut self, elements: impl IntoIterator<Item = T>, what: &str) -> Result<()>;
+}
+
+impl<T> TryExtend<T> for Vec<T> {
+    #[inline]
+    fn try_extend(&mut self, elements: impl IntoIterator<Item = T>, what: &str) -> Result<()> {
+        let mut elements = elements.into_iter();
+        let (least, most) = elements.size_hint();
+        self.room_for(least, what)?;
+        if most == Some(least) {
+            self.extend(elements);
+            return Ok(());
+        }
+        elements.try_for_each(|element| self.room_for(1, what).map(|()| self.push(element)))
+    }
+}
+
 /// A list of some elements.
+#[inline]
 pub fn try_list_of<T>(elements: impl IntoIterator<Item = T>, what: &str) -> Result<Vec<T>> {
     let mut list = Vec::new();
-    elements.into_iter().try_for_each(|element| list.room_for(1, what).map(|()| list.push(element)))?;
-    Ok(list)
+    list.try_extend(elements, what).map(|()| list)
 }
 
 /// For code that changes nothing outside itself: unwinds to the nearest `catching`, which returns the error.
@@ -103,9 +122,7 @@ pub fn with_room<T>(count: usize, what: &str) -> Vec<T> {
 
 /// A list of some elements, or else an unwinding.
 pub fn list_of<T>(elements: impl IntoIterator<Item = T>, what: &str) -> Vec<T> {
-    let mut list = Vec::new();
-    list.add_all(elements, what);
-    list
+    or_unwind(try_list_of(elements, what))
 }
 
 /// A list that unwinds if it cannot grow.
@@ -130,12 +147,7 @@ impl<T> Grow<T> for Vec<T> {
 
     #[inline]
     fn add_all(&mut self, elements: impl IntoIterator<Item = T>, what: &str) {
-        let elements = elements.into_iter();
-        let (least, most) = elements.size_hint();
-        if self.capacity() - self.len() < least {
-            grow(self, least, what);
-        }
-        if most == Some(least) { self.extend(elements) } else { elements.for_each(|it| self.add(it, what)) }
+        or_unwind(self.try_extend(elements, what));
     }
 }
 

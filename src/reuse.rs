@@ -5,9 +5,9 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-/// The most spares of one kind, and the most bytes in a spare list.
+/// The most spares of one kind. A list is kept only if as many of its size would have no more than so many bytes.
 const MOST_SPARES: usize = 256;
-const LARGEST_LIST: usize = 1 << 20;
+const MOST_BYTES: usize = 4 << 20;
 
 /// Things that nobody is using.
 pub struct Spares<T>(Mutex<Vec<T>>);
@@ -21,9 +21,10 @@ impl<T> Spares<T> {
         self.0.lock().pop()
     }
 
-    pub fn give(&self, spare: T) {
+    /// Keeps something that holds so many `bytes`, or drops it.
+    pub fn give(&self, spare: T, bytes: usize) {
         let mut all = self.0.lock();
-        if all.len() < MOST_SPARES {
+        if all.len() < MOST_SPARES && (all.len() + 1) * bytes <= MOST_BYTES {
             all.push(spare);
         }
     }
@@ -71,7 +72,7 @@ impl<T> Drop for Counted<T> {
             && let Some(value) = Arc::get_mut(&mut cell)
         {
             *value = None;
-            self.home.give(cell);
+            self.home.give(cell, size_of::<T>());
         }
     }
 }
@@ -105,8 +106,9 @@ impl<T> DerefMut for Reused<T> {
 impl<T> Drop for Reused<T> {
     fn drop(&mut self) {
         self.list.clear();
-        if (1..=LARGEST_LIST).contains(&(self.list.capacity() * size_of::<T>())) {
-            self.home.give(std::mem::take(&mut self.list));
+        let bytes = self.list.capacity() * size_of::<T>();
+        if bytes > 0 {
+            self.home.give(std::mem::take(&mut self.list), bytes);
         }
     }
 }

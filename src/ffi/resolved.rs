@@ -33,9 +33,10 @@ impl Resolved {
 
 impl Drop for Resolved {
     fn drop(&mut self) {
-        if self.0.capacity() > 0 {
+        let bytes = self.0.capacity() * size_of::<(u64, Buffer)>();
+        if bytes > 0 {
             self.0.clear();
-            SPARE.give(std::mem::take(&mut self.0));
+            SPARE.give(std::mem::take(&mut self.0), bytes);
         }
     }
 }

@@ -6,6 +6,7 @@
 use super::bytes::Bytes;
 use super::recording::{Dispatch, Recording, Source, Span, Step, volume};
 use crate::kernel::BindingInfo;
+use crate::reserve::list_of;
 
 /// Those of `steps` that are `seeds`, or whose data can reach a seed or the bytes of `at_end` after the last step.
 /// All three lists rise.
@@ -82,9 +83,10 @@ fn step_back(recording: &Recording, step: &Step, seed: bool, needed: &mut Bytes)
             }
             reaches
         }
-        Step::Fill { to, .. } => !needed.remove(to).is_empty() || seed,
+        Step::Fill { to, .. } => needed.remove(to) || seed,
         Step::Copy { to, from } => {
-            let parts = needed.remove(to);
+            let parts = list_of(needed.within(to), "the bytes that a copy passes on");
+            needed.remove(to);
             for part in if seed { std::slice::from_ref(&to) } else { &parts } {
                 needed.insert(Span { offset: from.offset + (part.offset - to.offset), size: part.size, ..from });
             }

@@ -13,6 +13,7 @@ mod depend;
 mod edges;
 mod explain;
 mod fuse;
+mod intervals;
 mod lineage;
 mod memo;
 mod names;

@@ -12,7 +12,7 @@ use super::report::telemetry::Telemetry;
 use crate::backend::Ticket;
 use crate::error::{ErrorKind, Result, bail, error};
 use crate::plan::Slot;
-use crate::reserve::{Reserve, refill};
+use crate::reserve::{Reserve, TryExtend, refill};
 use crate::reuse::{Counted, Reused, SpareCells, Spares};
 
 /// After how long without news a wait looks at the devices itself.
@@ -58,9 +58,11 @@ pub(super) struct Started {
 }
 
 impl Started {
-    pub fn new(layout: usize) -> Self {
+    /// It has room for so many `parts`.
+    pub fn new(layout: usize, parts: usize) -> Result<Self> {
         static SPARE: Spares<Vec<Ran>> = Spares::new();
-        Self { layout, parts: Reused::new(&SPARE) }
+        let mut started = Self { layout, parts: Reused::new(&SPARE) };
+        started.parts.room_for(parts, "the shares of a run").map(|()| started)
     }
 }
 
@@ -109,8 +111,7 @@ impl Run {
     pub(super) fn of_reads(pool: &Pool, sizes: impl ExactSizeIterator<Item = u64>) -> Result<Self> {
         static SPARE: Spares<Vec<u64>> = Spares::new();
         let mut all = Reused::new(&SPARE);
-        all.room_for(sizes.len(), "the reads' sizes")?;
-        all.extend(sizes);
+        all.try_extend(sizes, "the reads' sizes")?;
         Ok(Self::new(pool, List::Own(all), None, None))
     }
 

@@ -10,6 +10,7 @@ use super::resident::replicas::Replica;
 use super::resident::storage::Storage;
 use crate::backend::{Backend, Export, Opaque, Signal};
 use crate::error::{Result, bail, error};
+use crate::reserve::try_list_of;
 
 /// How a buffer's memory is shared. Such a buffer stays on one device, and never moves.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -104,7 +105,7 @@ impl Pool {
 /// Refuses buffers that are different names for the same memory, since nothing would order the steps that use them.
 pub fn check_apart(buffers: &[Arc<Storage>]) -> Result<()> {
     let shared = buffers.iter().filter(|storage| storage.is_shared);
-    let mut all: Vec<_> = shared.filter_map(|storage| Some((storage.address()?, storage))).collect();
+    let mut all = try_list_of(shared.filter_map(|storage| Some((storage.address()?, storage))), "the shared buffers")?;
     all.sort_unstable_by_key(|(address, _)| *address);
     all.retain(|(_, storage)| storage.size > 0);
     match all.windows(2).find(|pair| pair[0].0 + pair[0].1.size > pair[1].0) {

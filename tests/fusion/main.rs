@@ -2,7 +2,6 @@
 
 mod allocations;
 #[path = "../support/allocator.rs"]
-#[allow(dead_code)]
 mod allocator;
 mod chains;
 mod hazards;

@@ -79,7 +79,7 @@ impl Sweep<'_> {
 
     fn read(&mut self, extent: Extent, bytes: Range<u64>) {
         let Some(span) = self.span(extent, bytes) else { return };
-        self.written.outside(span).into_iter().for_each(|part| self.unwritten_reads.insert(part.words()));
+        self.written.outside(span).for_each(|part| self.unwritten_reads.insert(part.words()));
     }
 
     fn items(&mut self, items: &[Item]) {

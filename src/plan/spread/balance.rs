@@ -3,6 +3,8 @@
 //! A lane moves only for a clear gain that pays for its data, and stays where it has gone. So a balance that is as
 //! good as the lanes allow does not change again.
 
+use smallvec::{SmallVec, smallvec};
+
 use super::bits;
 
 /// How much of the time without it a move must be predicted to leave.
@@ -38,7 +40,7 @@ pub struct LaneLoad {
 /// The lane to take off the device that ends last, and where to put it, if that gains enough. Among equals it is
 /// the lane next to the new device's own, since neighbouring lanes share their halos.
 pub fn rebalance(lanes: &[LaneLoad], paces: &[Pace]) -> Option<(usize, usize)> {
-    let mut ends = vec![0.0; paces.len()];
+    let mut ends: SmallVec<[f64; 64]> = smallvec![0.0; paces.len()];
     lanes.iter().for_each(|lane| ends[lane.device] += lane.cost * paces[lane.device].ns_per_cost);
     let last = (0..ends.len()).max_by(|&a, &b| ends[a].total_cmp(&ends[b]))?;
     let own = lanes.iter().enumerate().filter(|(_, lane)| lane.device == last && lane.cost > 0.0);

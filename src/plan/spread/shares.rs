@@ -300,7 +300,7 @@ impl<'a> Builder<'a> {
         portion.visit(recording, &mut |span, writes| {
             // A dispatch may leave any of its bytes as they were, so those have to be current too.
             if !(writes && overwrites) {
-                draft.touched.outside(span).into_iter().for_each(|part| draft.needs.insert(part));
+                draft.touched.outside(span).for_each(|part| draft.needs.insert(part));
             }
             draft.touched.insert(span);
             if writes {

@@ -10,13 +10,13 @@ use std::sync::atomic::Ordering;
 use super::lines::Lines;
 use crate::backend::DeviceKind;
 use crate::error::Result;
-use crate::plan::{Bytes, LaneLoad, Span, worth_stealing};
+use crate::plan::{LaneLoad, Span, worth_stealing};
+use crate::reserve::{Reserve, TryExtend};
 use crate::reuse::{Reused, Spares};
 use crate::runtime::build::layout::Layout;
-use crate::runtime::build::prepare::Prepared;
-use crate::runtime::resident::site::Site;
+use crate::runtime::build::prepare::{Frame, Prepared};
 use crate::runtime::run::Started;
-use crate::runtime::traffic::transfer::{Fetch, Want};
+use crate::runtime::traffic::transfer::{Fetch, WHAT, Want};
 
 /// How many movable shares a device is given at a time: one to run, and one so that it never waits for the host.
 const DEPTH: usize = 2;
@@ -27,7 +27,7 @@ pub struct Flight {
     /// The first share of the next phase, and the shares of this one that are still to be submitted.
     next: usize,
     waiting: Reused<usize>,
-    fetches: Vec<Fetch>,
+    fetches: Reused<Fetch>,
     pub started: Started,
 }
 
@@ -35,6 +35,43 @@ pub struct Flight {
 /// what it writes is on record.
 fn is_settled(lines: &Lines, layout: &Layout, share: usize, device: usize) -> bool {
     layout.settled[share].load(Ordering::Relaxed) == 64 * lines.version + device as u64
+}
+
+/// How many of the bytes that a share needs a device lacks.
+fn missing(lines: &Lines, frame: &Frame, layout: &Layout, share: usize, device: usize) -> u64 {
+    let of = |&need: &Span| {
+        let replicas = frame.buffers[need.buffer as usize].replicas.lock();
+        replicas.stale(layout.sites[device].replica(need.buffer), need).map(|part| part.size).sum::<u64>()
+    };
+    if is_settled(lines, layout, share, device) { 0 } else { layout.spread.shares[share].needs.iter().map(of).sum() }
+}
+
+/// Sets the words that some shares lack on their way.
+fn fetch(lines: &mut Lines, frame: &Frame, layout: &Layout, shares: &[usize], fetches: &mut Vec<Fetch>) -> Result<()> {
+    static SPARE: Spares<Vec<(usize, Span)>> = Spares::new();
+    let mut lacking = Reused::new(&SPARE);
+    let owned = shares.iter().map(|&share| (share, layout.owner(share)));
+    for (share, device) in owned.filter(|&(share, device)| !is_settled(lines, layout, share, device)) {
+        for &need @ Span { buffer, .. } in &layout.spread.shares[share].needs {
+            let replicas = frame.buffers[buffer as usize].replicas.lock();
+            let stale = replicas.stale(layout.sites[device].replica(buffer), need);
+            lacking.try_extend(stale.map(|part| (device, Span { buffer, ..part })), WHAT)?;
+        }
+    }
+    if lacking.is_empty() {
+        return Ok(());
+    }
+    lacking.sort_unstable_by_key(|&(device, words)| (device, words.buffer, words.offset));
+    lacking.dedup_by(|(device, words), (kept_device, kept)| {
+        let touches = (*device, words.buffer) == (*kept_device, kept.buffer) && words.offset <= kept.end();
+        touches.then(|| *kept = kept.hull(*words)).is_some()
+    });
+    let want = |&(device, words): &(usize, Span)| Want {
+        storage: frame.buffers[words.buffer as usize].clone(),
+        to: layout.sites[device].replica(words.buffer).clone(),
+        words,
+    };
+    Fetch::start(lines, lacking.iter().map(want), fetches)
 }
 
 impl Flight {
@@ -47,9 +84,11 @@ impl Flight {
         } else if layout.has_movable_lanes {
             balance.settle();
         }
-        static SPARE: Spares<Vec<usize>> = Spares::new();
-        let (waiting, started) = (Reused::new(&SPARE), Started::new(number));
-        Ok(Self { plan: plan.clone(), measure, next: 0, waiting, fetches: Vec::new(), started })
+        static SPARE: (Spares<Vec<usize>>, Spares<Vec<Fetch>>) = (Spares::new(), Spares::new());
+        let (mut waiting, shares) = (Reused::new(&SPARE.0), layout.spread.shares.len());
+        waiting.room_for(shares, "the shares of a run")?;
+        let (fetches, started) = (Reused::new(&SPARE.1), Started::new(number, shares)?);
+        Ok(Self { plan: plan.clone(), measure, next: 0, waiting, fetches, started })
     }
 
     /// Does what can be done now, and tells whether all has been submitted. If not, a watched submission is in the way.
@@ -58,8 +97,10 @@ impl Flight {
         let layout = plan.layout(self.started.layout);
         layout.check(&lines.devices)?;
         loop {
-            for fetch in std::mem::take(&mut self.fetches) {
-                self.fetches.extend((!fetch.land(lines)?).then_some(fetch));
+            for index in (0..self.fetches.len()).rev() {
+                if self.fetches[index].land(lines)? {
+                    self.fetches.swap_remove(index);
+                }
             }
             if self.waiting.is_empty() && self.fetches.is_empty() {
                 let rest = &layout.spread.shares[self.next..];
@@ -69,15 +110,14 @@ impl Flight {
                 // Every other device goes backwards, so that the shares left for last lie next to another's.
                 self.waiting
                     .sort_unstable_by_key(|&share| if layout.owner(share).is_multiple_of(2) { share } else { !share });
-                self.fetches = self.fetch(lines, layout, &self.waiting)?;
+                fetch(lines, &plan.frame, layout, &self.waiting, &mut self.fetches)?;
             }
             let mut index = 0;
             while let Some(&share) = self.waiting.get(index) {
                 if self.try_to_submit(lines, layout, share)? { _ = self.waiting.remove(index) } else { index += 1 }
             }
             if let Some(stolen) = self.steal(lines, layout) {
-                let fetches = self.fetch(lines, layout, &[stolen])?;
-                self.fetches.extend(fetches);
+                fetch(lines, &plan.frame, layout, &[stolen], &mut self.fetches)?;
             } else if !self.waiting.is_empty() || !self.fetches.is_empty() {
                 return Ok(false);
             }
@@ -94,50 +134,13 @@ impl Flight {
         lines.version += 1;
     }
 
-    /// The words that a share needs and a device lacks.
-    fn missing<'a>(&'a self, layout: &'a Layout, share: usize, device: usize) -> impl Iterator<Item = Span> + 'a {
-        layout.spread.shares[share].needs.iter().flat_map(move |&need| {
-            let replicas = self.plan.frame.buffers[need.buffer as usize].replicas.lock();
-            let stale = replicas.stale(layout.sites[device].replica(need.buffer), need);
-            stale.into_iter().map(move |part| Span { buffer: need.buffer, ..part })
-        })
-    }
-
-    /// Whether all that a share needs is on a device.
-    fn has_needs(&self, lines: &Lines, layout: &Layout, share: usize, device: usize) -> bool {
-        is_settled(lines, layout, share, device) || self.missing(layout, share, device).next().is_none()
-    }
-
-    /// Sets the words that some shares lack on their way.
-    fn fetch(&self, lines: &mut Lines, layout: &Layout, shares: &[usize]) -> Result<Vec<Fetch>> {
-        if shares.iter().all(|&share| self.has_needs(lines, layout, share, layout.owner(share))) {
-            return Ok(Vec::new());
-        }
-        let mut by_device: Vec<Bytes> = layout.sites.iter().map(|_| Bytes::default()).collect();
-        for (share, device) in shares.iter().map(|&share| (share, layout.owner(share))) {
-            self.missing(layout, share, device).for_each(|words| by_device[device].insert(words));
-        }
-        let all = layout
-            .sites
-            .iter()
-            .zip(by_device)
-            .flat_map(|(site, bytes)| bytes.spans().into_iter().map(move |words| (site, words)));
-        let storage = |words: Span| self.plan.frame.buffers[words.buffer as usize].clone();
-        let want = |(site, words): (&Site, Span)| Want {
-            storage: storage(words),
-            to: site.replica(words.buffer).clone(),
-            words,
-        };
-        Fetch::start(lines, all.map(want).collect())
-    }
-
     fn try_to_submit(&mut self, lines: &mut Lines, layout: &Layout, number: usize) -> Result<bool> {
         let (frame, share) = (&self.plan.frame, &layout.spread.shares[number]);
         let LaneLoad { device, able, .. } = layout.balance.lock().lanes[share.lane];
         // lavapipe blocks a submission until the one before it has ended, and that would hold up the other devices.
         let one_by_one = frame.options.eager || lines.devices[device].info().kind == DeviceKind::Software;
         let is_full = || lines.running(device).0 >= if one_by_one { 1 } else { DEPTH };
-        if able.count_ones() > 1 && is_full() || !self.has_needs(lines, layout, number, device) {
+        if able.count_ones() > 1 && is_full() || missing(lines, frame, layout, number, device) > 0 {
             return Ok(false);
         }
         let ran = layout.submit(frame, lines, number, device, self.measure)?;
@@ -169,11 +172,11 @@ impl Flight {
         };
         let pays = |&(thief, share): &(usize, usize)| {
             let (lane, cost) = (lane_of(share), layout.spread.shares[share].cost);
-            if lane.able >> thief & 1 == 0 || self.missing(layout, share, lane.device).next().is_some() {
+            if lane.able >> thief & 1 == 0 || missing(lines, &self.plan.frame, layout, share, lane.device) > 0 {
                 return false;
             }
             let (victim, (_, running, elapsed)) = (balance.pace(lane.device), lines.running(lane.device));
-            let bytes = self.missing(layout, share, thief).map(|words| words.size).sum();
+            let bytes = missing(lines, &self.plan.frame, layout, share, thief);
             let running = (running * victim.ns_per_cost - elapsed).max(0.0);
             self.plan.frame.options.eager
                 || worth_stealing(

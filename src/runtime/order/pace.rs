@@ -1,5 +1,7 @@
 //! How fast each device is getting through one plan, and which lanes it has.
 
+use smallvec::SmallVec;
+
 use crate::plan::{LaneLoad, Pace, rebalance};
 
 /// What is left, after a run, of the slowness of a device that had no part in it. So it gets another try in time.
@@ -48,7 +50,7 @@ impl Balance {
                 self.recent[device].0 *= FORGIVENESS;
             }
         }
-        let paces: Vec<Pace> = (0..self.recent.len()).map(|device| self.pace(device)).collect();
+        let paces: SmallVec<[Pace; 64]> = (0..self.recent.len()).map(|device| self.pace(device)).collect();
         for _ in 0..self.lanes.len() {
             let Some((lane, to)) = rebalance(&self.lanes, &paces) else { break };
             self.lanes[lane].device = to;

@@ -14,8 +14,8 @@ use crate::backend::{Need, Signal};
 use crate::error::{Error, Result, error};
 use crate::guard::catching;
 use crate::plan::Span;
-use crate::reserve::Reserve;
-use crate::reuse::Counted;
+use crate::reserve::{Reserve, TryExtend};
+use crate::reuse::{Counted, Reused, Spares};
 use crate::runtime::build::prepare::Prepared;
 use crate::runtime::device::OpenDevice;
 use crate::runtime::resident::replicas::span_of;
@@ -33,12 +33,17 @@ pub type Turn<'a> = (&'a Arc<Prepared>, bool);
 
 enum Work {
     /// Each buffer, offset and length, and all their bytes.
-    Writes(Vec<(Arc<Storage>, u64, usize)>, Vec<u8>),
+    Writes(Reused<(Arc<Storage>, u64, usize)>, Reused<u8>),
     /// Signals of devices, to wait for or else to set off.
-    Signals(Vec<(usize, Signal)>, bool),
+    Signals(Reused<(usize, Signal)>, bool),
     Plan(Arc<Prepared>, bool, Counted<Progress>),
-    Read(Vec<(Arc<Storage>, Span)>, Counted<Progress>),
+    Read(Reused<(Arc<Storage>, Span)>, Counted<Progress>),
 }
+
+static SPARE_WRITES: Spares<Vec<(Arc<Storage>, u64, usize)>> = Spares::new();
+static SPARE_BYTES: Spares<Vec<u8>> = Spares::new();
+static SPARE_SIGNALS: Spares<Vec<(usize, Signal)>> = Spares::new();
+static SPARE_READS: Spares<Vec<(Arc<Storage>, Span)>> = Spares::new();
 
 struct Call {
     work: Work,
@@ -111,7 +116,7 @@ impl Queue {
             self.signal(before, true)?;
             self.apply(writes)?;
         } else {
-            let (mut list, mut all) = (Vec::new(), Vec::new());
+            let (mut list, mut all) = (Reused::new(&SPARE_WRITES), Reused::new(&SPARE_BYTES));
             list.room_for(writes.clone().count(), "the writes that wait their turn")?;
             all.room_for(bytes, "the writes that wait their turn")?;
             for (storage, offset, data) in writes {
@@ -149,7 +154,9 @@ impl Queue {
         if self.backlog.is_empty() || signals.is_empty() {
             self.lines.signal(signals, waits)
         } else {
-            self.defer(Work::Signals(signals.to_vec(), waits), 0)
+            let mut list = Reused::new(&SPARE_SIGNALS);
+            list.extend_from_slice(signals);
+            self.defer(Work::Signals(list, waits), 0)
         }
     }
 
@@ -186,14 +193,14 @@ impl Queue {
             _ = run.progress.started.set(Ok(started));
             return Ok(());
         }
-        let (mut list, bytes) = (Vec::new(), ranges.clone().fold(0u64, |sum, (_, span)| sum.saturating_add(span.size)));
+        let (mut list, bytes) =
+            (Reused::new(&SPARE_READS), ranges.clone().fold(0u64, |sum, (_, span)| sum.saturating_add(span.size)));
         self.lines.reserve(
             self.lines.stand_in(0, !0)?,
             Demand::default(),
             Need { later: bytes, promised: self.promised, ..Need::default() },
         )?;
-        list.room_for(ranges.clone().count(), "the reads that wait their turn")?;
-        list.extend(ranges.map(|(storage, span)| (storage.clone(), span)));
+        list.try_extend(ranges.map(|(storage, span)| (storage.clone(), span)), "the reads that wait their turn")?;
         self.defer(Work::Read(list, run.progress.clone()), bytes)
     }
 
@@ -290,7 +297,8 @@ impl Queue {
     fn try_to_start(&mut self, (plan, measure): Turn<'_>, is_late: bool) -> Result<Option<Started>> {
         self.late_failure.clone().map_or(Ok(()), Err)?;
         if self.lines.devices.len() == 1 {
-            let (layout, mut started) = (plan.layout(0), Started::new(0));
+            let layout = plan.layout(0);
+            let mut started = Started::new(0, layout.spread.shares.len())?;
             for share in 0..layout.spread.shares.len() {
                 started.parts.push(layout.submit(&plan.frame, &mut self.lines, share, 0, measure)?);
             }

@@ -6,8 +6,6 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use smallvec::SmallVec;
-
 use super::memory::Block;
 use crate::plan::{Bytes, Span};
 
@@ -79,7 +77,7 @@ impl Replicas {
         let gone: Vec<Entry> = self.entries.extract_if(.., |entry| entry.replica.device == device).collect();
         for Entry { replica, stale, .. } in gone {
             let own = stale.outside(replica.clip(span_of(self.written.clone())));
-            let only: Vec<Span> = own.into_iter().flat_map(|part| self.sources(part).1).collect();
+            let only: Vec<Span> = own.flat_map(|part| self.homeless(part)).collect();
             only.into_iter().for_each(|part| self.spoil(part));
         }
     }
@@ -119,26 +117,41 @@ impl Replicas {
     }
 
     /// The parts of `span` that are out of date in a replica.
-    pub fn stale(&self, replica: &Arc<Replica>, span: Span) -> SmallVec<[Span; 4]> {
+    pub fn stale(&self, replica: &Arc<Replica>, span: Span) -> impl Iterator<Item = Span> {
         let own = self.entries.iter().filter(|entry| Arc::ptr_eq(&entry.replica, replica));
-        own.flat_map(|entry| entry.stale.within(Span { buffer: 0, ..span })).collect()
+        own.flat_map(move |entry| entry.stale.within(Span { buffer: 0, ..span }))
     }
 
     /// Every place where a part of `span` is current.
     pub fn current(&self, span: Span) -> impl Iterator<Item = (&Arc<Replica>, Span)> {
         self.entries.iter().flat_map(move |Entry { replica, stale, .. }| {
-            stale.outside(replica.clip(span)).into_iter().filter(|part| part.size > 0).map(move |part| (replica, part))
+            stale.outside(replica.clip(span)).map(move |part| (replica, part))
         })
     }
 
-    /// One place for each part of `span` that is current somewhere, and the parts that are nowhere.
-    pub fn sources(&self, span: Span) -> (Vec<(Arc<Replica>, Span)>, Vec<Span>) {
-        let (mut found, mut covered) = (Vec::new(), Bytes::default());
-        for (replica, part) in self.current(span) {
-            found.extend(covered.outside(part).into_iter().map(|new| (replica.clone(), new)));
-            covered.insert(part);
-        }
-        (found, covered.outside(Span { buffer: 0, ..span }).into_iter().filter(|part| part.size > 0).collect())
+    /// The parts of `span` from the last to the first, each with one place where it is current, if there is any.
+    pub fn sources(&self, span: Span) -> impl Iterator<Item = (Option<&Arc<Replica>>, Span)> {
+        let mut rest = Span { buffer: 0, ..span };
+        std::iter::from_fn(move || {
+            if rest.size == 0 {
+                return None;
+            }
+            let last_parts = self
+                .entries
+                .iter()
+                .filter_map(|it| Some((&it.replica, it.stale.outside(it.replica.clip(rest)).next()?)));
+            let (source, part) = match last_parts.min_by_key(|(_, part)| (rest.end() - part.end(), part.offset)) {
+                Some((replica, part)) if part.end() == rest.end() => (Some(replica), part),
+                latest => (None, span_of(latest.map_or(rest.offset, |(_, part)| part.end())..rest.end())),
+            };
+            rest.size -= part.size;
+            Some((source, part))
+        })
+    }
+
+    /// The parts of `span` that are current nowhere.
+    pub fn homeless(&self, span: Span) -> impl Iterator<Item = Span> {
+        self.sources(span).filter(|(source, _)| source.is_none()).map(|(_, part)| part)
     }
 
     /// Records that `span` has been written wherever it was current.
@@ -150,11 +163,11 @@ impl Replicas {
     /// Records that `span` has been written in one replica alone, and tells whether that is news.
     pub fn written_in(&mut self, replica: &Arc<Replica>, span: Span) -> bool {
         self.written_everywhere(span);
-        let mut is_news = !self.lost.remove(Span { buffer: 0, ..span }).is_empty();
+        let mut is_news = self.lost.remove(Span { buffer: 0, ..span });
         for Entry { replica: other, stale, .. } in &mut self.entries {
             let part = other.clip(span);
             if Arc::ptr_eq(other, replica) {
-                is_news |= !stale.remove(part).is_empty();
+                is_news |= stale.remove(part);
             } else if part.size > 0 && stale.within(part).next() != Some(part) {
                 stale.insert(part);
                 is_news = true;
@@ -184,7 +197,7 @@ impl Replicas {
             if !self.entries[index].is_whole && Arc::strong_count(&self.entries[index].replica) == 1 {
                 let entry = self.entries.remove(index);
                 let own = entry.stale.outside(entry.replica.clip(span_of(self.written.clone())));
-                if own.into_iter().any(|part| !self.sources(part).1.is_empty()) {
+                if own.flat_map(|part| self.homeless(part)).next().is_some() {
                     self.entries.insert(index, entry);
                 }
             }

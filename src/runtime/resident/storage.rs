@@ -6,17 +6,19 @@ use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
-use smallvec::SmallVec;
 
 use super::replicas::{Replica, Replicas, span_of};
 use crate::backend::Export;
 use crate::error::{Result, bail};
 use crate::plan::Span;
+use crate::reserve::{TryExtend, try_list_of};
+use crate::reuse::{Reused, Spares};
 use crate::runtime::order::lines::Lines;
 use crate::runtime::pool::Named;
 
 /// The largest buffer whose bytes are kept on the host too, for the access analysis to look at.
 const LARGEST_MIRRORED: u64 = 64 << 10;
+const PLACES: &str = "the places that a write goes to";
 
 pub struct Storage {
     pub label: String,
@@ -121,7 +123,7 @@ impl Storage {
         if replicas.holder_of(words).is_some() {
             return Ok(Vec::new());
         }
-        let (homeless, mut homes) = (replicas.sources(words).1, Vec::new());
+        let (homeless, mut homes) = (try_list_of(replicas.homeless(words), PLACES)?, Vec::new());
         let is_lost = |word: u64| replicas.lost(span_of(word..word + 4)).next().is_some();
         let first = words.offset + if bytes.start > words.offset && is_lost(words.offset) { 4 } else { 0 };
         let end = words.end() - if bytes.end < words.end().min(self.size) && is_lost(words.end() - 4) { 4 } else { 0 };
@@ -133,7 +135,7 @@ impl Storage {
                 let device = lines.stand_in(device, self.devices)?;
                 let replica = self.provide(lines, device, share)?;
                 self.replicas.lock().revived(&replica, span_of(part));
-                homes.push(replica);
+                homes.extend(homes.iter().all(|home| !Arc::ptr_eq(home, &replica)).then_some(replica));
                 lines.version += 1;
             }
         }
@@ -158,8 +160,9 @@ impl Storage {
             let words = span_of(offset..end).words();
             let _homes = self.make_homes(lines, offset..end)?;
             let mut replicas = self.replicas.lock();
-            let places: SmallVec<[_; 4]> =
-                replicas.current(words).map(|(replica, part)| (replica.clone(), part)).collect();
+            static SPARE: Spares<Vec<(Arc<Replica>, Span)>> = Spares::new();
+            let mut places = Reused::new(&SPARE);
+            places.try_extend(replicas.current(words).map(|(replica, part)| (replica.clone(), part)), PLACES)?;
             replicas.written_everywhere(words);
             for (index, (replica, part)) in places.iter().enumerate() {
                 if let Err(fault) = write(lines, replica, part.offset..part.end()) {

@@ -1,7 +1,5 @@
 //! Reads ranges that the caller names at the time, with no plan: merged, and then copied or gathered.
 
-use std::sync::Arc;
-
 use rustc_hash::FxHashMap;
 
 use super::table::{Table, place};
@@ -9,7 +7,7 @@ use crate::backend::{Download, Grid, Heap, Launch, Need, Submission};
 use crate::error::{Result, bail};
 use crate::kernel::{Addressing, BYTES_PER_MOVE_GROUP, Extra, ROW_FIRST};
 use crate::plan::{COPY_COMMAND, Copying, Move, Reads, Slot, Span, window_start};
-use crate::reserve::Reserve;
+use crate::reserve::{Reserve, TryExtend};
 use crate::reuse::{Reused, Spares};
 use crate::runtime::build::encode::{Encoder, Place};
 use crate::runtime::device::OpenDevice;
@@ -51,6 +49,8 @@ impl Gather {
     /// Adds the bytes of `wanted` that are among some `words` of a replica.
     fn add(&mut self, slot: u32, wanted: Span, from: &Replica, words: Span) -> Result<()> {
         let (first, end, heap) = (words.offset.max(wanted.offset), words.end().min(wanted.end()), &from.block.heap);
+        self.numbers.room_for(1, "the reads' sources")?;
+        self.heaps.room_for(1, "the reads' sources")?;
         let source = *self.numbers.entry(heap.raw.id()).or_insert_with(|| {
             self.heaps.push(heap.clone());
             self.heaps.len() as u64 - 1
@@ -111,7 +111,7 @@ impl Gather {
             let length = self.rows.len() - start;
             let mut launch = encoder.launch(Grid::Direct([1, (length / words) as u32, 1]), &first);
             encoder.add_extra(&mut launch, Extra::Source, place(&table, 4 * start as u64, 4 * length as u64));
-            self.launches.push(launch);
+            self.launches.try_extend([launch], "the launches of a gather")?;
         }
         Ok(Some(table))
     }
@@ -119,8 +119,7 @@ impl Gather {
     /// `admit` says that the read may still be refused for the staging that it needs.
     fn submit(&mut self, lines: &mut Lines, device: usize, admit: bool) -> Result<Ran> {
         let (table, mut slots) = (self.plan(&lines.devices[device])?, Reused::new(&SPARE_SLOTS));
-        slots.room_for(self.slots.len(), "the reads' slots")?;
-        slots.extend_from_slice(&self.slots);
+        slots.try_extend(self.slots.iter().copied(), "the reads' slots")?;
         let (rows, output_size): (&[u8], _) = (bytemuck::cast_slice(&self.rows), self.reads.output_size);
         if admit {
             let uploads = if rows.is_empty() { 0 } else { rows.len() as u64 + Need::PADDING };
@@ -144,9 +143,13 @@ fn with_gathers<T>(lines: &mut Lines, work: impl FnOnce(&mut Lines, &mut [Gather
 }
 
 /// Starts to read words of some replicas on one device, each as a slot.
-pub fn read_replicas(lines: &mut Lines, device: usize, pieces: &[(Arc<Replica>, Span)]) -> Result<Ran> {
+pub fn read_replicas<'r>(
+    lines: &mut Lines,
+    device: usize,
+    pieces: impl Iterator<Item = (&'r Replica, Span)>,
+) -> Result<Ran> {
     with_gathers(lines, |lines, gathers| {
-        (0..).zip(pieces).try_for_each(|(slot, (from, words))| gathers[device].add(slot, *words, from, *words))?;
+        (0..).zip(pieces).try_for_each(|(slot, (from, words))| gathers[device].add(slot, words, from, words))?;
         gathers[device].submit(lines, device, false)
     })
 }
@@ -163,12 +166,15 @@ pub fn read<'s>(lines: &mut Lines, ranges: impl Iterator<Item = (&'s Storage, Sp
                 Some(replica) => add(replica, words)?,
                 None => {
                     storage.require_intact(&replicas, words)?;
-                    replicas.sources(words).0.iter().try_for_each(|(replica, words)| add(replica, *words))?;
+                    replicas
+                        .sources(words)
+                        .try_for_each(|(from, words)| from.map_or(Ok(()), |from| add(from, words)))?;
                 }
             }
         }
         // A read of nothing still ends only after the work before it.
-        let (is_empty, mut started) = (gathers.iter().all(|gather| gather.slots.is_empty()), Started::new(0));
+        let (is_empty, mut started) =
+            (gathers.iter().all(|gather| gather.slots.is_empty()), Started::new(0, gathers.len())?);
         for (device, gather) in gathers
             .iter_mut()
             .enumerate()
