@@ -2,6 +2,7 @@
 
 use std::collections::hash_map::Entry;
 use std::collections::{BinaryHeap, HashMap, HashSet, VecDeque};
+use std::fmt::{self, Display, Write};
 use std::hash::{BuildHasher, Hash};
 
 use smallvec::{Array, SmallVec};
@@ -125,10 +126,13 @@ pub fn list_of<T>(elements: impl IntoIterator<Item = T>, what: &str) -> Vec<T> {
     or_unwind(try_list_of(elements, what))
 }
 
-/// A list that unwinds if it cannot grow.
+/// A collection that unwinds if it cannot grow.
 pub trait Grow<T> {
     fn add(&mut self, element: T, what: &str);
-    fn add_all(&mut self, elements: impl IntoIterator<Item = T>, what: &str);
+
+    fn add_all(&mut self, elements: impl IntoIterator<Item = T>, what: &str) {
+        elements.into_iter().for_each(|element| self.add(element, what));
+    }
 }
 
 #[cold]
@@ -156,10 +160,54 @@ impl<A: Array> Grow<A::Item> for SmallVec<A> {
         or_unwind(self.try_reserve(1).map_err(|_| out_of_memory::<A::Item>(self.len() as u128 + 1, what)));
         self.push(element);
     }
+}
 
-    fn add_all(&mut self, elements: impl IntoIterator<Item = A::Item>, what: &str) {
-        elements.into_iter().for_each(|element| self.add(element, what));
+impl<K: Eq + Hash, V, S: BuildHasher> Grow<(K, V)> for HashMap<K, V, S> {
+    fn add(&mut self, (key, value): (K, V), what: &str) {
+        or_unwind(self.room_for(1, what));
+        self.insert(key, value);
     }
+}
+
+impl<T: Eq + Hash, S: BuildHasher> Grow<T> for HashSet<T, S> {
+    fn add(&mut self, element: T, what: &str) {
+        or_unwind(self.room_for(1, what));
+        self.insert(element);
+    }
+}
+
+impl<T: Display> Grow<T> for String {
+    fn add(&mut self, more: T, what: &str) {
+        struct Growing<'a>(&'a mut String, &'a str);
+        impl Write for Growing<'_> {
+            fn write_str(&mut self, more: &str) -> fmt::Result {
+                or_unwind(self.0.room_for(more.len(), self.1));
+                self.0.write_str(more)
+            }
+        }
+        write!(Growing(self, what), "{more}").expect("a string takes any text");
+    }
+}
+
+/// A collection of some elements, or else an unwinding.
+pub fn collected<T, C: Grow<T> + Default>(elements: impl IntoIterator<Item = T>, what: &str) -> C {
+    let mut all = C::default();
+    all.add_all(elements, what);
+    all
+}
+
+/// The text of something, or else an unwinding.
+pub fn text_of(text: impl Display, what: &str) -> String {
+    collected([text], what)
+}
+
+/// The texts of some parts with `between` between them, or else an unwinding.
+pub fn joined(parts: impl IntoIterator<Item = impl Display>, between: &str, what: &str) -> String {
+    let mut text = String::new();
+    for (index, part) in parts.into_iter().enumerate() {
+        text.add(format_args!("{}{part}", if index == 0 { "" } else { between }), what);
+    }
+    text
 }
 
 /// A map that unwinds if it cannot grow.

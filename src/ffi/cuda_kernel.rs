@@ -5,7 +5,7 @@ use std::ffi::c_char;
 use super::arguments::{descriptor, descriptors, label, labelled, output, slice, text};
 use super::boundary::boundary;
 use super::handles::POOLS;
-use super::kernel::{KernelEntry, SINTER_ACCESS_READ, SINTER_ACCESS_WRITE, source};
+use super::kernel::{KernelEntry, SINTER_ACCESS_READ, SINTER_ACCESS_WRITE, converted, source};
 use super::types::*;
 use crate::error::{Result, bail, error};
 use crate::kernel::{CudaArgument, CudaKernelDesc, CudaLanguage, Passing};
@@ -106,8 +106,8 @@ pub unsafe extern "C" fn sinter_kernel_create_cuda(
             Ok((
                 source(desc.source, desc.source_size, "source")?,
                 text(desc.entry_point, "entry_point")?.unwrap_or_default(),
-                arguments.map(|(index, given)| argument(index, given)).collect::<Result<Vec<_>>>()?,
-                options.collect::<Result<Vec<_>>>()?,
+                converted(arguments.map(|(index, given)| argument(index, given)), "a kernel's arguments")?,
+                converted(options, "a kernel's options")?,
             ))
         })?;
         let kernel = POOLS.get(pool.id)?.cuda_kernel(&CudaKernelDesc {

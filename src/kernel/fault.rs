@@ -1,10 +1,25 @@
-//! Puts what naga's validator finds into the terms of the source.
+//! The words for faults in a source. What naga's validator finds is put into the source's own terms.
+
+use std::fmt::Display;
 
 use naga::back::binary_operation_str;
 use naga::common::wgsl::TypeContext;
 use naga::proc::TypeResolution;
 use naga::valid::{EntryPointError, ExpressionError, FunctionError, GlobalVariableError, TypeFlags, ValidationError};
 use naga::{Module, TypeInner};
+
+/// The most names that a message lists.
+const MOST_LISTED: usize = 32;
+
+/// The first of some names, for a message.
+pub fn listed(mut names: impl Iterator<Item = impl Display>) -> String {
+    let first: Vec<_> = names.by_ref().take(MOST_LISTED).map(|name| format!("`{name}`")).collect();
+    match names.count() {
+        _ if first.is_empty() => "none".to_owned(),
+        0 => first.join(", "),
+        more => format!("{} and {more} more", first.join(", ")),
+    }
+}
 
 /// An error's message followed by those of its causes.
 pub fn with_causes(fault: &dyn std::error::Error) -> String {

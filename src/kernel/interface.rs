@@ -3,8 +3,10 @@
 use naga::proc::Layouter;
 use naga::valid::{GlobalUse, ModuleInfo};
 use naga::{AddressSpace, ArraySize, GlobalVariable, Handle, Module, Scalar, Type, TypeInner};
+use rustc_hash::FxHashSet;
 
 use super::layout::column_stride;
+use crate::reserve::{Grow, list_of};
 
 /// The element type of a view. Each byte of a binding is only ever written through one kind of view, because
 /// drivers assume that views do not alias.
@@ -115,7 +117,7 @@ pub(super) fn bindings(module: &Module, info: &ModuleInfo) -> Vec<BindingInfo> {
         let (min_size, stride) = run_time_array(module, variable.ty).unwrap_or((layouts[variable.ty].size, 0));
 
         let step = 1 << (alignment | min_size).trailing_zeros();
-        let mut contents = Contents { step, views: Vec::new(), seen: vec![false; module.types.len()] };
+        let mut contents = Contents { step, views: Vec::new(), seen: FxHashSet::default() };
         contents.visit(module, variable.ty);
         let granule = (contents.step / 4).max(1);
         let widen = |view| if view == View::Words(1) { View::Words(granule) } else { view };
@@ -134,7 +136,7 @@ pub(super) fn bindings(module: &Module, info: &ModuleInfo) -> Vec<BindingInfo> {
             variable: Some(handle),
         })
     };
-    module.global_variables.iter().filter_map(describe).collect()
+    list_of(module.global_variables.iter().filter_map(describe), "a kernel's bindings")
 }
 
 /// The offset and stride of the run-time-sized array that ends a type.
@@ -150,17 +152,19 @@ fn run_time_array(module: &Module, ty: Handle<Type>) -> Option<(u32, u32)> {
 }
 
 struct Contents {
-    /// The largest power of two that divides the type's alignment, its least size and every stride by which a word can be indexed.
+    /// The largest power of two that divides the type's alignment, its least size and every stride by which a word can
+    /// be indexed.
     step: u32,
     views: Vec<View>,
-    seen: Vec<bool>,
+    seen: FxHashSet<Handle<Type>>,
 }
 
 impl Contents {
     fn visit(&mut self, module: &Module, ty: Handle<Type>) {
-        if std::mem::replace(&mut self.seen[ty.index()], true) {
+        if self.seen.contains(&ty) {
             return;
         }
+        self.seen.add(ty, "a kernel's types");
         match module.types[ty].inner {
             TypeInner::Atomic(scalar) => self.add(View::Atomic(scalar)),
             TypeInner::Scalar(scalar) | TypeInner::Vector { scalar, .. } => self.add_scalar(scalar),

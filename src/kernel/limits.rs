@@ -1,11 +1,15 @@
-//! The limits on a kernel that has been parsed. Beyond them lowering or a driver would run out of time or memory.
+//! The limits on a kernel, whatever its language. Beyond them lowering or a driver would run out of time or memory.
 
 use naga::valid::ModuleInfo;
 use naga::{Module, TypeInner};
 
 use super::summary::Summary;
 use crate::error::{Result, bail};
+use crate::reserve::with_room;
 
+/// The largest source in WGSL or CUDA C++, and the longest name in any language, in bytes.
+pub const MAX_SOURCE_BYTES: usize = 4 << 20;
+pub const MAX_NAME_BYTES: usize = 4096;
 /// The most operations in a kernel. Drivers inline every call, so nested calls multiply.
 const MAX_INLINED_SIZE: u64 = 1 << 20;
 /// The deepest nesting of blocks and calls, and of types.
@@ -18,8 +22,22 @@ const MAX_BINDINGS: usize = 256;
 /// The most bytes of large variables and values that one invocation has. CUDA allows twice that.
 const MAX_MEMORY: u64 = 256 << 10;
 
+pub fn check_size(size: usize, most: usize) -> Result<()> {
+    if size > most {
+        bail!(Unsupported, "the source has {size} bytes, and the limit is {most}; split it");
+    }
+    Ok(())
+}
+
+pub fn check_name(name: &str) -> Result<()> {
+    if name.len() > MAX_NAME_BYTES {
+        bail!(Unsupported, "the name `{name:.32}...` is longer than the limit of {MAX_NAME_BYTES} bytes; shorten it");
+    }
+    Ok(())
+}
+
 fn type_depth(module: &Module) -> u32 {
-    let mut depths: Vec<u32> = Vec::new();
+    let mut depths: Vec<u32> = with_room(module.types.len(), "a kernel's types");
     for (_, ty) in module.types.iter() {
         depths.push(match &ty.inner {
             TypeInner::Array { base, .. } => depths[base.index()] + 1,
@@ -38,9 +56,10 @@ fn largest_value(module: &Module, info: &ModuleInfo) -> u64 {
     types.map(|ty| ty.inner_with(&module.types).size(module.to_ctx())).max().unwrap_or(0).into()
 }
 
+/// Checks a kernel that has been parsed.
 pub fn check(module: &Module, info: &ModuleInfo, summary: &Summary, bindings: usize) -> Result<()> {
     let (memory, depth) = (summary.memory.max(largest_value(module, info)), type_depth(module));
-    let (size, nesting) = (summary.size.saturating_add(summary.moved), summary.nesting);
+    let (size, nesting) = (summary.size.saturating_add(summary.parts), summary.nesting);
     if bindings > MAX_BINDINGS {
         bail!(Unsupported, "it uses {bindings} buffers, and the limit is {MAX_BINDINGS}; merge some into structs");
     }

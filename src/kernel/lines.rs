@@ -2,13 +2,15 @@
 
 use naga::Span;
 
+use crate::reserve::list_of;
+
 /// The byte offset at which each line starts. A line ends with LF, CR or both.
 pub struct Lines(Vec<usize>);
 
 impl Lines {
     pub fn of(text: &str) -> Self {
         let ends = text.match_indices(['\n', '\r']).filter(|&(at, _)| !text[at..].starts_with("\r\n"));
-        Self([0].into_iter().chain(ends.map(|(at, _)| at + 1)).collect())
+        Self(list_of([0].into_iter().chain(ends.map(|(at, _)| at + 1)), "a kernel's lines"))
     }
 
     /// For code that has no text.

@@ -2,9 +2,10 @@
 //!
 //! [`Kernel::parse`] gives a validated module with one entry point. A [`Recipe`] says how to launch it, and
 //! [`lower`] turns a recipe into the [`Program`] that a back end compiles. Parsing and lowering recurse over the
-//! user's code, so callers run them on a large stack.
+//! user's code, so callers run them on a large stack. They unwind to the caller's `catching` if host memory runs out.
 
 mod analysis;
+mod blocks;
 mod builtin;
 mod fault;
 mod interface;
@@ -26,6 +27,7 @@ mod tokens;
 mod wgsl;
 
 pub use analysis::{Evaluator, Pin, Pins, Touch, Values, Word, Work};
+pub use blocks::blocks_in;
 pub use builtin::*;
 pub use interface::BindingInfo;
 use lines::Lines;

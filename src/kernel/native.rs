@@ -3,10 +3,12 @@
 use std::sync::Arc;
 
 use super::interface::{BindingInfo, View};
-use super::screen::MAX_SOURCE_BYTES;
+use super::limits::{MAX_SOURCE_BYTES, check_name, check_size};
+use super::source::without_marks;
 use super::summary::Summary;
 use super::{Form, Kernel, PARAM_ROW, Program, Recipe, Row, Target};
 use crate::error::{Result, bail};
+use crate::reserve::{list_of, text_of};
 
 /// The most bytes of PTX, which compilers write at far greater length than people write source.
 const MAX_PTX_BYTES: usize = 64 << 20;
@@ -40,7 +42,7 @@ pub enum Passing {
 }
 
 /// One parameter of a CUDA kernel.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Hash)]
 pub struct CudaArgument<'a> {
     /// The name by which it is bound. It is also at group 0, with its position as its binding.
     pub name: &'a str,
@@ -51,7 +53,7 @@ pub struct CudaArgument<'a> {
 }
 
 /// What a CUDA kernel is made from.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, Hash)]
 pub struct CudaKernelDesc<'a> {
     /// A name for messages.
     pub label: &'a str,
@@ -117,11 +119,15 @@ impl CudaArgument<'_> {
 }
 
 impl CudaKernelDesc<'_> {
-    fn check(&self, source: &str) -> Result<()> {
-        let most = if self.language == CudaLanguage::Ptx { MAX_PTX_BYTES } else { MAX_SOURCE_BYTES };
-        if source.len() > most {
-            bail!(Unsupported, "the source has {} bytes, and the limit is {most}; split it", source.len());
-        }
+    /// Refuses what can be refused without a compiler.
+    pub(crate) fn check(&self) -> Result<()> {
+        self.check_fields().map_err(|fault| fault.at(if self.label.is_empty() { "cuda" } else { self.label }))
+    }
+
+    fn check_fields(&self) -> Result<()> {
+        let source = without_marks(self.source);
+        check_size(source.len(), if self.language == CudaLanguage::Ptx { MAX_PTX_BYTES } else { MAX_SOURCE_BYTES })?;
+        self.arguments.iter().map(|argument| argument.name).chain([self.entry_point]).try_for_each(check_name)?;
         if [source, self.entry_point].iter().chain(self.options).any(|text| text.contains('\0')) {
             bail!(Kernel, "there is a NUL in its source, entry point or options; pass text in UTF-8, not a binary");
         }
@@ -156,12 +162,12 @@ impl CudaKernelDesc<'_> {
 }
 
 impl Kernel {
-    /// A kernel with bindings and no module.
-    pub fn declare(desc: &CudaKernelDesc<'_>) -> Result<Self> {
-        let source = desc.source.trim_start_matches('\u{feff}').trim_end_matches('\0');
-        desc.check(source).map_err(|fault| fault.at(if desc.label.is_empty() { "cuda" } else { desc.label }))?;
-        let options = desc.options.iter().map(|&option| option.to_owned()).collect();
-        Ok(Self {
+    /// A kernel with bindings and no module, from a description that has passed [`CudaKernelDesc::check`].
+    pub fn declare(desc: &CudaKernelDesc<'_>) -> Self {
+        const WHAT: &str = "a kernel's options";
+        let source = text_of(without_marks(desc.source), "a kernel's source");
+        let options = list_of(desc.options.iter().map(|option| text_of(option, WHAT)), WHAT);
+        Self {
             id: Self::next_id(),
             name: Self::name(desc.label, desc.entry_point),
             entry_point: desc.entry_point.to_owned(),
@@ -170,10 +176,10 @@ impl Kernel {
             bindings: (0..).zip(desc.arguments).map(|(position, argument)| argument.binding(position)).collect(),
             summary: Summary::of_unseen_code(ASSUMED_COST),
             accesses: None,
-            native: Some(Arc::new(NativeCode { language: desc.language, source: source.to_owned(), options })),
+            native: Some(Arc::new(NativeCode { language: desc.language, source, options })),
             module: naga::Module::default(),
             info: naga::valid::ModuleInfo::default(),
-        })
+        }
     }
 
     /// Whether it is written in CUDA C++ or PTX.

@@ -6,11 +6,10 @@
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::limits::MAX_MEMBERS;
+use super::limits::{MAX_MEMBERS, check_name};
 use super::tokens::{Token, tokens};
+use crate::reserve::{Grow, GrowMap, collected};
 
-/// The largest source, in bytes.
-pub const MAX_SOURCE_BYTES: usize = 4 << 20;
 /// The most operators on the way down to any operand of an expression.
 const MAX_OPERATORS: u32 = 4096;
 /// The most `else` branches around any statement.
@@ -22,64 +21,72 @@ const MAX_CONSTANT_DEPTH: u32 = 4096;
 /// The most values in constant arrays and structs, counted again for each use.
 const MAX_COPIED: u64 = 1 << 23;
 
+const WHAT: &str = "checking a kernel's limits";
+
 /// A byte offset, and what is too large there.
 type Excess = (usize, String);
 
 pub fn screen(source: &str) -> Result<(), Excess> {
     let tokens = tokens(source);
-    check_chains(&tokens)?;
+    tokens.iter().try_for_each(|token| check_name(token.text).map_err(|fault| (token.at, fault.message)))?;
+    check_operators(&tokens)?;
+    check_branches(&tokens)?;
     check_declarations(&tokens)?;
     check_structs(&tokens)?;
     Constants::new(&tokens).check()
 }
 
-/// Counts along the path from the outermost bracket to the current one.
+/// What one pair of brackets holds so far, or a statement outside all brackets.
 #[derive(Default)]
-struct Depth {
-    outer: Vec<u32>,
-    total: u32,
+struct Bracket {
+    /// In its last item: the operators outside inner brackets, and the depth of the deepest of those.
+    operators: u32,
+    inner: u32,
+    /// The depth of its deepest item.
+    deepest: u32,
 }
 
-impl Depth {
-    fn open(&mut self) {
-        self.outer.push(self.total);
-    }
-
-    fn restart(&mut self) {
-        self.total = self.outer.last().copied().unwrap_or(0);
-    }
-
-    fn close(&mut self) {
-        self.total = self.outer.pop().unwrap_or(0);
-    }
-}
-
-fn check_chains(tokens: &[Token<'_>]) -> Result<(), Excess> {
-    let (mut operators, mut branches, mut previous) = (Depth::default(), Depth::default(), "");
+/// An operand is below all the operators beside it, those that come after it included.
+fn check_operators(tokens: &[Token<'_>]) -> Result<(), Excess> {
+    let (mut outer, mut this) = (Vec::new(), Bracket::default());
     for &Token { at, text } in tokens {
         match text {
-            "else" => branches.total += 1,
-            "if" if previous != "else" => branches.restart(),
-            "{" => branches.open(),
-            "}" => branches.close(),
-            "(" => operators.open(),
-            "[" => {
-                operators.total += 1;
-                operators.open();
+            "(" | "[" => {
+                this.operators += u32::from(text == "[");
+                outer.add(std::mem::take(&mut this), WHAT);
             }
-            ")" | "]" => operators.close(),
-            "+" | "-" | "*" | "/" | "%" | "&" | "|" | "^" | "!" | "~" | "." => operators.total += 1,
-            "&&" | "||" | "==" | "!=" | "<=" | ">=" | "<<" | ">>" | "<" | ">" => operators.total += 1,
+            ")" | "]" => {
+                let closed = std::mem::replace(&mut this, outer.pop().unwrap_or_default());
+                this.inner = this.inner.max(closed.deepest);
+            }
+            "+" | "-" | "*" | "/" | "%" | "&" | "|" | "^" | "!" | "~" | "." => this.operators += 1,
+            "&&" | "||" | "==" | "!=" | "<=" | ">=" | "<<" | ">>" | "<" | ">" => this.operators += 1,
+            ";" | "," | "{" | "}" => (this.operators, this.inner) = (0, 0),
             _ => {}
         }
-        if matches!(text, ";" | "," | "{" | "}") {
-            operators.restart();
-        }
-        previous = text;
-        if operators.total > MAX_OPERATORS {
+        this.deepest = this.deepest.max(this.operators + this.inner);
+        if this.deepest > MAX_OPERATORS {
             return Err((at, format!("an expression chains more than {MAX_OPERATORS} operators; split it with `let`")));
         }
-        if branches.total > MAX_BRANCHES {
+    }
+    Ok(())
+}
+
+/// A statement is inside the `else` branches before it in its own chain, and in the chains round it.
+fn check_branches(tokens: &[Token<'_>]) -> Result<(), Excess> {
+    let (mut outer, mut branches, mut is_after_else) = (Vec::new(), 0, false);
+    for &Token { at, text } in tokens {
+        match text {
+            "else" => (branches, is_after_else) = (branches + 1, true),
+            "if" if !is_after_else => branches = outer.last().copied().unwrap_or(0),
+            "{" => {
+                outer.add(branches, WHAT);
+                is_after_else = false;
+            }
+            "}" => branches = outer.pop().unwrap_or(0),
+            _ => {}
+        }
+        if branches > MAX_BRANCHES {
             return Err((at, format!("more than {MAX_BRANCHES} `else` branches are chained; use a `switch`")));
         }
     }
@@ -111,7 +118,7 @@ fn check_structs(tokens: &[Token<'_>]) -> Result<(), Excess> {
         for pair in body.windows(2) {
             count = count.saturating_add(if pair[1].text == ":" { 1 } else { members(types, pair[0].text) });
         }
-        types.insert(name, Ok(count));
+        types.add((name, Ok(count)), WHAT);
         count
     }
 
@@ -120,7 +127,7 @@ fn check_structs(tokens: &[Token<'_>]) -> Result<(), Excess> {
             [Token { text: "struct" | "alias", .. }, name, body @ ..] => Some((name, body)),
             _ => None,
         });
-    let mut types: Types<'_> = declarations.clone().map(|(name, body)| (name.text, Err(body))).collect();
+    let mut types: Types<'_> = collected(declarations.clone().map(|(name, body)| (name.text, Err(body))), WHAT);
     match declarations.map(|(name, _)| name).find(|name| members(&mut types, name.text) > MAX_MEMBERS) {
         Some(name) => Err((name.at, format!("with the structs in it, it has over {MAX_MEMBERS} members; use arrays"))),
         None => Ok(()),
@@ -141,11 +148,11 @@ struct Constants<'a> {
 impl<'a> Constants<'a> {
     fn new(tokens: &'a [Token<'a>]) -> Self {
         let types = tokens.windows(2).filter(|pair| matches!(pair[0].text, "struct" | "alias"));
-        let constructors = types.map(|pair| pair[1].text).chain(["array"]).collect();
+        let constructors = collected(types.map(|pair| pair[1].text).chain(["array"]), WHAT);
         let (mut unweighed, mut depth) = (FxHashMap::default(), 0);
         for statement in tokens.split_inclusive(|token| matches!(token.text, ";" | "{" | "}")) {
             if let (0, [Token { text: "const", .. }, name, rest @ ..]) = (depth, statement) {
-                unweighed.insert(name.text, rest);
+                unweighed.add((name.text, rest), WHAT);
             }
             depth += statement.last().map_or(0, |last| i32::from(last.text == "{") - i32::from(last.text == "}"));
         }
@@ -169,7 +176,7 @@ impl<'a> Constants<'a> {
             let part = self.weight(token, depth + 1)?.saturating_add(u64::from(constructs && token.text == ","));
             weight = if constructs { weight.saturating_add(part) } else { weight.max(part) };
         }
-        let known = self.weights.entry(name.text).or_default();
+        let known = self.weights.slot(name.text, WHAT).or_default();
         *known = weight.max(*known);
         Ok(())
     }
@@ -202,11 +209,14 @@ mod tests {
         assert!(screen(&format!("let x = a{};", " + f(a, b)".repeat(5000))).is_err());
         assert!(screen(&format!("let x = a{};", " == a".repeat(5000))).is_err());
         assert!(screen(&format!("if a {{}}{}", " else /**/ if b { if c {} }".repeat(600))).is_err());
+        assert!(screen(&format!("if a {{}}{}", " else @diagnostic(off, a.b) if b {}".repeat(600))).is_err());
+        assert!(screen(&format!("let x = f((a{0}){0}, b){0};", " + a".repeat(1500))).is_err());
     }
 
     #[test]
     fn long_lists_and_comments_are_not_chains() {
         assert_eq!(screen(&format!("const t = array({});", "-1.0, ".repeat(10_000))), Ok(()));
+        assert_eq!(screen(&format!("let x = a{};", " + (a * b[c - d])".repeat(4000))), Ok(()));
         assert_eq!(screen(&"if a { x += 1; } else { x -= 1; }".repeat(10_000)), Ok(()));
         assert_eq!(screen(&format!("// {0}\n/* é /* */ {0} */", "-".repeat(10_000))), Ok(()));
     }

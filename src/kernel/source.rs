@@ -5,9 +5,11 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use naga::valid::{Capabilities, ModuleInfo, ValidationError, ValidationFlags, Validator};
-use naga::{Block, Module, Statement, WithSpan};
+use naga::{Block, Module, WithSpan};
 
 use super::analysis::Accesses;
+use super::blocks::{blocks_in_mut, functions_mut};
+use super::fault::listed;
 use super::interface::{self, BindingInfo};
 use super::native::NativeCode;
 use super::summary::Summary;
@@ -17,6 +19,8 @@ use crate::error::{Result, bail, error};
 
 /// The most operations in a kernel whose accesses are analysed. Larger ones gain nothing from being chained.
 const LARGEST_ANALYSED: u64 = 4000;
+/// The most [parts](Summary::parts) in one, each of which the analysis may look at in every branch.
+const MOST_PARTS_ANALYSED: u64 = 1 << 16;
 
 /// What a kernel is made from.
 #[derive(Clone, Copy, Debug, Default)]
@@ -31,6 +35,29 @@ pub struct KernelDesc<'a> {
     pub entry_point: Option<&'a str>,
     /// Values for overrides or specialisation constants, by name or by id in decimal.
     pub constants: &'a [(&'a str, f64)],
+}
+
+impl KernelDesc<'_> {
+    /// What messages call the source.
+    fn place(&self) -> &str {
+        let unlabelled = if self.spirv.is_empty() { "wgsl" } else { "spirv" };
+        if self.label.is_empty() { unlabelled } else { self.label }
+    }
+
+    /// Refuses what can be refused without reading the source.
+    pub(crate) fn check(&self) -> Result<()> {
+        match (self.wgsl, self.spirv) {
+            (wgsl, []) => limits::check_size(without_marks(wgsl).len(), limits::MAX_SOURCE_BYTES),
+            ("", spirv) => spirv::check_size(spirv.len()),
+            _ => Err(error!(Argument, "both `wgsl` and `spirv` are given; give one")),
+        }
+        .map_err(|fault| fault.at(self.place()))
+    }
+}
+
+/// Source text without a byte order mark at its start and NULs at its end.
+pub(super) fn without_marks(text: &str) -> &str {
+    text.trim_start_matches('\u{feff}').trim_end_matches('\0')
 }
 
 /// A validated module with one entry point and no overrides.
@@ -79,20 +106,19 @@ impl Kernel {
         }
     }
 
+    /// Parses a source that has passed [`KernelDesc::check`].
     pub fn parse(desc: &KernelDesc<'_>) -> Result<Self> {
-        let unlabelled = if desc.spirv.is_empty() { "wgsl" } else { "spirv" };
-        let label = if desc.label.is_empty() { unlabelled } else { desc.label };
-        let Parsed { module, info, entry_point, bindings, lines } = match (desc.wgsl, desc.spirv) {
-            (_, []) => wgsl::parse(desc, label)?,
-            ("", _) => spirv::parse(desc).map_err(|fault| fault.at(label))?,
-            _ => bail!(Argument, "{label}: both `wgsl` and `spirv` are given; give one"),
+        let label = desc.place();
+        let Parsed { module, info, entry_point, bindings, lines } = match desc.spirv {
+            [] => wgsl::parse(desc, label)?,
+            _ => spirv::parse(desc).map_err(|fault| fault.at(label))?,
         };
         let summary = Summary::of(&module, &info);
         limits::check(&module, &info, &summary, bindings.len())
             .map_err(|fault| fault.at(format_args!("{label}: `{entry_point}`")))?;
         let analyse = || Accesses::of(&module, &info, &bindings, &lines);
         Ok(Self {
-            accesses: (summary.size <= LARGEST_ANALYSED).then(analyse),
+            accesses: (summary.size <= LARGEST_ANALYSED && summary.parts <= MOST_PARTS_ANALYSED).then(analyse),
             id: Self::next_id(),
             name: Self::name(desc.label, &entry_point),
             native: None,
@@ -174,21 +200,16 @@ impl Kernel {
 impl Drop for Kernel {
     /// Takes nested blocks apart without recursing, since any thread may drop a kernel, with any stack.
     fn drop(&mut self) {
-        let entries = self.module.entry_points.iter_mut().map(|entry| &mut entry.function);
-        let functions = self.module.functions.iter_mut().map(|(_, function)| function).chain(entries);
-        let mut blocks: Vec<Block> = functions.map(|function| take(&mut function.body)).collect();
-        while let Some(mut block) = blocks.pop() {
-            for statement in block.iter_mut() {
-                match statement {
-                    Statement::Block(inner) => blocks.push(take(inner)),
-                    Statement::If { accept: first, reject: second, .. }
-                    | Statement::Loop { body: first, continuing: second, .. } => {
-                        blocks.extend([first, second].map(take))
-                    }
-                    Statement::Switch { cases, .. } => blocks.extend(cases.iter_mut().map(|case| take(&mut case.body))),
-                    _ => {}
-                }
+        // A block for which there is no room stays where it is, and is dropped with the one round it.
+        fn set_aside(blocks: &mut Vec<Block>, block: &mut Block) {
+            if !block.is_empty() && blocks.try_reserve(1).is_ok() {
+                blocks.push(take(block));
             }
+        }
+        let mut blocks = Vec::new();
+        functions_mut(&mut self.module).for_each(|function| set_aside(&mut blocks, &mut function.body));
+        while let Some(mut block) = blocks.pop() {
+            block.iter_mut().flat_map(blocks_in_mut).for_each(|inner| set_aside(&mut blocks, inner));
         }
     }
 }
@@ -202,12 +223,12 @@ pub(super) fn validate(module: &Module, features: Capabilities) -> std::result::
 
 /// Which of a source's compute entry points is wanted.
 pub(super) fn choose_entry_point(names: &[&str], wanted: Option<&str>) -> Result<usize> {
-    let all = names.join("`, `");
+    let all = || listed(names.iter());
     match (wanted, names) {
         (_, []) => bail!(Kernel, "the source has no compute entry point; add one, which in WGSL is marked @compute"),
         (None, [_]) => Ok(0),
-        (None, _) => bail!(Kernel, "the source has the entry points `{all}`; set `entry_point` to one"),
+        (None, _) => bail!(Kernel, "the source has the entry points {}; set `entry_point` to one", all()),
         (Some(wanted), _) => (names.iter().position(|name| *name == wanted))
-            .ok_or_else(|| error!(Kernel, "the source has no compute entry point `{wanted}`; it has `{all}`")),
+            .ok_or_else(|| error!(Kernel, "the source has no compute entry point `{wanted}`; it has {}", all())),
     }
 }

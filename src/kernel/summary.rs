@@ -5,6 +5,7 @@ use naga::valid::{FunctionInfo, ModuleInfo};
 use naga::{AddressSpace, Binding, Block, Expression, Function, Handle, Module, Statement, TypeInner};
 
 use super::layout::{LARGEST_UNROLLED, pointee};
+use crate::reserve::with_room;
 
 /// How many bytes of a large value count as one operation.
 const BYTES_PER_OPERATION: u64 = 16;
@@ -19,8 +20,9 @@ pub struct Summary {
     /// A guess at the operations that one invocation runs.
     pub cost: u64,
     pub nesting: u32,
-    /// The scalars that its loads and stores are taken apart into.
-    pub moved: u64,
+    /// What else lowering has to make: blocks, variables, constants, arguments, the operands of constructors, and the
+    /// scalars that loads and stores are taken apart into.
+    pub parts: u64,
     /// The bytes of its large variables and values.
     pub memory: u64,
     /// It looks at the value of an atomic in a buffer.
@@ -38,7 +40,7 @@ impl Summary {
     /// Summarises the module's first entry point.
     pub(super) fn of(module: &Module, info: &ModuleInfo) -> Self {
         // Callees come before their callers in the arena.
-        let mut callees = Vec::new();
+        let mut callees = with_room(module.functions.len(), "a kernel's functions");
         for (handle, function) in module.functions.iter() {
             let summary = Walk { module, function, info: &info[handle], callees: &callees }.whole();
             callees.push(summary);
@@ -72,7 +74,7 @@ impl Summary {
         Self {
             size: self.size.saturating_add(next.size),
             cost: self.cost.saturating_add(next.cost),
-            moved: self.moved.saturating_add(next.moved),
+            parts: self.parts.saturating_add(next.parts),
             memory: self.memory.saturating_add(next.memory),
             nesting: self.nesting.max(next.nesting),
             reads_atomics: self.reads_atomics || next.reads_atomics,
@@ -97,8 +99,15 @@ struct Walk<'a> {
 
 impl Walk<'_> {
     fn whole(&self) -> Summary {
-        let types = self.function.local_variables.iter().map(|(_, local)| &self.module.types[local.ty].inner);
-        types.map(|ty| Summary::of_value(self.module, ty)).fold(self.block(&self.function.body), Summary::then)
+        let Function { arguments, local_variables, expressions, body, .. } = self.function;
+        let parts = expressions.iter().map(|(_, expression)| match expression {
+            Expression::Compose { components, .. } => components.len(),
+            other => other.needs_pre_emit().into(),
+        });
+        let parts = (arguments.len() + local_variables.len() + parts.sum::<usize>()) as u64;
+        let locals =
+            local_variables.iter().map(|(_, it)| Summary::of_value(self.module, &self.module.types[it.ty].inner));
+        locals.fold(self.block(body), Summary::then).then(Summary { parts, ..Summary::default() })
     }
 
     /// What moving a value to or from a buffer adds. Lowering gives a large one a variable of its own.
@@ -108,12 +117,12 @@ impl Walk<'_> {
             return Summary::default();
         }
         let ty = pointee(self.module, pointer);
-        Summary { moved: u64::from(ty.size(self.module.to_ctx())) / 4, ..Summary::of_value(self.module, &ty) }
+        Summary { parts: u64::from(ty.size(self.module.to_ctx())) / 4, ..Summary::of_value(self.module, &ty) }
     }
 
     fn block(&self, block: &Block) -> Summary {
         let all = block.iter().map(|statement| self.statement(statement)).fold(Summary::default(), Summary::then);
-        Summary { nesting: all.nesting + 1, ..all }
+        Summary { nesting: all.nesting + 1, parts: all.parts.saturating_add(1), ..all }
     }
 
     fn statement(&self, statement: &Statement) -> Summary {
@@ -148,8 +157,7 @@ impl Walk<'_> {
             }
             Statement::SubgroupBallot { .. }
             | Statement::SubgroupGather { .. }
-            | Statement::SubgroupCollectiveOperation { .. }
-            | Statement::SubgroupBallotFindBit { .. } => Summary { uses_subgroups: true, ..one },
+            | Statement::SubgroupCollectiveOperation { .. } => Summary { uses_subgroups: true, ..one },
             _ => one,
         }
     }

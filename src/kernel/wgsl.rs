@@ -6,22 +6,24 @@ use std::fmt::Write;
 use naga::back::pipeline_constants::{PipelineConstantError, process_overrides};
 use naga::valid::{Capabilities, ModuleInfo, ValidationFlags, Validator};
 use naga::{AddressSpace, Module, ShaderStage, Span, TypeInner};
+use rustc_hash::FxHashMap;
 
-use super::fault::{describe, with_causes};
+use super::fault::{describe, listed, with_causes};
 use super::mend::{self, MOST_SPELLED, Refusal};
-use super::screen::{MAX_SOURCE_BYTES, screen};
-use super::source::{Invalid, Parsed, choose_entry_point, validate};
+use super::screen::screen;
+use super::source::{Invalid, Parsed, choose_entry_point, validate, without_marks};
 use super::{KernelDesc, Lines, all_features, interface};
 use crate::error::{Error, Result, bail, error};
+use crate::reserve::{collected, list_of};
 
 pub(super) fn parse(desc: &KernelDesc<'_>, label: &str) -> Result<Parsed> {
-    let text = desc.wgsl.trim_start_matches('\u{feff}').trim_end_matches('\0');
+    let text = without_marks(desc.wgsl);
     let source = Source { label, text };
     let whole = source.parse()?;
     let whole_info = Validator::new(ValidationFlags::all(), Capabilities::all()).validate(&whole);
     let whole_info = whole_info.map_err(|fault| source.invalid(&fault))?;
     let compute = whole.entry_points.iter().filter(|entry| entry.stage == ShaderStage::Compute);
-    let names: Vec<&str> = compute.map(|entry| entry.name.as_str()).collect();
+    let names = list_of(compute.map(|entry| entry.name.as_str()), "a kernel's entry points");
     let entry_point = names[choose_entry_point(&names, desc.entry_point).map_err(|fault| fault.at(label))?];
     let mut module = source.specialize(&whole, &whole_info, entry_point, desc.constants)?;
     module.entry_points.retain(|entry| entry.stage == ShaderStage::Compute && entry.name == entry_point);
@@ -48,10 +50,6 @@ impl Source<'_> {
     }
 
     fn parse(&self) -> Result<Module> {
-        if self.text.len() > MAX_SOURCE_BYTES {
-            let (label, size) = (self.label, self.text.len());
-            bail!(Unsupported, "{label}: the source has {size} bytes, and the limit is {MAX_SOURCE_BYTES}; split it");
-        }
         if let Err((at, what)) = screen(self.text) {
             bail!(Unsupported, "{}: {what}", self.place(Span::from(at..at + 1)));
         }
@@ -62,7 +60,8 @@ impl Source<'_> {
                     return error!(
                         Unsupported,
                         "{}: naga may fold this zero value wrongly, and sinter cannot write it out: such values hold over \
-                         {MOST_SPELLED} scalars, or the source hides a name such as `vec3`; use a `var` without a value",
+                         {MOST_SPELLED} scalars, an array in one has over 2047 vectors, matrices or structs, or the source \
+                         hides a name such as `vec3`; use a `var` without a value",
                         self.place(span)
                     );
                 }
@@ -96,13 +95,15 @@ impl Source<'_> {
         let name_of = |o: &naga::Override| o.name.clone().unwrap_or_default();
         // naga knows an override that has an id by that id alone.
         let key_of = |o: &naga::Override| o.id.map_or_else(|| name_of(o), |id| id.to_string());
-        let find = |name: &str| module.overrides.iter().find(|(_, o)| name_of(o) == name || key_of(o) == name);
+        let names = module.overrides.iter().flat_map(|found| [(name_of(found.1), found), (key_of(found.1), found)]);
+        let by_name: FxHashMap<_, _> = collected(names, "a kernel's overrides");
+        let find = |name: &str| by_name.get(name).copied();
 
         let mut values = naga::back::PipelineConstants::default();
         for &(name, value) in given {
             let Some((_, found)) = find(name) else {
-                let names: Vec<_> = module.overrides.iter().filter_map(|(_, o)| o.name.as_deref()).collect();
-                bail!(Kernel, "{label}: the source has no override `{name}`; it has {names:?}");
+                let names = listed(module.overrides.iter().filter_map(|(_, o)| o.name.as_deref()));
+                bail!(Kernel, "{label}: the source has no override `{name}`; it has {names}");
             };
             if values.insert(key_of(found), value).is_some() {
                 bail!(Kernel, "{label}: the override `{name}` is given twice; give it once");
@@ -116,7 +117,10 @@ impl Source<'_> {
                 error!(Kernel, "{}: the override `{name}` has no default; give it in `constants`", self.place(span))
             }
             PipelineConstantError::ValidationError(fault) => self.invalid(&fault),
-            other => error!(Kernel, "{label}: with the constants {given:?}: {}", with_causes(&other)),
+            other => {
+                let given = listed(given.iter().map(|(name, value)| format!("{name} = {value:?}")));
+                error!(Kernel, "{label}: {}; the constants given are {given}", with_causes(&other))
+            }
         })
     }
 

@@ -5,9 +5,10 @@ use std::ptr;
 
 use sinter::ffi::*;
 
+use crate::calls::{call, sized};
 use crate::glslang::compile;
 
-fn message() -> String {
+pub fn message() -> String {
     // SAFETY: the message is a C string, and lasts until this thread's next failure.
     unsafe { CStr::from_ptr(sinter_last_error()) }.to_string_lossy().into_owned()
 }
@@ -15,12 +16,10 @@ fn message() -> String {
 /// Makes a kernel in a new pool, and gives the group, binding, access and least size of each of its bindings.
 fn bindings(create: impl FnOnce(sinter_pool, &mut sinter_kernel) -> sinter_status) -> Result<Vec<[u64; 4]>, String> {
     let (mut pool, mut kernel) = Default::default();
-    // SAFETY: the pointer is to a live local.
-    assert_eq!(unsafe { sinter_pool_create(ptr::null(), &mut pool) }, SINTER_OK);
+    call!(sinter_pool_create(ptr::null(), &mut pool));
     let binding = |kernel, index| {
-        let mut info =
-            sinter_binding_info { struct_size: size_of::<sinter_binding_info>() as u32, ..Default::default() };
-        // SAFETY: as above.
+        let mut info = sized!(sinter_binding_info {});
+        // SAFETY: the pointer is to a live local.
         let found = unsafe { sinter_kernel_get_binding(kernel, index, &mut info) } == SINTER_OK;
         found.then_some([info.group.into(), info.binding.into(), info.access.into(), info.min_size])
     };
@@ -35,9 +34,7 @@ fn spirv_takes_the_place_of_wgsl_and_need_not_be_aligned() {
     let source =
         "layout(local_size_x = 1) in; layout(set = 1, binding = 2) buffer B { uint x; }; void main() { x = 1; }";
     let shifted = [&[0], &compile(source, &[])[..]].concat();
-    let (struct_size, spirv, spirv_size) =
-        (size_of::<sinter_kernel_desc>() as u32, shifted[1..].as_ptr().cast(), shifted.len() - 1);
-    let desc = sinter_kernel_desc { struct_size, spirv, spirv_size, ..Default::default() };
+    let desc = sized!(sinter_kernel_desc { spirv: shifted[1..].as_ptr().cast(), spirv_size: shifted.len() - 1 });
     // SAFETY: each pointer is NULL, or to what its size says.
     let create = |desc| bindings(|pool, out| unsafe { sinter_kernel_create(pool, &desc, out) });
     assert_eq!(create(desc), Ok(vec![[1, 2, SINTER_ACCESS_WRITE.into(), 4]]));

@@ -57,7 +57,7 @@ const PTX: &str = "
         st.u32 [%a1], %r6;
         ret;
     }";
-const PTX_MIXER: CudaKernelDesc = CudaKernelDesc {
+pub const PTX_MIXER: CudaKernelDesc = CudaKernelDesc {
     label: "mix.ptx",
     language: CudaLanguage::Ptx,
     source: PTX,

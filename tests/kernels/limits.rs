@@ -11,12 +11,12 @@ use crate::support::*;
 
 const STACK: usize = 64 << 10;
 
-fn list(count: usize, item: impl Fn(usize) -> String) -> String {
+pub fn list(count: usize, item: impl Fn(usize) -> String) -> String {
     (0..count).map(item).collect()
 }
 
 /// A kernel in which `x` is 1, and whose result is `dst[0]`.
-fn wgsl(declarations: &str, body: &str) -> String {
+pub fn wgsl(declarations: &str, body: &str) -> String {
     format!(
         "{declarations} @group(0) @binding(0) var<storage, read_write> dst: array<u32>;
         @compute @workgroup_size(1) fn main() {{ let x = dst[1] + 1u; {body} }}"
@@ -62,11 +62,33 @@ fn beyond_the_limits() -> Vec<(String, Vec<u8>, &'static str)> {
     let doubling =
         |form: &str, depth| list(depth, |n| form.replace('#', &(n + 1).to_string()).replace('$', &n.to_string()));
     let buffers = list(300, |n| format!("@group(1) @binding({n}) var<storage> b{n}: u32;"));
+    let called_often =
+        |body: &str| wgsl(&format!("fn f0() {{ {body} }} {}", doubling("fn f#() { f$(); f$(); }", 16)), "f16();");
+    let long = "n".repeat(4000);
     let texts = [
         (wgsl("", &format!("dst[0] = x{};", " + x".repeat(100_000))), "4096 operators"),
         (wgsl("", &format!("if x == 0u {{}}{}", " else if x == 2u {}".repeat(30_000))), "512 `else`"),
         (wgsl(&format!("fn f0() {{ dst[0]++; }} {}", doubling("fn f#() { f$(); f$(); }", 60)), "f60();"), "inlined"),
         (wgsl(&format!("fn f0() {{}} {}", doubling("fn f#() { f$(); }", 2000)), "f2000();"), "deep"),
+        (
+            wgsl("", &format!("dst[0] = {}x{};", "(".repeat(60), (" + x".repeat(4000) + ")").repeat(60))),
+            "4096 operators",
+        ),
+        (
+            wgsl("", &format!("if x == 0u {{}}{}", " else @diagnostic(off, a.b) if x == 2u {}".repeat(600))),
+            "512 `else`",
+        ),
+        (called_often(&list(500, |n| format!("var v{n}: u32;"))), "inlined"),
+        (called_often(&"{}".repeat(500)), "inlined"),
+        (called_often(&format!("let x = dst[1]; dst[0] = array({})[x];", "x,".repeat(500))), "inlined"),
+        (wgsl("", &format!("let {} = 1;", "é".repeat(2049))), "4096 bytes"),
+        (
+            wgsl(
+                &format!("const {long} = 0; struct S {{ {} }}", list(500, |n| format!("m{n}: u32,"))),
+                &format!("dst[0] = array<S, 1{}>()[0].m1;", format!(" + {long}").repeat(10)),
+            ),
+            "zero value",
+        ),
         (wgsl(&" ".repeat(4 << 20), ""), "the limit is 4194304"),
         (wgsl("", &format!("dst[0] = {}x{};", "(".repeat(50_000), ")".repeat(50_000))), "limit"),
         (wgsl("", &format!("{}{}", "{".repeat(50_000), "}".repeat(50_000))), "limit"),
@@ -111,12 +133,14 @@ fn beyond_the_limits() -> Vec<(String, Vec<u8>, &'static str)> {
 fn within_the_limits() -> Vec<(String, Vec<u8>, u32)> {
     let members = "struct S { a: u32, b: u32 } fn put(p: ptr<function, u32>, x: u32) { *p = x + 6u; }";
     let branches = list(250, |n| format!("if (x == {}) {{ dst.v[0] = {n}; }} else ", 250 - n));
+    let conditions = list(60, |n| format!("let b{} = b{n} & b{n};", n + 1));
     let statements = "@diagnostic(off, derivative_uniformity) {}".repeat(2000);
     vec![
         (wgsl("", &format!("dst[x{}] = 5u;", " + x - x".repeat(900) + " - x")), Vec::new(), 5),
         (wgsl("", &format!("{} {{}}", branches.replace("dst.v", "dst"))), Vec::new(), 249),
         (wgsl(members, "var s: S; put(&s.b, x); dst[0] = s.b;"), Vec::new(), 7),
         (wgsl("", &format!("{statements} dst[0] = x;")), Vec::new(), 1),
+        (wgsl("", &format!("let b0 = arrayLength(&dst) < 5u; {conditions} if b60 {{ dst[0] = 3u; }}")), Vec::new(), 3),
         (String::new(), glsl("", &format!("{branches} {{}}")), 249),
         (String::new(), glsl("", &format!("uint s = 0; {} dst.v[0] = s;", "s += x + x + x + x;".repeat(500))), 2000),
     ]

@@ -1,7 +1,12 @@
 //! Kernels that are not WGSL, and the kernel cache. The SPIR-V comes from `glslangValidator`, which must be on the path.
 
+mod allocations;
+#[path = "../support/allocator.rs"]
+mod allocator;
 mod c_api;
 mod cache;
+#[path = "../support/calls.rs"]
+mod calls;
 mod cuda;
 mod frames;
 mod glsl;

@@ -134,6 +134,9 @@ corners! {
          var b: array<vec2u, 2> = array(array<vec2u, N>())[0]; dst[3] = b[k].x;" => [3, 5, 7, 0];
     large_zero_values_are_spelled_out: "struct Big { n: u32, v: array<vec3u, 2000> } const Z = Big();",
         "dst[0] = vec4(Z.v[1999], 5u).y; dst[1] = u32(vec4(array<mat2x2f, 1100>()[7][1], 3.0, 4.0).zw.x);" => [0, 3];
+    large_zero_values_and_local_lengths_mix: "struct Big { v: array<array<vec3u, 40>, 50> }",
+        "const N = 1500; let small = array<vec2u, N - 1498>(); dst[0] = vec4(Big().v[49][39], 5u).y + small[k].x;
+         dst[1] = vec4(array<vec3u, N>()[N - 1], 6u).y; dst[2] = vec4(array<vec3u, N>()[0], 7u).w;" => [0, 0, 7];
     swizzles_of_zero_vectors_keep_their_size: "override seven = 7u; alias é\u{301} = vec2u;",
         "dst[0] = vec4(vec4u().xy, 3u, 4u).z; dst[1] = vec4(vec4().xyz, 5u).y; let z = vec2u(); dst[2] = vec4(z, seven, 1u).z;
          var a: array<u32, vec4(vec2i(), 3, 1).z>; a[2] = 6u; dst[3] = a[2u * k]; dst[4] = vec4(é\u{301}(), 8u, 9u).z;" => [3, 0, 7, 6, 8];

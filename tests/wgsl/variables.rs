@@ -160,3 +160,11 @@ fn narrow_and_wide_numbers_in_buffers() {
         assert_eq!(decode(ty, &found), decode(ty, &bytes(expected.collect())), "{}", ty.name);
     }
 }
+
+#[test]
+fn a_negative_narrow_index_is_outside() {
+    if has(I16.features()) {
+        let code = "@compute @workgroup_size(1) fn main() { dst[0] = src[-i16(src[0])]; dst[1] = src[i16(src[0])]; }";
+        assert_eq!(run_words("enable wgpu_int16;", code, 1, &[1; 1 << 16], 2), [0, 1]);
+    }
+}

@@ -5,12 +5,14 @@
 //! holds a digest of that name and of the code, and then the code.
 
 use std::fs::{self, File};
-use std::io::{self, Write};
+use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
 
 use sha2::{Digest, Sha256};
 
 use super::nvrtc::Toolchain;
+use crate::error::Result;
+use crate::reserve::refill;
 
 pub const SHELF_PREFIX: &str = concat!("sinter-", env!("CARGO_PKG_VERSION"), "-nvrtc-");
 /// No kernel comes near this many bytes, so a larger file is not read.
@@ -66,12 +68,15 @@ impl Cache {
     }
 
     /// The code that was stored under `key`, if it is there and whole.
-    pub fn get(&self, key: Key) -> Option<Vec<u8>> {
+    pub fn get(&self, key: Key) -> Result<Option<Vec<u8>>> {
         let path = self.path(key);
-        fs::metadata(&path).ok().filter(|file| file.is_file() && file.len() <= LARGEST_ENTRY)?;
-        let bytes = fs::read(path).ok()?;
-        let (seal, code) = bytes.split_first_chunk()?;
-        (*seal == self.seal(key, code)).then(|| code.to_vec())
+        let Some(file) = fs::metadata(&path).ok().filter(|file| file.is_file() && file.len() <= LARGEST_ENTRY) else {
+            return Ok(None);
+        };
+        let (mut seal, mut code) = ([0; 32], Vec::new());
+        refill(&mut code, (file.len() as usize).saturating_sub(seal.len()), 0, "an entry of the kernel cache")?;
+        let read = File::open(path).and_then(|mut file| file.read_exact(&mut seal).and(file.read_exact(&mut code)));
+        Ok((read.is_ok() && seal == self.seal(key, &code)).then_some(code))
     }
 
     /// Stores code, in place of whatever has its name. Other processes see all of the file or none of it.
@@ -79,7 +84,8 @@ impl Cache {
         fs::create_dir_all(&self.shelf)?;
         // With the usual permissions, and not a temporary file's: one user may fill a cache for others.
         let mut file = tempfile::Builder::new().make_in(&self.shelf, |path| File::create_new(path))?;
-        file.write_all(&[&self.seal(key, code), code].concat())?;
+        file.write_all(&self.seal(key, code))?;
+        file.write_all(code)?;
         file.persist(self.path(key)).map(drop).map_err(|fault| fault.error)
     }
 }
@@ -95,14 +101,14 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         let (cache, key) = (Cache::new(folder.path(), TOOLCHAIN), Key::of(["source"]));
         cache.put(key, b"some code").unwrap();
-        assert_eq!(cache.get(key).unwrap(), b"some code");
+        assert_eq!(cache.get(key).unwrap().unwrap(), b"some code");
         let whole = fs::read(cache.path(key)).unwrap();
         for at in 0..whole.len() {
             let mut changed = whole.clone();
             changed[at] ^= 1;
             for damaged in [&changed, &whole[..at]] {
                 fs::write(cache.path(key), damaged).unwrap();
-                assert_eq!(cache.get(key), None);
+                assert_eq!(cache.get(key).unwrap(), None);
             }
         }
     }
@@ -118,7 +124,7 @@ mod tests {
         fs::create_dir(&other.shelf).unwrap();
         for (to, wrong) in [(&cache, split_elsewhere), (&other, key)] {
             fs::copy(cache.path(key), to.path(wrong)).unwrap();
-            assert_eq!(to.get(wrong), None);
+            assert_eq!(to.get(wrong).unwrap(), None);
         }
     }
 }

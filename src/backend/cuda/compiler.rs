@@ -7,13 +7,14 @@ use super::cache::{Cache, Key};
 use super::driver::Card;
 use super::launch::Pipeline;
 use super::loops;
-use super::nvrtc::{Job, Nvrtc};
+use super::nvrtc::{Job, Nvrtc, c_string};
 use super::queue::Queue;
 use super::writer::{self, Source};
 use crate::backend::Opaque;
 use crate::error::{Result, bail};
 use crate::guard::on_large_stack;
 use crate::kernel::{CudaLanguage, NativeProgram, Program};
+use crate::reserve::try_list_of;
 
 /// Contraction is off, so that fusion changes no bits.
 const GENERATED_OPTIONS: [&str; 3] = ["--std=c++17", "--fmad=false", "--disable-warnings"];
@@ -43,7 +44,7 @@ impl Compiler {
     fn build(&self, job: &Job<'_>, identity: [&str; 2]) -> Result<Vec<u8>> {
         let cache = self.cache.as_ref().filter(|_| !may_read_files(job));
         let entry = cache.map(|cache| (cache, Key::of(identity.into_iter().chain(job.options.iter().copied()))));
-        if let Some(code) = entry.and_then(|(cache, key)| cache.get(key)) {
+        if let Some(code) = entry.map_or(Ok(None), |(cache, key)| cache.get(key))? {
             return Ok(code);
         }
         let code = match (self.nvrtc, cache) {
@@ -71,10 +72,10 @@ impl Compiler {
     fn load_native(&self, queue: &Arc<Queue>, program: &NativeProgram) -> Result<Opaque> {
         let (code, name) = (&program.code, program.entry_point.as_str());
         let pipeline = if code.language == CudaLanguage::Ptx {
-            let [ptx, name] = [code.source.as_str(), name].map(|text| CString::new(text).expect("NULs are refused"));
+            let (ptx, name) = (c_string(&code.source, "a kernel's PTX")?, c_string(name, "a kernel's name")?);
             Pipeline::native(queue, program, ptx.as_bytes_with_nul(), &name)
         } else {
-            let options: Vec<&str> = code.options.iter().map(String::as_str).collect();
+            let options = try_list_of(code.options.iter().map(String::as_str), "a kernel's options")?;
             let job = Job { source: &code.source, options: &options, kernel: name, is_generated: false };
             let (symbol, cubin) = take_apart(self.build(&job, [job.source, name])?);
             Pipeline::native(queue, program, &cubin, &symbol)
@@ -92,10 +93,12 @@ impl Compiler {
     }
 }
 
-/// The symbol and the cubin in NVRTC's output. The cubin is copied, because the driver reads it as aligned structs.
-fn take_apart(output: Vec<u8>) -> (CString, Vec<u8>) {
-    let symbol = CStr::from_bytes_until_nul(&output).expect("the output starts with the symbol");
-    (symbol.to_owned(), output[symbol.count_bytes() + 1..].to_vec())
+/// The symbol and the cubin in NVRTC's output. The cubin is moved to the start, because the driver reads it as aligned
+/// structs.
+fn take_apart(mut output: Vec<u8>) -> (CString, Vec<u8>) {
+    let symbol = CStr::from_bytes_until_nul(&output).expect("the output starts with the symbol").to_owned();
+    output.drain(..=symbol.count_bytes());
+    (symbol, output)
 }
 
 /// Whether the code may depend on files, which no key covers.

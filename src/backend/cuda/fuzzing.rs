@@ -19,5 +19,5 @@ pub fn read_back(code: &[u8], other: &str, tamper: impl FnOnce(&mut Vec<u8>)) ->
     let name = format!("{}{}", super::cache::SHELF_PREFIX, other.replace(['/', '\\'], ""));
     _ = fs::create_dir_all(folder.path().join(name).join("entry"));
     assert!(toolchains(folder.path()).any(|found| found == toolchain));
-    cache.get(key)
+    cache.get(key).unwrap()
 }

@@ -8,7 +8,8 @@ use std::{env, error::Error as _, ptr};
 use libloading::Library;
 
 use super::symbols::symbols;
-use crate::error::{Result, bail, error};
+use crate::error::{Error, Result, bail, error};
+use crate::reserve::{Reserve, out_of_memory, refill, try_list_of};
 
 /// The environment variable that gives the library's path.
 const PATH_VARIABLE: &str = "SINTER_NVRTC";
@@ -17,6 +18,9 @@ const PATH_VARIABLE: &str = "SINTER_NVRTC";
 const MAJORS: [c_int; 2] = [13, 12];
 
 const OUT_OF_MEMORY: c_int = 1;
+/// The most of NVRTC's log that an error quotes, in bytes.
+const LONGEST_LOG: usize = 16 << 10;
+const OPTIONS: &str = "a kernel's options";
 
 type Program = *mut c_void;
 
@@ -163,65 +167,71 @@ impl Nvrtc {
         let architecture = format!("--gpu-architecture=sm_{}", toolchain.architecture);
         // Saves the time that declaring the runtime's and the textures' functions takes.
         let minimal = (job.is_generated && self.version >= (12, 4)).then_some("--minimal");
-        let c_string = |text: &str| CString::new(text).expect("a job has no NUL");
-        let options = [&architecture, "--modify-stack-limit=false"].into_iter().chain(job.options.iter().copied());
-        let options: Vec<CString> = options.chain(minimal).map(c_string).collect();
-        let options: Vec<_> = options.iter().map(|option| option.as_ptr()).collect();
-        let (source, kernel) = (c_string(job.source), c_string(job.kernel));
+        let mut options = Vec::new();
+        options.room_for(job.options.len() + 3, OPTIONS)?;
+        for option in [&architecture, "--modify-stack-limit=false"].iter().chain(job.options).chain(&minimal) {
+            options.push(c_string(option, OPTIONS)?);
+        }
+        let options = try_list_of(options.iter().map(|option| option.as_ptr()), OPTIONS)?;
+        let (source, kernel) = (c_string(job.source, "a kernel's CUDA C++")?, c_string(job.kernel, "a kernel's name")?);
 
         let (api, name, none, mut program) = (&self.api, c"kernel.cu".as_ptr(), ptr::null(), ptr::null_mut());
         // SAFETY: the strings outlive the program, which is used only if it was created, and destroyed once.
-        let outcome = unsafe {
+        unsafe {
             match (api.nvrtcCreateProgram)(&mut program, source.as_ptr(), name, 0, none, none) {
                 0 => {
-                    let outcome = self.run(program, &options, &kernel, job.is_generated);
-                    let outcome = outcome
-                        .map_err(|status| (status, fetch(program, api.nvrtcGetProgramLogSize, api.nvrtcGetProgramLog)));
+                    let outcome = self.run(program, &options, &kernel, job);
                     (api.nvrtcDestroyProgram)(&mut program);
                     outcome
                 }
-                status => Err((status, Vec::new())),
+                status => Err(refusal(job, status, &[])),
             }
-        };
-        outcome.map_err(|(status, log)| {
-            let log = CStr::from_bytes_until_nul(&log).unwrap_or_default().to_string_lossy();
-            match (status, job.is_generated, log.trim_end()) {
-                (OUT_OF_MEMORY, ..) => error!(Memory, "NVRTC ran out of host memory"),
-                (0, false, _) => {
-                    error!(Kernel, "NVRTC gave no machine code; leave out the options that choose its output")
-                }
-                (_, false, log) => error!(Kernel, "NVRTC refused it with status {status}:\n{log}"),
-                (_, true, log) => error!(Internal, "NVRTC refused the generated code with status {status}:\n{log}"),
-            }
-        })
+        }
     }
 
-    /// Gives the output of [`Self::compile`], or NVRTC's status.
+    /// Gives the output of [`Self::compile`].
     ///
     /// # Safety
     ///
     /// `program` must be live, and the options must be C strings.
-    unsafe fn run(
-        &self,
-        program: Program,
-        options: &[*const c_char],
-        kernel: &CStr,
-        is_unmangled: bool,
-    ) -> std::result::Result<Vec<u8>, c_int> {
-        let (api, check) = (&self.api, |status| if status == 0 { Ok(()) } else { Err(status) });
+    unsafe fn run(&self, program: Program, options: &[*const c_char], kernel: &CStr, job: &Job<'_>) -> Result<Vec<u8>> {
+        let (api, mut symbol) = (&self.api, kernel.as_ptr());
         // SAFETY: the caller vouches for the arguments, and the symbol lives as long as the program.
         unsafe {
-            if !is_unmangled {
+            let log = || fetch(program, api.nvrtcGetProgramLogSize, api.nvrtcGetProgramLog, &[]);
+            let check = |status| if status == 0 { Ok(()) } else { Err(refusal(job, status, &log()?)) };
+            if !job.is_generated {
                 check((api.nvrtcAddNameExpression)(program, kernel.as_ptr()))?;
             }
             check((api.nvrtcCompileProgram)(program, options.len() as c_int, options.as_ptr()))?;
-            let (cubin, mut symbol) = (fetch(program, api.nvrtcGetCUBINSize, api.nvrtcGetCUBIN), kernel.as_ptr());
-            if !is_unmangled {
+            if !job.is_generated {
                 check((api.nvrtcGetLoweredName)(program, kernel.as_ptr(), &mut symbol))?;
             }
-            if cubin.is_empty() { Err(0) } else { Ok([CStr::from_ptr(symbol).to_bytes_with_nul(), &cubin].concat()) }
+            let output =
+                fetch(program, api.nvrtcGetCUBINSize, api.nvrtcGetCUBIN, CStr::from_ptr(symbol).to_bytes_with_nul())?;
+            if output.is_empty() { Err(refusal(job, 0, &[])) } else { Ok(output) }
         }
     }
+}
+
+/// The error for a job that gave no code.
+fn refusal(job: &Job<'_>, status: c_int, log: &[u8]) -> Error {
+    let log = CStr::from_bytes_until_nul(log).unwrap_or_default().to_bytes();
+    let log = String::from_utf8_lossy(&log[..log.len().min(LONGEST_LOG)]);
+    match (status, job.is_generated, log.trim_end()) {
+        (OUT_OF_MEMORY, ..) => error!(Memory, "NVRTC ran out of host memory; free some, or split the kernel"),
+        (0, false, _) => error!(Kernel, "NVRTC gave no machine code; leave out the options that choose its output"),
+        (_, false, log) => error!(Kernel, "NVRTC refused it with status {status}:\n{log}"),
+        (_, true, log) => error!(Internal, "NVRTC refused the generated code with status {status}:\n{log}"),
+    }
+}
+
+/// A copy of some text that has no NUL, with one at its end. `what` names it if memory runs out.
+pub fn c_string(text: &str, what: &str) -> Result<CString> {
+    let mut bytes = Vec::new();
+    bytes.try_reserve_exact(text.len() + 1).map_err(|_| out_of_memory::<u8>(text.len() as u128 + 1, what))?;
+    bytes.extend_from_slice(text.as_bytes());
+    Ok(CString::new(bytes).expect("NULs are refused"))
 }
 
 /// The first compile of a process replaces some signal handlers, and puts them back without their flags and masks.
@@ -257,7 +267,7 @@ fn open_library(path: &Path) -> Result<Library> {
         .map_err(|cause| error!(NoDevice, "{}", cause.source().map_or_else(|| cause.to_string(), ToString::to_string)))
 }
 
-/// Copies one of a program's outputs, through NVRTC's pair of functions for it.
+/// `prefix` and then one of a program's outputs, through NVRTC's pair of functions for it. Empty if there is none.
 ///
 /// # Safety
 ///
@@ -266,14 +276,16 @@ unsafe fn fetch(
     program: Program,
     measure: unsafe extern "C" fn(Program, *mut usize) -> c_int,
     copy: unsafe extern "C" fn(Program, *mut c_char) -> c_int,
-) -> Vec<u8> {
-    let mut size = 0;
+    prefix: &[u8],
+) -> Result<Vec<u8>> {
+    let (mut size, mut bytes) = (0, Vec::new());
     // SAFETY: the pointer is to a live local.
     unsafe { measure(program, &mut size) };
-    let mut bytes = vec![0u8; size];
+    refill(&mut bytes, size + prefix.len(), 0, "NVRTC's output")?;
     // SAFETY: there is room for `size` bytes.
-    if size == 0 || unsafe { copy(program, bytes.as_mut_ptr().cast()) } != 0 {
-        bytes.clear();
+    if size == 0 || unsafe { copy(program, bytes[prefix.len()..].as_mut_ptr().cast()) } != 0 {
+        return Ok(Vec::new());
     }
-    bytes
+    bytes[..prefix.len()].copy_from_slice(prefix);
+    Ok(bytes)
 }

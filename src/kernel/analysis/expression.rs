@@ -52,8 +52,9 @@ impl<'k> Interpreter<'k> {
                 Value::Unknown
             }
             (_, Some(count)) => {
-                let parts = (0..count).map(|index| part(self.module, ty, index)).collect::<Vec<_>>();
-                Value::Parts(parts.iter().map(|(ty, at)| self.build(ty, offset + at, budget, leaf)).collect())
+                let module = self.module;
+                let parts = (0..count).map(|index| part(module, ty, index));
+                Value::of_parts(parts.map(|(ty, at)| self.build(&ty, offset + at, budget, leaf)))
             }
         }
     }
@@ -121,7 +122,7 @@ impl<'k> Interpreter<'k> {
             }
             Expression::Swizzle { size, vector, pattern } => {
                 let vector = self.value(frame, vector);
-                Value::Parts(pattern[..size as usize].iter().map(|component| vector.part(component.index())).collect())
+                Value::of_parts(pattern[..size as usize].iter().map(|component| vector.part(component.index())))
             }
             Expression::Load { pointer } => {
                 let place = self.value(frame, pointer);
@@ -193,7 +194,7 @@ impl<'k> Interpreter<'k> {
         match *result {
             TypeInner::Scalar(_) => operation(self, operands),
             TypeInner::Vector { size, scalar } if scalar.kind != ScalarKind::Float => {
-                Value::Parts((0..size.into()).map(|index| operation(self, pick(index))).collect())
+                Value::of_parts((0..size.into()).map(|index| operation(self, pick(index))))
             }
             _ => Value::Unknown,
         }

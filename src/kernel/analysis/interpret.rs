@@ -1,13 +1,16 @@
 //! The abstract interpreter's statements: branches, loops, calls and accesses.
 
+use std::collections::BTreeSet;
+
 use naga::valid::{FunctionInfo, ModuleInfo};
 use naga::{AddressSpace, Binding, BuiltIn, Expression, Function, Handle, Module, Statement, Type, TypeInner};
 
 use super::state::{Place, State, Value};
 use super::term::{Guard, Node, Operator, Term};
-use super::{Access, Accesses, Counter, Loop};
+use super::{Access, Accesses, Counter, Loop, WHAT};
 use crate::kernel::layout::{LARGEST_UNROLLED, part, part_count, pointee};
-use crate::kernel::{BindingInfo, Lines};
+use crate::kernel::{BindingInfo, Lines, blocks_in};
+use crate::reserve::{Grow, filled, list_of, with_room};
 
 /// A loop whose counter is halved or doubled ends within this many turns.
 const GEOMETRIC_TURNS: u32 = 33;
@@ -57,12 +60,12 @@ impl Accesses {
             bindings,
             lines,
             found,
-            globals: Vec::new(),
+            globals: with_room(module.global_variables.len(), WHAT),
             privates: 0,
             state: None,
             in_loop: None,
         };
-        let mut variables = Vec::new();
+        let mut variables = with_room(module.global_variables.len(), WHAT);
         for (handle, variable) in module.global_variables.iter() {
             let place = if variable.space == AddressSpace::Private {
                 variables.push(match variable.init {
@@ -99,7 +102,7 @@ impl<'k> Interpreter<'k> {
             let product = terms.apply(Operator::Multiply, a, b);
             terms.apply(Operator::Add, product, c)
         };
-        let vector = |terms: [Term; 3]| Value::Parts(terms.map(Value::Integer).into());
+        let vector = |terms: [Term; 3]| Value::of_parts(terms.map(Value::Integer));
         match (binding, &self.module.types[ty].inner) {
             (Some(Binding::BuiltIn(builtin)), _) => match builtin {
                 BuiltIn::GlobalInvocationId => {
@@ -114,31 +117,29 @@ impl<'k> Interpreter<'k> {
                 }
                 _ => Value::Unknown,
             },
-            (_, TypeInner::Struct { members, .. }) => Value::Parts(
-                members.iter().map(|member| self.input(member.ty, member.binding.as_ref(), size)).collect(),
-            ),
+            (_, TypeInner::Struct { members, .. }) => {
+                Value::of_parts(members.iter().map(|member| self.input(member.ty, member.binding.as_ref(), size)))
+            }
             _ => Value::Unknown,
         }
     }
 
     fn call(&mut self, function: &'k Function, info: &'k FunctionInfo, arguments: Vec<Value>) -> Value {
         let Some(State { variables, sparse, .. }) = &self.state else { return Value::Unknown };
-        let (result, sparse, values) = (variables.len(), *sparse, vec![None; function.expressions.len()]);
+        let (result, sparse, values) = (variables.len(), *sparse, filled(None, function.expressions.len(), WHAT));
         let mut frame =
             Frame { function, info, arguments, result, values, returns: None, exits: 0, breaks: None, continues: None };
-        let mut locals = vec![Value::Unknown];
-        for (_, local) in function.local_variables.iter() {
-            locals.push(match local.init {
-                Some(init) => self.value(&frame, init),
-                None => self.zero(local.ty),
-            });
-        }
-        self.state.iter_mut().for_each(|state| state.variables.append(&mut locals));
+        let locals = function.local_variables.iter().map(|(_, local)| match local.init {
+            Some(init) => self.value(&frame, init),
+            None => self.zero(local.ty),
+        });
+        let mut locals = list_of([Value::Unknown].into_iter().chain(locals), WHAT);
+        self.state.iter_mut().for_each(|state| state.variables.add_all(locals.drain(..), WHAT));
         self.block(&mut frame, &function.body);
         self.state = State::merge(self.state.take(), frame.returns);
         let Some(state) = &mut self.state else { return Value::Unknown };
         state.sparse = sparse;
-        state.variables.split_off(result).swap_remove(0)
+        state.variables.drain(result..).next().unwrap_or_default()
     }
 
     fn block(&mut self, frame: &mut Frame<'k>, block: &naga::Block) {
@@ -215,7 +216,7 @@ impl<'k> Interpreter<'k> {
                 self.record(frame, pointer, &place, true, span);
             }
             Statement::Call { function, ref arguments, result } => {
-                let arguments = arguments.iter().map(|&argument| self.value(frame, argument)).collect();
+                let arguments = list_of(arguments.iter().map(|&argument| self.value(frame, argument)), WHAT);
                 let value = self.call(&self.module.functions[function], &self.info[function], arguments);
                 result.into_iter().for_each(|result| frame.values[result.index()] = Some(value.clone()));
             }
@@ -250,10 +251,12 @@ impl<'k> Interpreter<'k> {
             certain_if,
             line,
         };
-        self.found.accesses[*binding].push(access);
+        self.found.accesses[*binding].add(access, WHAT);
         if size > LARGEST_UNROLLED {
             // Lowering moves it in loops, which together turn less often than it has bytes.
-            self.found.loops.push(Loop { parent: self.in_loop, guards: Vec::new(), most: Some(size), operations: 1 });
+            self.found
+                .loops
+                .add(Loop { parent: self.in_loop, most: Some(size), operations: 1, ..Loop::default() }, WHAT);
         }
     }
 
@@ -265,18 +268,18 @@ impl<'k> Interpreter<'k> {
         continuing: &naga::Block,
         break_if: Option<Handle<Expression>>,
     ) {
-        let mut changed = Vec::new();
+        let mut changed = BTreeSet::new();
         [body, continuing].into_iter().for_each(|block| self.find_stores(frame, block, &mut changed));
         let Some(top) = &mut self.state else { return };
         let (this, known, sparse) = (self.found.loops.len(), top.guards.clone(), top.sparse);
-        self.found.loops.push(Loop { parent: self.in_loop, ..Loop::default() });
+        self.found.loops.add(Loop { parent: self.in_loop, ..Loop::default() }, WHAT);
         let mut carried = Vec::new();
         for &number in &changed {
             if let Value::Integer(start) = std::mem::take(&mut top.variables[number]) {
                 let term = self.found.terms.add(Node::Carried(self.found.carried.len()));
                 top.variables[number] = Value::Integer(term);
-                carried.push((number, self.found.carried.len(), term, start));
-                self.found.carried.push(None);
+                carried.add((number, self.found.carried.len(), term, start), WHAT);
+                self.found.carried.add(None, WHAT);
             }
         }
 
@@ -346,7 +349,7 @@ impl<'k> Interpreter<'k> {
     }
 
     /// Adds every variable that `block` may change.
-    fn find_stores(&self, frame: &Frame<'k>, block: &naga::Block, changed: &mut Vec<usize>) {
+    fn find_stores(&self, frame: &Frame<'k>, block: &naga::Block, changed: &mut BTreeSet<usize>) {
         for statement in block {
             match statement {
                 Statement::Store { pointer, .. } => changed.extend(self.root(frame, *pointer)),
@@ -355,19 +358,9 @@ impl<'k> Interpreter<'k> {
                         arguments.iter().filter_map(|&argument| self.root(frame, argument)).chain(0..self.privates),
                     );
                 }
-                Statement::Block(inner) => self.find_stores(frame, inner, changed),
-                Statement::If { accept: first, reject: second, .. }
-                | Statement::Loop { body: first, continuing: second, .. } => {
-                    [first, second].into_iter().for_each(|inner| self.find_stores(frame, inner, changed));
-                }
-                Statement::Switch { cases, .. } => {
-                    cases.iter().for_each(|case| self.find_stores(frame, &case.body, changed))
-                }
-                _ => {}
+                _ => blocks_in(statement).for_each(|inner| self.find_stores(frame, inner, changed)),
             }
         }
-        changed.sort_unstable();
-        changed.dedup();
     }
 
     /// The variable that an expression points into, if it does.

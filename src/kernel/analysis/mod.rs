@@ -21,10 +21,13 @@ use std::collections::BTreeSet;
 
 use rustc_hash::FxHashSet;
 
+use crate::reserve::{Grow, Reserve, collected, list_of, or_unwind};
 pub use evaluate::{Evaluator, Pin, Pins, Values, Word, Work};
 pub use touch::Touch;
 
 use term::{Guard, Node, Term, Terms};
+
+const WHAT: &str = "the analysis of a kernel's accesses";
 
 /// One index on the way to an access.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -107,7 +110,7 @@ impl Accesses {
         let word = |side| {
             if let Node::Word { binding, offset } = self.terms.node(side)? { Some((binding, offset)) } else { None }
         };
-        self.counts = sides.filter_map(word).collect();
+        self.counts.extend(sides.filter_map(word));
     }
 
     /// The binding and the offset of each word that an [`Evaluator`] can ask for.
@@ -118,16 +121,17 @@ impl Accesses {
     fn find_words(&mut self) {
         let accesses = || self.accesses.iter().flatten();
         let guards = accesses().flat_map(|it| &it.guards).chain(self.loops.iter().flat_map(|it| &it.guards));
-        let mut left: Vec<Term> = guards.flat_map(|guard| [guard.left, guard.right]).collect();
-        left.extend(accesses().flat_map(|access| &access.indices).map(|index| index.term));
-        let mut seen = FxHashSet::default();
+        let indices = accesses().flat_map(|access| &access.indices).map(|index| index.term);
+        let roots: FxHashSet<Term> = collected(guards.flat_map(|guard| [guard.left, guard.right]).chain(indices), WHAT);
+        let (mut left, mut seen) = (list_of(roots, WHAT), FxHashSet::default());
         while let Some(term) = left.pop() {
+            or_unwind(seen.room_for(1, WHAT));
             match self.terms.node(term).filter(|_| seen.insert(term)) {
-                Some(Node::Word { binding, offset }) => self.words.push((binding, offset)),
+                Some(Node::Word { binding, offset }) => self.words.add((binding, offset), WHAT),
                 Some(Node::Carried(index)) => {
-                    left.extend(self.carried[index].iter().flat_map(|it| [it.start, it.step]))
+                    left.add_all(self.carried[index].iter().flat_map(|it| [it.start, it.step]), WHAT)
                 }
-                Some(Node::Apply(_, a, b)) => left.extend([a, b]),
+                Some(Node::Apply(_, a, b)) => left.add_all([a, b], WHAT),
                 _ => {}
             }
         }

@@ -2,8 +2,9 @@
 
 use std::rc::Rc;
 
-use super::Index;
 use super::term::{Guard, Term};
+use super::{Index, WHAT};
+use crate::reserve::list_of;
 
 /// What follows from a `bool`, if it is false and if it is true. `None` says that it cannot be.
 #[derive(Clone, PartialEq)]
@@ -33,7 +34,10 @@ impl Condition {
     pub fn and(self, other: Self) -> Self {
         let exact = [self.is_exact_with(&other, 0), self.exact[1] && other.exact[1]];
         let ([no, yes], [other_no, other_yes]) = (self.facts, other.facts);
-        let yes = yes.zip(other_yes).map(|(ours, theirs)| [ours, theirs].concat());
+        let yes = yes.zip(other_yes).map(|(mut ours, theirs)| {
+            add_guards(&mut ours, &theirs);
+            ours
+        });
         Self { facts: [common(no, other_no), yes], exact, opaque: self.opaque || other.opaque }
     }
 
@@ -95,11 +99,15 @@ pub enum Value {
     Integer(Term),
     Bool(Condition),
     /// A vector, a struct or a short array.
-    Parts(Rc<[Value]>),
+    Parts(Rc<Vec<Value>>),
     Pointer(Place),
 }
 
 impl Value {
+    pub fn of_parts(parts: impl IntoIterator<Item = Self>) -> Self {
+        Self::Parts(Rc::new(list_of(parts, WHAT)))
+    }
+
     pub fn term(&self) -> Term {
         if let Self::Integer(term) = self { *term } else { Term::UNKNOWN }
     }
@@ -121,7 +129,7 @@ impl Value {
         match (self, path) {
             (_, []) => new,
             (Self::Parts(parts), [first, rest @ ..]) if (*first as usize) < parts.len() => {
-                let mut parts = parts.to_vec();
+                let mut parts = list_of(parts.iter().cloned(), WHAT);
                 parts[*first as usize] = parts[*first as usize].with(rest, new);
                 Self::Parts(parts.into())
             }
@@ -142,7 +150,7 @@ impl Value {
                 Self::Bool(Condition { facts: [common(no, other_no), common(yes, other_yes)], exact, opaque })
             }
             (Self::Parts(ours), Self::Parts(theirs)) => {
-                Self::Parts(ours.iter().zip(&**theirs).map(|(a, b)| a.merge(state, b, other_state, opaque)).collect())
+                Self::of_parts(ours.iter().zip(&**theirs).map(|(a, b)| a.merge(state, b, other_state, opaque)))
             }
             _ => Self::Unknown,
         }
@@ -150,7 +158,7 @@ impl Value {
 }
 
 /// A point that control can reach.
-#[derive(Clone, Default)]
+#[derive(Default)]
 pub struct State {
     pub variables: Vec<Value>,
     pub guards: Vec<Guard>,
@@ -160,6 +168,13 @@ pub struct State {
     pub certain: bool,
     /// Guards that no invocation which passes the others can fail, such as the one that ended a loop.
     pub implied: Vec<Guard>,
+}
+
+impl Clone for State {
+    fn clone(&self) -> Self {
+        let variables = list_of(self.variables.iter().cloned(), WHAT);
+        Self { variables, guards: self.guards.clone(), implied: self.implied.clone(), ..*self }
+    }
 }
 
 impl State {
@@ -180,7 +195,7 @@ impl State {
         };
         let sparse = a.sparse && b.sparse;
         let merged = a.variables.iter().zip(&b.variables).map(|(x, y)| x.merge(&a, y, &b, sparse));
-        let variables = merged.collect();
+        let variables = list_of(merged, WHAT);
         Some(Self {
             variables,
             guards: common(Some(a.guards), Some(b.guards))?,

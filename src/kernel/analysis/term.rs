@@ -2,6 +2,9 @@
 
 use rustc_hash::FxHashMap;
 
+use super::WHAT;
+use crate::reserve::{Grow, GrowMap};
+
 /// Deeper terms count as unknown, which bounds the recursion over them.
 const DEEPEST: u8 = 40;
 
@@ -125,8 +128,8 @@ impl Terms {
         if depth > DEEPEST || of_unknown {
             return Term::UNKNOWN;
         }
-        *self.known.entry(node).or_insert_with(|| {
-            self.entries.push(Entry { node, depth, uniform });
+        *self.known.slot(node, WHAT).or_insert_with(|| {
+            self.entries.add(Entry { node, depth, uniform }, WHAT);
             Term(self.entries.len() as u32 - 1)
         })
     }

@@ -13,7 +13,7 @@ use super::stage::Stage;
 use super::views::{Base, Offset};
 use crate::kernel::Addressing;
 use crate::kernel::interface::View;
-use crate::kernel::layout::{LARGEST_UNROLLED, part, part_count};
+use crate::kernel::layout::{LARGEST_UNROLLED, part, part_count, vector_size};
 
 /// A pointer into a bound range.
 #[derive(Clone)]
@@ -57,7 +57,7 @@ impl Stage<'_, '_> {
         if let Some((index, size)) = pointer.component {
             let scalar = ty.scalar().expect("a component is a scalar");
             let whole = Pointer { component: None, ..pointer.clone() };
-            let vector = self.load_buffer(&whole, &scalar.to_inner_vector(super::builder::vector_size(size)));
+            let vector = self.load_buffer(&whole, &scalar.to_inner_vector(vector_size(size)));
             let last = self.b.u32(size - 1);
             let index = self.b.min(index, last);
             return self.b.index(vector, index);

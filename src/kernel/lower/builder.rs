@@ -6,6 +6,10 @@ use naga::{
 };
 use rustc_hash::FxHashMap;
 
+use super::WHAT;
+use crate::kernel::layout::vector_size;
+use crate::reserve::GrowMap;
+
 pub type Expr = Handle<Expression>;
 
 #[derive(Default)]
@@ -15,14 +19,6 @@ pub struct Builder {
     /// The statements of the innermost open block.
     pub block: Block,
     words: FxHashMap<u32, Expr>,
-}
-
-pub fn vector_size(count: u32) -> VectorSize {
-    match count {
-        2 => VectorSize::Bi,
-        3 => VectorSize::Tri,
-        _ => VectorSize::Quad,
-    }
 }
 
 impl Builder {
@@ -68,7 +64,7 @@ impl Builder {
     pub fn u32(&mut self, value: u32) -> Expr {
         let expressions = &mut self.function.expressions;
         let make = || expressions.append(Expression::Literal(Literal::U32(value)), Span::UNDEFINED);
-        *self.words.entry(value).or_insert_with(make)
+        *self.words.slot(value, WHAT).or_insert_with(make)
     }
 
     /// The value of an integer literal.

@@ -1,12 +1,16 @@
 //! Lowers expressions: pointers into buffers become offsets, and other indices are clamped.
 
+use std::borrow::Cow;
+
 use naga::{BinaryOperator as Op, Expression, Literal, MathFunction, Scalar, ScalarKind, TypeInner};
 
+use super::WHAT;
 use super::buffer::Pointer;
 use super::builder::Expr;
 use super::stage::{Stage, Value};
 use super::statement::Call;
 use crate::kernel::layout::{part, part_count, pointee};
+use crate::reserve::Grow;
 
 /// The largest read-only value, in bytes, that is kept in registers in place of being loaded inside a loop.
 const LARGEST_HOISTED: u32 = 32;
@@ -29,7 +33,7 @@ impl<'k> Stage<'_, 'k> {
     }
 
     /// The type that an expression points to, or its own if it is no pointer.
-    pub fn pointee(&self, call: &Call<'k>, handle: Expr) -> TypeInner {
+    pub fn pointee(&self, call: &Call<'k>, handle: Expr) -> Cow<'k, TypeInner> {
         pointee(&self.kernel.module, self.type_of(call, handle))
     }
 
@@ -54,7 +58,7 @@ impl<'k> Stage<'_, 'k> {
                 return self.access(call, *base, index, Scalar::U32);
             }
             Expression::Load { pointer } => match self.value(call, *pointer) {
-                Value::Buffer(place) => return Value::Expr(self.load(&place, self.pointee(call, *pointer))),
+                Value::Buffer(place) => return Value::Expr(self.load(&place, &self.pointee(call, *pointer))),
                 _ => *pointer = self.expr(call, *pointer),
             },
             Expression::ArrayLength(array) => match self.value(call, *array) {
@@ -113,20 +117,20 @@ impl<'k> Stage<'_, 'k> {
 
     /// Loads from a buffer. A driver cannot tell that a uniform stays the same around a loop or from one stage to the
     /// next, so it is loaded once, ahead of them.
-    fn load(&mut self, place: &Pointer, ty: TypeInner) -> Expr {
+    fn load(&mut self, place: &Pointer, ty: &TypeInner) -> Expr {
         let fixed = place.inside.is_none() && place.offset.terms.is_empty() && !self.port(place.binding).written;
         let small = ty.size(self.kernel.module.to_ctx()) <= LARGEST_HOISTED && !matches!(ty, TypeInner::Atomic(_));
         if self.loops == 0 && !self.hoisted.always || !fixed || !small {
-            return self.load_buffer(place, &ty);
+            return self.load_buffer(place, ty);
         }
-        let key = (self.port_number(place.binding), place.offset.constant, self.import.inner(self.b, &ty));
+        let key = (self.port_number(place.binding), place.offset.constant, self.import.inner(self.b, ty));
         if let Some(&value) = self.hoisted.values.get(&key) {
             return value;
         }
         std::mem::swap(&mut self.b.block, &mut self.hoisted.block);
-        let value = self.load_buffer(place, &ty);
+        let value = self.load_buffer(place, ty);
         std::mem::swap(&mut self.b.block, &mut self.hoisted.block);
-        self.hoisted.values.insert(key, value);
+        self.hoisted.values.add((key, value), WHAT);
         value
     }
 
@@ -157,7 +161,7 @@ impl<'k> Stage<'_, 'k> {
                     let inside = self.b.binary(Op::Less, index, length);
                     place.inside = Some(self.b.and(place.inside, inside));
                 }
-                match ty {
+                match *ty {
                     TypeInner::Vector { size, .. } => place.component = Some((index, size.into())),
                     _ => place.offset = place.offset.plus_index(index, part(module, &ty, 1).1),
                 }
@@ -168,15 +172,15 @@ impl<'k> Stage<'_, 'k> {
 
     /// An index as a `u32`. A negative or huge one stays out of bounds, since no array has over 2^31 elements.
     fn unsigned(&mut self, index: Expr, scalar: Scalar) -> Expr {
-        let bits = self.b.bitcast(index, scalar, Scalar { kind: ScalarKind::Uint, ..scalar });
-        match scalar.width {
-            4 => bits,
-            8 => {
-                let most = self.b.literal(Literal::U64(u32::MAX.into()));
-                let bits = self.b.min(bits, most);
-                self.b.convert(bits, Scalar::U32)
-            }
-            _ => self.b.convert(index, Scalar::U32),
+        // naga's SPIR-V extends by the sign of the wider type.
+        let wide = Scalar { width: scalar.width.max(4), ..scalar };
+        let index = if wide == scalar { index } else { self.b.convert(index, wide) };
+        let bits = self.b.bitcast(index, wide, Scalar { kind: ScalarKind::Uint, ..wide });
+        if wide.width == 4 {
+            return bits;
         }
+        let most = self.b.literal(Literal::U64(u32::MAX.into()));
+        let bits = self.b.min(bits, most);
+        self.b.convert(bits, Scalar::U32)
     }
 }

@@ -5,18 +5,21 @@ use naga::{
 };
 use rustc_hash::FxHashMap;
 
+use super::WHAT;
 use super::builder::{Builder, Expr};
 use crate::kernel::layout::fixed_length;
+use crate::reserve::{Grow, GrowMap};
 
 pub struct Importer<'k> {
     source: &'k Module,
     types: FxHashMap<Handle<Type>, Handle<Type>>,
     values: FxHashMap<Expr, Expr>,
+    constants: FxHashMap<(Handle<Type>, Expr), Handle<Constant>>,
 }
 
 impl<'k> Importer<'k> {
     pub fn new(source: &'k Module) -> Self {
-        Self { source, types: FxHashMap::default(), values: FxHashMap::default() }
+        Self { source, types: FxHashMap::default(), values: FxHashMap::default(), constants: FxHashMap::default() }
     }
 
     pub fn ty(&mut self, b: &mut Builder, ty: Handle<Type>) -> Handle<Type> {
@@ -29,7 +32,7 @@ impl<'k> Importer<'k> {
             None | Some((PredeclaredType::FrexpResult { .. }, _)) => self.inner(b, &self.source.types[ty].inner),
             Some((kind, _)) => b.module.generate_predeclared_type(kind.clone()),
         };
-        self.types.insert(ty, copy);
+        self.types.add((ty, copy), WHAT);
         copy
     }
 
@@ -63,8 +66,9 @@ impl<'k> Importer<'k> {
         if let Expression::Literal(literal) = b.module.global_expressions[init] {
             return b.literal(literal);
         }
-        let constant = Constant { name: None, ty: self.ty(b, ty), init };
-        let constant = b.module.constants.fetch_or_append(constant, Span::UNDEFINED);
+        let ty = self.ty(b, ty);
+        let append = || b.module.constants.append(Constant { name: None, ty, init }, Span::UNDEFINED);
+        let constant = *self.constants.slot((ty, init), WHAT).or_insert_with(append);
         b.add(Expression::Constant(constant))
     }
 
@@ -108,7 +112,7 @@ impl<'k> Importer<'k> {
             ref literal => literal.clone(),
         };
         let copy = b.module.global_expressions.append(copy, Span::UNDEFINED);
-        self.values.insert(handle, copy);
+        self.values.add((handle, copy), WHAT);
         copy
     }
 }

@@ -12,7 +12,7 @@ use super::builder::{Builder, Emit, Expr};
 use super::ids::real_xyz;
 use super::views::global;
 use crate::error::{Result, bail};
-use crate::kernel::mend::each_statement;
+use crate::kernel::blocks::{blocks_in, each_statement};
 
 /// lavapipe keeps 80 masks, and its optimiser may add a few branches.
 const DEEPEST: u32 = 76;
@@ -46,10 +46,9 @@ fn nesting(block: &Block) -> (u32, bool) {
 
 fn continues(block: &Block) -> bool {
     block.iter().any(|statement| match statement {
-        Statement::Block(inner) => continues(inner),
-        Statement::If { accept, reject, .. } => continues(accept) || continues(reject),
-        Statement::Switch { cases, .. } => cases.iter().any(|case| continues(&case.body)),
-        other => matches!(other, Statement::Continue),
+        Statement::Continue => true,
+        Statement::Loop { .. } => false,
+        _ => blocks_in(statement).any(continues),
     })
 }
 

@@ -27,7 +27,8 @@ use super::fault::with_causes;
 use super::source::validate;
 use super::{Program, Recipe, Target, native};
 use crate::error::{Result, bail, error};
-pub use builder::vector_size;
+
+const WHAT: &str = "a kernel's lowered code";
 
 pub fn lower(recipe: &Recipe, target: &Target) -> Result<Program> {
     if let Some(code) = &recipe.body.stages[0].kernel.native {

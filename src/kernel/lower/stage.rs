@@ -3,6 +3,7 @@
 use naga::{AddressSpace, Binding, Block, BuiltIn, Handle, Type, TypeInner};
 use rustc_hash::FxHashMap;
 
+use super::WHAT;
 use super::buffer::Pointer;
 use super::builder::{Builder, Emit, Expr};
 use super::ids::Ids;
@@ -11,6 +12,7 @@ use super::port::BoundPort;
 use super::views::{Views, global};
 use super::workgroup::zero_workgroup_memory;
 use crate::kernel::Kernel;
+use crate::reserve::Grow;
 
 /// What one of the kernel's expressions has become.
 #[derive(Clone)]
@@ -99,12 +101,12 @@ impl<'k> Stage<'_, 'k> {
                 AddressSpace::WorkGroup => {
                     let ty = self.import.ty(self.b, variable.ty);
                     let pointer = global(self.b, AddressSpace::WorkGroup, None, ty);
-                    shared.push((pointer, ty));
+                    shared.add((pointer, ty), WHAT);
                     Value::Expr(pointer)
                 }
                 _ => Value::Buffer(Pointer::to(self.kernel.binding_of(handle))),
             };
-            self.globals.push(value);
+            self.globals.add(value, WHAT);
         }
         zero_workgroup_memory(self.b, &shared, ids.local_index, self.kernel.invocations());
     }

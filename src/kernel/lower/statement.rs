@@ -10,11 +10,13 @@ use naga::{
     SwitchValue,
 };
 
+use super::WHAT;
 use super::builder::{Emit, Expr};
 use super::stage::{Stage, Value};
 use super::views::Base;
 use crate::kernel::Addressing;
 use crate::kernel::interface::View;
+use crate::reserve::{filled, list_of, with_room};
 
 /// The state of one inlined call.
 pub struct Call<'k> {
@@ -48,7 +50,8 @@ fn return_depth(statements: &[Statement]) -> Option<u32> {
 impl<'k> Stage<'_, 'k> {
     /// Emits the body of `function`, and gives its return value.
     pub fn inline(&mut self, function: &'k Function, info: &'k FunctionInfo, arguments: Vec<Value>) -> Option<Expr> {
-        let (values, locals) = (vec![None; function.expressions.len()], Vec::new());
+        let (values, locals) =
+            (filled(None, function.expressions.len(), WHAT), with_room(function.local_variables.len(), WHAT));
         let mut call = Call { function, info, arguments, locals, values, result: None, returned: None, breakables: 0 };
         // naga initialises locals on entry, which has to happen again each time a loop comes round to this call.
         for (_, local) in function.local_variables.iter() {
@@ -162,7 +165,7 @@ impl<'k> Stage<'_, 'k> {
             }
             Statement::Atomic { pointer, fun, value, result } => return self.atomic(call, pointer, fun, value, result),
             Statement::Call { function, ref arguments, result } => {
-                let arguments = arguments.iter().map(|&argument| self.value(call, argument)).collect();
+                let arguments = list_of(arguments.iter().map(|&argument| self.value(call, argument)), WHAT);
                 let value =
                     self.inline(&self.kernel.module.functions[function], &self.kernel.info[function], arguments);
                 return result.into_iter().for_each(|result| call.values[result.index()] = value.map(Value::Expr));
@@ -193,10 +196,6 @@ impl<'k> Stage<'_, 'k> {
             Statement::SubgroupCollectiveOperation { op, collective_op, argument, result } => {
                 let (argument, result) = (self.expr(call, argument), self.result(call, result));
                 Statement::SubgroupCollectiveOperation { op, collective_op, argument, result }
-            }
-            Statement::SubgroupBallotFindBit { order, argument, result } => {
-                let (argument, result) = (self.expr(call, argument), self.result(call, result));
-                Statement::SubgroupBallotFindBit { order, argument, result }
             }
             Statement::ControlBarrier(flags) => Statement::ControlBarrier(self.barrier(flags)),
             Statement::MemoryBarrier(flags) => Statement::MemoryBarrier(self.barrier(flags)),
@@ -243,8 +242,8 @@ impl<'k> Stage<'_, 'k> {
         let place = self.value(call, pointer);
         let inside = if let Value::Buffer(place) = &place { place.inside } else { None };
         let operate = |this: &mut Self, call: &mut Call<'k>| {
-            let pointer = match (&place, this.pointee(call, pointer)) {
-                (Value::Buffer(place), naga::TypeInner::Atomic(scalar)) => {
+            let pointer = match (&place, &*this.pointee(call, pointer)) {
+                (Value::Buffer(place), &naga::TypeInner::Atomic(scalar)) => {
                     this.note_work();
                     this.element(place.binding, View::Atomic(scalar), &place.offset)
                 }

@@ -3,40 +3,49 @@
 use naga::Module;
 use naga::front::wgsl::{ParseError, parse_str};
 
+use super::WHAT;
 use crate::kernel::tokens::tokens;
+use crate::reserve::{list_of, text_of};
 
 /// True for the first active invocation.
 const ELECT: &str = "\nfn subgroupElect() -> bool { return subgroupExclusiveAdd(1u) == 0u; }";
 /// The most tokens in `@diagnostic(severity, rule.name,)`.
 const LONGEST_ATTRIBUTE: usize = 10;
 
+/// Puts `text` at the start of `place`, and spaces in the rest of it.
+pub fn overwrite(place: &mut [u8], text: &str) {
+    place.fill(b' ');
+    place[..text.len()].copy_from_slice(text.as_bytes());
+}
+
 /// Overwrites each such directive with a harmless one, so that every later offset stays.
 fn without_directives(text: &str) -> String {
-    let (tokens, mut mended, mut depth, mut directive) = (tokens(text), text.to_owned(), 0usize, "");
+    let (tokens, mut depth, mut directive) = (tokens(text), 0usize, "");
+    let mut mended = list_of(text.bytes(), WHAT);
     let word = |at: usize| tokens.get(at).map_or("", |token| token.text);
     for (at, token) in tokens.iter().enumerate() {
-        let mut overwrite = |end: usize, harmless: &str| {
-            mended.replace_range(token.at..end, &(harmless.to_owned() + &" ".repeat(end - token.at - harmless.len())));
+        let mut replace = |end: usize, harmless: &str| {
+            overwrite(&mut mended[token.at..end], harmless);
         };
         match (token.text, directive) {
             ("{", _) => depth += 1,
             ("}", _) => depth = depth.saturating_sub(1),
             ("enable" | "requires" | ";", _) => directive = token.text,
-            ("subgroups", "enable") => overwrite(token.at + token.text.len(), "f16"),
+            ("subgroups", "enable") => replace(token.at + token.text.len(), "f16"),
             ("unrestricted_pointer_parameters", "requires") => {
-                overwrite(token.at + token.text.len(), "pointer_composite_access");
+                replace(token.at + token.text.len(), "pointer_composite_access");
             }
             // On a statement it would only filter warnings, and sinter gives none.
             ("@", _) if word(at + 1) == "diagnostic" => {
                 let last = (at..at + LONGEST_ATTRIBUTE).find(|&last| word(last) == ")");
                 if let Some(last) = last.filter(|&last| depth > 0 || word(last + 1) == "{") {
-                    overwrite(tokens[last].at + 1, "");
+                    replace(tokens[last].at + 1, "");
                 }
             }
             _ => {}
         }
     }
-    mended
+    String::from_utf8(mended).expect("whole tokens were overwritten")
 }
 
 pub fn parse(text: &str) -> Result<Module, Box<ParseError>> {
@@ -46,7 +55,7 @@ pub fn parse(text: &str) -> Result<Module, Box<ParseError>> {
         fault.message().starts_with("no definition") && place.is_some_and(|place| &text[place] == "subgroupElect")
     };
     match parse_str(&text) {
-        Err(fault) if lacks_elect(&fault) => parse_str(&(text.clone() + ELECT)),
+        Err(fault) if lacks_elect(&fault) => parse_str(&text_of(format_args!("{text}{ELECT}"), WHAT)),
         parsed => parsed,
     }
     .map_err(Box::new)

@@ -1,9 +1,12 @@
 //! Finds the zero values of a source, and the declarations that they depend on.
 
-use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::WHAT;
 use crate::kernel::tokens::{Token, tokens, zero_value_end};
+use crate::reserve::{Grow, GrowMap, collected, list_of, text_of};
 
 /// A source's zero values, written so that they mean the same outside their functions.
 #[derive(Default)]
@@ -36,30 +39,30 @@ impl Found {
 struct Finder<'a> {
     tokens: &'a [Token<'a>],
     /// The names that the source gives to types, and to functions.
-    types: BTreeSet<&'a str>,
-    functions: BTreeSet<&'a str>,
+    types: FxHashSet<&'a str>,
+    functions: FxHashSet<&'a str>,
     /// For each name, the copies of the local constants in scope that have it, outermost first.
-    locals: BTreeMap<&'a str, Vec<String>>,
+    locals: FxHashMap<&'a str, Vec<String>>,
     /// The text of each type and constant, by its name or its copy's.
-    declarations: BTreeMap<String, String>,
-    numbers: BTreeMap<String, usize>,
+    declarations: FxHashMap<String, String>,
+    numbers: FxHashMap<String, usize>,
     found: Found,
 }
 
 impl<'a> Finder<'a> {
     fn new(text: &str, tokens: &'a [Token<'a>]) -> Self {
         let named_after = |keywords: &[&str]| {
-            tokens.windows(2).filter(|pair| keywords.contains(&pair[0].text)).map(|pair| pair[1].text).collect()
+            collected(tokens.windows(2).filter(|pair| keywords.contains(&pair[0].text)).map(|pair| pair[1].text), WHAT)
         };
-        let stems: BTreeSet<&str> = text.split("zero").filter_map(|rest| Some(rest.split_once('_')?.0)).collect();
+        let stems: FxHashSet<_> = collected(text.split("zero").filter_map(|rest| Some(rest.split_once('_')?.0)), WHAT);
         let unused = (0..).find(|number: &u32| !stems.contains(number.to_string().as_str())).unwrap_or_default();
         Self {
             tokens,
             types: named_after(&["alias", "struct"]),
             functions: named_after(&["fn"]),
-            locals: BTreeMap::new(),
-            declarations: BTreeMap::new(),
-            numbers: BTreeMap::new(),
+            locals: FxHashMap::default(),
+            declarations: FxHashMap::default(),
+            numbers: FxHashMap::default(),
             found: Found { prefix: format!("zero{unused}_"), ..Found::default() },
         }
     }
@@ -86,21 +89,20 @@ impl<'a> Finder<'a> {
                 "let" => is_folded = true,
                 "const" | "alias" | "struct" => (is_folded, start) = (true, Some(at)),
                 "enable" if scopes.is_empty() => start = Some(at),
-                "for" | "{" => scopes.push((Vec::new(), self.text(at) == "for")),
+                "for" | "{" => scopes.add((Vec::new(), self.text(at) == "for"), WHAT),
                 "}" => {
                     let count = 1 + usize::from(scopes.iter().rev().nth(1).is_some_and(|scope| scope.1));
                     for name in scopes.drain(scopes.len().saturating_sub(count)..).flat_map(|scope| scope.0) {
-                        self.locals.entry(name).or_default().pop();
+                        self.locals.get_mut(name).and_then(Vec::pop);
                     }
                 }
                 _ => {}
             }
             if matches!(self.text(at), ";" | "}") {
                 is_folded = false;
-                start
-                    .take()
-                    .into_iter()
-                    .for_each(|start| self.declare(start..at + 1, scopes.last_mut().map(|it| &mut it.0)));
+                if let Some(start) = start.take() {
+                    self.declare(start..at + 1, scopes.last_mut().map(|it| &mut it.0));
+                }
             }
             let Some(end) = self.zero_at(at) else {
                 at += 1;
@@ -112,7 +114,7 @@ impl<'a> Finder<'a> {
                 continue;
             }
             let number = self.number(at..end);
-            self.found.uses.push((self.tokens[at].at..self.tokens[end - 1].at + 1, number));
+            self.found.uses.add((self.tokens[at].at..self.tokens[end - 1].at + 1, number), WHAT);
             at = end;
         }
     }
@@ -123,40 +125,41 @@ impl<'a> Finder<'a> {
         let mut key = name.to_owned();
         if let Some(scope) = scope {
             key = format!("{}c{}", self.found.prefix, self.declarations.len());
-            self.locals.entry(name).or_default().push(key.clone());
-            scope.push(name);
+            self.locals.slot(name, WHAT).or_default().add(key.clone(), WHAT);
+            scope.add(name, WHAT);
         }
-        let text = format!("\n{keyword} {key} {rest}");
-        if keyword == "enable" { self.found.globals += &text } else { _ = self.declarations.insert(key, text) }
+        let text = text_of(format_args!("\n{keyword} {key} {rest}"), WHAT);
+        if keyword == "enable" { self.found.globals.add(text, WHAT) } else { self.declarations.add((key, text), WHAT) }
     }
 
     /// Keeps the declarations that the zero values need.
     fn gather(mut self) -> Found {
-        let mut pending = self.found.zeros.clone();
+        let mut pending = list_of(self.found.zeros.iter().map(|zero| text_of(zero, WHAT)), WHAT);
         while let Some(text) = pending.pop() {
             for (name, text) in text.split(' ').filter_map(|word| self.declarations.remove_entry(word)) {
                 let is_local = name.starts_with(&self.found.prefix);
-                *if is_local { &mut self.found.locals } else { &mut self.found.globals } += &text;
-                pending.push(text);
+                if is_local { &mut self.found.locals } else { &mut self.found.globals }.add(&text, WHAT);
+                pending.add(text, WHAT);
             }
         }
         self.found
     }
 
     fn number(&mut self, zero: Range<usize>) -> usize {
-        let spelling = format!("{} {}", self.text(zero.start), self.portable(zero.start + 1..zero.end));
-        *self.numbers.entry(spelling).or_insert_with_key(|spelling| {
-            self.found.zeros.push(spelling.clone());
+        let spelling =
+            text_of(format_args!("{} {}", self.text(zero.start), self.portable(zero.start + 1..zero.end)), WHAT);
+        *self.numbers.slot(spelling, WHAT).or_insert_with_key(|spelling| {
+            self.found.zeros.add(text_of(spelling, WHAT), WHAT);
             self.found.zeros.len() - 1
         })
     }
 
     /// Some tokens, with the new names in place of their zero values and local constants.
     fn portable(&mut self, mut range: Range<usize>) -> String {
-        let mut words = Vec::new();
+        let mut words = String::new();
         while let Some(at) = range.next() {
             let local = self.locals.get(self.text(at)).and_then(|all| all.last()).filter(|_| self.text(at - 1) != ".");
-            words.push(match (local.cloned(), self.zero_at(at)) {
+            let word = match (local.cloned(), self.zero_at(at)) {
                 (Some(copy), _) => copy,
                 (None, Some(end)) => {
                     range.start = end;
@@ -164,8 +167,9 @@ impl<'a> Finder<'a> {
                     self.found.name(number)
                 }
                 (None, None) => self.text(at).to_owned(),
-            });
+            };
+            words.add(format_args!("{}{word}", if words.is_empty() { "" } else { " " }), WHAT);
         }
-        words.join(" ")
+        words
     }
 }

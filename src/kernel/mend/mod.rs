@@ -2,8 +2,8 @@
 
 mod directives;
 mod find;
+mod operands;
 mod pointers;
-mod renumber;
 mod returns;
 mod zeros;
 
@@ -11,9 +11,10 @@ use naga::front::wgsl::ParseError;
 use naga::{Module, Span};
 
 pub use pointers::remove_pointer_parameters;
-pub use renumber::each_statement;
 pub use returns::{complete_returns, reaches_end};
 pub use zeros::MOST_SPELLED;
+
+const WHAT: &str = "a kernel's rewritten source";
 
 /// Why a source was not parsed, as it is in the text that was given.
 pub enum Refusal {

@@ -11,10 +11,13 @@ use naga::{
 };
 use rustc_hash::FxHashMap;
 
-use super::renumber::{each_statement, expression_operands, statement_operands};
+use super::operands::{expression_operands, statement_operands};
+use crate::kernel::blocks::each_statement;
+use crate::reserve::{Grow, filled, list_of, with_room};
 
-/// The most expressions in all copies. Calls that pass their pointers on in other orders can ask for no end of them.
+/// The most operations in all copies. Calls that pass their pointers on in other orders can ask for no end of them.
 const MOST_COPIED: usize = 1 << 20;
+const WHAT: &str = "the copies of functions that take pointers";
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 enum Step {
@@ -64,8 +67,8 @@ struct Copier {
 impl Copier {
     fn rewrite(mut self) -> Option<Module> {
         let plain = self.module.functions.iter().filter(|(_, function)| !has_such_parameter(&self.module, function));
-        for (handle, count) in plain.map(|(handle, function)| (handle, function.arguments.len())).collect::<Vec<_>>() {
-            self.copy(handle, vec![None; count])?;
+        for (handle, count) in list_of(plain.map(|(handle, function)| (handle, function.arguments.len())), WHAT) {
+            self.copy(handle, filled(None, count, WHAT))?;
         }
         let mut entry_points = std::mem::take(&mut self.module.entry_points);
         entry_points.iter_mut().try_for_each(|entry| self.redirect_calls(&mut entry.function))?;
@@ -79,13 +82,16 @@ impl Copier {
         }
         let mut function = self.module.functions[original].clone();
         if key.1.iter().any(Option::is_some) {
-            self.copied += 8 + function.expressions.len() + function.body.len();
-            (self.copied <= MOST_COPIED).then_some(())?;
+            self.copied += 8 + key.1.len() + function.local_variables.len() + function.expressions.len();
+            each_statement(&mut function.body, &mut |_| {
+                self.copied += 1;
+                (self.copied <= MOST_COPIED).then_some(())
+            })?;
             self.follow_paths(&mut function, &key.1)?;
         }
         self.redirect_calls(&mut function)?;
         let copy = self.functions.append(function, self.module.functions.get_span(original));
-        self.copies.insert(key, copy);
+        self.copies.add((key, copy), WHAT);
         Some(copy)
     }
 
@@ -95,7 +101,7 @@ impl Copier {
         let Function { body, expressions, local_variables, arguments: parameters, .. } = function;
         each_statement(body, &mut |statement| {
             let Statement::Call { function: callee, arguments, result } = statement else { return Some(()) };
-            let (module, mut passed, mut paths) = (&self.module, Vec::new(), Paths::new());
+            let (module, mut passed, mut paths) = (&self.module, Vec::new(), with_room(arguments.len(), WHAT));
             let context = ResolveContext::with_locals(module, local_variables, parameters);
             let wanted = &module.functions[*callee].arguments;
             (wanted.len() == arguments.len()).then_some(())?;
@@ -125,7 +131,7 @@ impl Copier {
                 paths.push(Some(Path { root, steps }));
             }
             (*callee, *arguments) = (self.copy(*callee, paths)?, passed);
-            results.extend(result.map(|result| (result, *callee)));
+            results.add_all(result.map(|result| (result, *callee)), WHAT);
             Some(())
         })?;
         results.into_iter().for_each(|(result, callee)| expressions[result] = Expression::CallResult(callee));
@@ -139,7 +145,7 @@ impl Copier {
             parameters.push(parameter);
             expressions.append(Expression::FunctionArgument(parameters.len() as u32 - 1), Span::UNDEFINED)
         };
-        let mut values = Vec::new();
+        let mut values = with_room(paths.len(), WHAT);
         for (parameter, path) in function.arguments.drain(..).zip(paths) {
             let Some(Path { root, steps }) = path else {
                 values.push(declare(&mut expressions, parameter));
@@ -162,7 +168,7 @@ impl Copier {
             values.push(base);
         }
 
-        let mut moved: Vec<Handle<Expression>> = Vec::new();
+        let mut moved: Vec<Handle<Expression>> = with_room(function.expressions.len(), WHAT);
         for (_, mut expression, span) in function.expressions.drain() {
             expression_operands(&mut expression)?.into_iter().for_each(|operand| *operand = moved[operand.index()]);
             moved.push(match expression {

@@ -1,23 +1,19 @@
 //! Finishes the module that naga has made.
 
-use naga::{
-    AddressSpace, BinaryOperator, Expression, Function, Handle, Module, PredeclaredType, Statement, Type, TypeInner,
-};
+use naga::{AddressSpace, BinaryOperator, Expression, Handle, Module, PredeclaredType, Statement, Type, TypeInner};
 use spirv::{Decoration, GlslStd450Op, Op};
 
+use super::WHAT;
 use super::binary::{Binary, Scalar};
 use crate::error::{Result, bail};
-use crate::kernel::lower::vector_size;
-use crate::kernel::mend::{each_statement, reaches_end};
-
-fn functions(module: &mut Module) -> impl Iterator<Item = &mut Function> {
-    let entries = module.entry_points.iter_mut().map(|entry| &mut entry.function);
-    module.functions.iter_mut().map(|(_, function)| function).chain(entries)
-}
+use crate::kernel::blocks::{each_statement, functions_mut};
+use crate::kernel::layout::vector_size;
+use crate::kernel::mend::reaches_end;
+use crate::reserve::{list_of, with_room};
 
 /// naga rounds a struct up to its alignment. A block ends with its last member, and a scalar layout packs them so.
 pub fn trim_structs(module: &mut Module) {
-    for handle in module.types.iter().map(|(handle, _)| handle).collect::<Vec<_>>() {
+    for handle in list_of(module.types.iter().map(|(handle, _)| handle), WHAT) {
         let Type { name, inner: TypeInner::Struct { members, span } } = module.types[handle].clone() else { continue };
         let end = |it: &naga::StructMember| it.offset.saturating_add(module.types[it.ty].inner.size(module.to_ctx()));
         let end = members.iter().map(end).max().unwrap_or(span);
@@ -43,7 +39,7 @@ pub fn declare_results(module: &mut Module, binary: &Binary) -> Result<()> {
 /// A product with a name is never made part of an `fma`, which is what `precise` asks for.
 pub fn honour_precise(module: &mut Module, binary: &Binary) {
     if binary.decorations.keys().any(|key| key.2 == Decoration::NoContraction) {
-        for function in functions(module) {
+        for function in functions_mut(module) {
             let is_product = |it: &Expression| matches!(it, Expression::Binary { op: BinaryOperator::Multiply, .. });
             let products = function.expressions.iter().filter(|(_, it)| is_product(it));
             function.named_expressions.extend(products.map(|(handle, _)| (handle, "precise".to_owned())));
@@ -54,7 +50,7 @@ pub fn honour_precise(module: &mut Module, binary: &Binary) {
 /// Leaves only those cases marked as falling through that do. Gives whether one with any code in it does.
 pub fn seal_cases(module: &mut Module) -> bool {
     let mut falls = false;
-    for function in functions(module) {
+    for function in functions_mut(module) {
         each_statement(&mut function.body, &mut |statement| {
             if let Statement::Switch { cases, .. } = statement {
                 for case in cases {
@@ -71,7 +67,7 @@ pub fn seal_cases(module: &mut Module) -> bool {
 /// Refuses buffers in which a scalar is not aligned to its own size, or elements overlap. Any other layout works.
 pub fn check_layouts(module: &Module) -> Result<()> {
     // For each type: the size of its widest scalar, or `None` if it is at fault.
-    let mut widths: Vec<Option<u32>> = Vec::new();
+    let mut widths: Vec<Option<u32>> = with_room(module.types.len(), WHAT);
     for (_, ty) in module.types.iter() {
         let at = |ty: Handle<Type>, offset: u32| widths[ty.index()].filter(|&width| offset.is_multiple_of(width));
         widths.push(match ty.inner {

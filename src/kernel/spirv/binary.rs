@@ -5,8 +5,10 @@ use std::collections::BTreeMap;
 use rustc_hash::FxHashMap;
 use spirv::{Decoration, Op};
 
+use super::WHAT;
 use crate::error::{Error, Result, bail, error};
-use crate::kernel::limits::{DEEPEST_TYPE, MAX_MEMBERS};
+use crate::kernel::limits::{DEEPEST_TYPE, MAX_MEMBERS, MAX_NAME_BYTES, check_name};
+use crate::reserve::{Grow, list_of};
 
 /// The largest module, in bytes.
 const MAX_BYTES: usize = 16 << 20;
@@ -25,15 +27,25 @@ pub fn lacking(what: impl std::fmt::Display) -> Error {
     error!(Unsupported, "it uses {what}, which sinter lacks; do without it")
 }
 
-#[derive(Clone, PartialEq, Eq, Hash)]
+#[derive(PartialEq, Eq, Hash)]
 pub struct Instruction {
     pub op: Op,
     pub operands: Vec<u32>,
 }
 
+impl Clone for Instruction {
+    fn clone(&self) -> Self {
+        Self::new(self.op, &self.operands)
+    }
+}
+
 impl Instruction {
     pub fn new(op: Op, operands: &[u32]) -> Self {
-        Self { op, operands: operands.to_vec() }
+        Self::joining(op, operands, &[])
+    }
+
+    pub fn joining(op: Op, first: &[u32], rest: &[u32]) -> Self {
+        Self { op, operands: list_of(first.iter().chain(rest).copied(), WHAT) }
     }
 
     /// An operand. One that is missing is 0, which is no id.
@@ -45,18 +57,18 @@ impl Instruction {
         self.operands.get(index..).unwrap_or_default()
     }
 
-    /// The string that starts at an operand, and the operands after it.
-    pub fn text(&self, index: usize) -> (String, &[u32]) {
+    /// The name that starts at an operand.
+    pub fn name(&self, index: usize) -> Result<String> {
         let bytes = self.from(index).iter().flat_map(|word| word.to_le_bytes()).take_while(|&byte| byte != 0);
-        let bytes: Vec<u8> = bytes.collect();
-        (String::from_utf8_lossy(&bytes).into_owned(), self.from(index + bytes.len() / 4 + 1))
+        let name = String::from_utf8_lossy(&bytes.take(MAX_NAME_BYTES + 1).collect::<Vec<u8>>()).into_owned();
+        check_name(&name).map(|()| name)
     }
 
     pub fn with_text(op: Op, before: &[u32], text: &str, after: &[u32]) -> Self {
         let mut bytes = text.as_bytes().to_vec();
         bytes.resize((bytes.len() + 1).next_multiple_of(4), 0);
         let words = bytes.as_chunks().0.iter().map(|&word| u32::from_le_bytes(word));
-        Self { op, operands: before.iter().copied().chain(words).chain(after.iter().copied()).collect() }
+        Self { op, operands: list_of(before.iter().copied().chain(words).chain(after.iter().copied()), WHAT) }
     }
 
     pub fn is_type(&self) -> bool {
@@ -119,11 +131,15 @@ pub struct Binary {
     added: u64,
 }
 
-fn words_of(bytes: &[u8]) -> Result<Vec<u32>> {
-    let (size, (words, rest)) = (bytes.len(), bytes.as_chunks());
+pub fn check_size(size: usize) -> Result<()> {
     if size > MAX_BYTES {
         bail!(Unsupported, "the SPIR-V has {size} bytes, and the limit is {MAX_BYTES}; strip its debug information");
     }
+    Ok(())
+}
+
+fn words_of(bytes: &[u8]) -> Result<Vec<u32>> {
+    let (size, (words, rest)) = (bytes.len(), bytes.as_chunks());
     let is_order = |read: &fn([u8; 4]) -> u32| words.first().is_some_and(|&first| read(first) == spirv::MAGIC_NUMBER);
     let Some(read) = [u32::from_le_bytes, u32::from_be_bytes].into_iter().find(is_order) else {
         bail!(Kernel, "`spirv` does not start with SPIR-V's magic number; pass the binary that `glslang -V` writes");
@@ -131,7 +147,7 @@ fn words_of(bytes: &[u8]) -> Result<Vec<u32>> {
     if !rest.is_empty() || words.len() < 5 {
         bail!(Kernel, "the SPIR-V has {size} bytes, which is not a header and whole words; give its size in bytes");
     }
-    Ok(words.iter().map(|&word| read(word)).collect())
+    Ok(list_of(words.iter().map(|&word| read(word)), WHAT))
 }
 
 impl Binary {
@@ -156,18 +172,18 @@ impl Binary {
                 (Op::Nop | Op::Line | Op::NoLine, _) => {}
                 (Op::ExtInst | Op::ExtInstWithForwardRefsKHR, _) if ignored_sets.contains(&it.at(2)) => {}
                 (Op::FunctionEnd, Some(code)) => {
-                    code.push(it);
-                    binary.functions.extend(function.take());
+                    code.add(it, WHAT);
+                    binary.functions.add_all(function.take(), WHAT);
                 }
                 (_, Some(code)) => {
                     // No instruction without a result starts with a type.
                     if binary.definitions.get(&it.at(0)).is_some_and(Instruction::is_type) {
-                        binary.types.insert(it.at(1), it.at(0));
+                        binary.types.add((it.at(1), it.at(0)), WHAT);
                     }
-                    code.push(it);
+                    code.add(it, WHAT);
                 }
                 (Op::Function, None) => function = Some(vec![it]),
-                (Op::ExtInstImport, None) => match it.text(1).0.as_str() {
+                (Op::ExtInstImport, None) => match it.name(1)?.as_str() {
                     "GLSL.std.450" => binary.glsl = it.at(0),
                     set if set.starts_with("NonSemantic.") && ignored_sets.len() < 16 => ignored_sets.push(it.at(0)),
                     set => bail!(Unsupported, "it uses the instruction set {set:?}; compile it for Vulkan without it"),
@@ -186,8 +202,8 @@ impl Binary {
         match it.op {
             Op::Decorate => decorate(None, 1),
             Op::MemberDecorate => decorate(Some(it.at(1)), 2),
-            Op::Name => _ = self.names.insert(it.at(0), it.text(1).0),
-            Op::EntryPoint | Op::ExecutionMode | Op::ExecutionModeId => self.entries.push(it),
+            Op::Name => _ = self.names.insert(it.at(0), it.name(1)?),
+            Op::EntryPoint | Op::ExecutionMode | Op::ExecutionModeId => self.entries.add(it, WHAT),
             // What needs a capability or an extension is refused where it is used.
             Op::Capability | Op::Extension | Op::MemoryModel => {}
             Op::String | Op::Source | Op::SourceContinued | Op::SourceExtension | Op::ModuleProcessed => {}
@@ -209,7 +225,7 @@ impl Binary {
                 if !(1..self.bound).contains(&id) || self.definitions.contains_key(&id) {
                     return Err(malformed(format_args!("%{id} is defined twice, or is beyond the header's bound")));
                 }
-                self.extents.extend(it.is_type().then_some((id, (depth, members))));
+                self.extents.add_all(it.is_type().then_some((id, (depth, members))), WHAT);
                 self.declare(it);
             }
             op => bail!(Unsupported, "it has Op{op:?} outside its functions, which sinter does not read"),
@@ -221,12 +237,17 @@ impl Binary {
     pub fn declare(&mut self, it: Instruction) -> Id {
         let id = it.global_id();
         if matches!(it.op, Op::TypeBool | Op::TypeInt | Op::TypeFloat | Op::TypeVector) {
-            self.shared.insert(Instruction::new(it.op, &[&[0], it.from(1)].concat()), id);
+            self.shared.add((Instruction::joining(it.op, &[0], it.from(1)), id), WHAT);
         }
-        self.types.extend((!it.is_type()).then_some((id, it.at(0))));
-        self.globals.push(id);
-        self.definitions.insert(id, it);
+        self.types.add_all((!it.is_type()).then_some((id, it.at(0))), WHAT);
+        self.globals.add(id, WHAT);
+        self.definitions.add((id, it), WHAT);
         id
+    }
+
+    /// The ids in [`Self::globals`], for a loop that changes the module.
+    pub fn globals_so_far(&self) -> Vec<Id> {
+        list_of(self.globals.iter().copied(), WHAT)
     }
 
     pub fn fresh(&mut self) -> Id {
@@ -307,7 +328,7 @@ impl Binary {
             return known;
         }
         let (id, place) = (self.fresh(), usize::from(!it.is_type()));
-        self.shared.insert(it.clone(), id);
+        self.shared.add((it.clone(), id), WHAT);
         it.operands[place] = id;
         self.declare(it)
     }
@@ -354,18 +375,19 @@ impl Binary {
             (Some(member), Offset) => Some(Instruction::new(Op::MemberDecorate, &[id, member, which as u32, value])),
             _ => None,
         });
-        let notes: Vec<_> = names.chain(decorations).collect();
+        let notes = list_of(names.chain(decorations), WHAT);
         // Variables go last, since they may have been given new types.
-        let globals = self.globals.iter().filter_map(|id| self.definitions.get(id));
-        let (variables, others): (Vec<_>, Vec<_>) = globals.partition(|it| it.op == Op::Variable);
+        let globals = || self.globals.iter().filter_map(|id| self.definitions.get(id));
+        let (variables, others) =
+            (globals().filter(|it| it.op == Op::Variable), globals().filter(|it| it.op != Op::Variable));
         let head = imports.iter().chain(&self.entries).chain(&notes).chain(others).chain(variables);
         let mut words = vec![spirv::MAGIC_NUMBER, 0x1_0300, 0, self.bound, 0];
         for it in head.chain(self.functions.iter().flatten()) {
             let Ok(count) = u16::try_from(it.operands.len() + 1) else {
                 bail!(Unsupported, "an Op{:?} would have more than 65535 words; copy less at once", it.op);
             };
-            words.push(u32::from(count) << 16 | it.op as u32);
-            words.extend(&it.operands);
+            words.add(u32::from(count) << 16 | it.op as u32, WHAT);
+            words.add_all(it.operands.iter().copied(), WHAT);
         }
         Ok(words)
     }

@@ -2,8 +2,10 @@
 
 use spirv::{GlslStd450Op, Op};
 
+use super::WHAT;
 use super::binary::{Binary, Id, Instruction, Scalar};
 use crate::error::Result;
+use crate::reserve::{Grow, with_room};
 
 /// A function's new instructions so far.
 pub struct Code<'a> {
@@ -15,14 +17,14 @@ impl Binary {
     /// Replaces each instruction of each function with what `replace` emits for it, unless that gives `false`.
     pub fn rewrite(&mut self, mut replace: impl FnMut(&mut Code<'_>, &Instruction) -> Result<bool>) -> Result<()> {
         for function in std::mem::take(&mut self.functions) {
-            let mut code = Code { binary: self, instructions: Vec::with_capacity(function.len()) };
+            let mut code = Code { binary: self, instructions: with_room(function.len(), WHAT) };
             for it in function {
                 if !replace(&mut code, &it)? {
-                    code.instructions.push(it);
+                    code.instructions.add(it, WHAT);
                 }
             }
             let instructions = code.instructions;
-            self.functions.push(instructions);
+            self.functions.add(instructions, WHAT);
         }
         Ok(())
     }
@@ -30,15 +32,18 @@ impl Binary {
 
 impl Code<'_> {
     pub fn push(&mut self, op: Op, operands: &[u32]) -> Result<()> {
-        self.instructions.push(Instruction::new(op, operands));
-        self.binary.spend(1 + operands.len() as u64 / 8)
+        self.emit(Instruction::new(op, operands))
+    }
+
+    pub fn emit(&mut self, it: Instruction) -> Result<()> {
+        self.binary.spend(1 + it.operands.len() as u64 / 8).map(|()| self.instructions.add(it, WHAT))
     }
 
     /// Emits an instruction that has a result of type `ty`.
     pub fn value(&mut self, op: Op, ty: Id, operands: &[u32]) -> Result<Id> {
         let id = self.binary.fresh();
-        self.binary.types.insert(id, ty);
-        self.push(op, &[&[ty, id], operands].concat()).map(|()| id)
+        self.binary.types.add((id, ty), WHAT);
+        self.emit(Instruction::joining(op, &[ty, id], operands)).map(|()| id)
     }
 
     pub fn glsl(&mut self, function: GlslStd450Op, ty: Id, operands: &[u32]) -> Result<Id> {
@@ -64,7 +69,10 @@ impl Code<'_> {
 
     /// A composite of type `ty`, whose parts `part` gives by their numbers.
     pub fn compose(&mut self, ty: Id, mut part: impl FnMut(&mut Self, u32) -> Result<Id>) -> Result<Id> {
-        let parts = (0..self.binary.part_count(ty)?).map(|index| part(self, index)).collect::<Result<Vec<_>>>()?;
+        let mut parts = Vec::new();
+        for index in 0..self.binary.part_count(ty)? {
+            parts.add(part(self, index)?, WHAT);
+        }
         self.value(Op::CompositeConstruct, ty, &parts)
     }
 }

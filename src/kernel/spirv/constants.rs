@@ -7,25 +7,34 @@ use half::f16;
 use rustc_hash::{FxHashMap, FxHashSet};
 use spirv::{Decoration, Op};
 
+use super::WHAT;
 use super::binary::{Binary, Id, Instruction, Scalar, malformed, scalar_constant};
 use crate::error::{Result, bail};
+use crate::kernel::fault::listed;
+use crate::reserve::{Grow, Reserve, collected};
 
 /// The value for each specialisation constant that is given one, by its name or by its id in decimal.
 fn match_values(binary: &Binary, given: &[(&str, f64)]) -> Result<FxHashMap<Id, f64>> {
     let all = || binary.decorations.iter().filter(|(key, _)| key.2 == Decoration::SpecId).map(|(key, &n)| (key.0, n));
-    let numbers: FxHashMap<String, u32> =
-        all().flat_map(|(id, number)| [(binary.name(id).to_owned(), number), (number.to_string(), number)]).collect();
+    let numbers: FxHashMap<String, u32> = collected(
+        all().flat_map(|(id, number)| [(binary.name(id).to_owned(), number), (number.to_string(), number)]),
+        WHAT,
+    );
     let mut values = FxHashMap::default();
+    values.room_for(given.len(), WHAT)?;
     for &(name, value) in given {
         let Some(&number) = numbers.get(name).filter(|_| !name.is_empty()) else {
-            let names: Vec<_> = all().map(|(id, number)| format!("{number} {}", binary.name(id))).collect();
-            bail!(Kernel, "it has no specialisation constant `{name}`; it has {names:?}");
+            let name_of = |(id, number)| {
+                Some(binary.name(id)).filter(|it| !it.is_empty()).map_or(format!("{number}"), str::to_owned)
+            };
+            let names = listed(all().map(name_of));
+            bail!(Kernel, "it has no specialisation constant `{name}`; it has {names}");
         };
         if values.insert(number, value).is_some() {
             bail!(Kernel, "the specialisation constant `{name}` is given twice; give it once");
         }
     }
-    Ok(all().filter_map(|(id, number)| Some((id, *values.get(&number)?))).collect())
+    Ok(collected(all().filter_map(|(id, number)| Some((id, *values.get(&number)?))), WHAT))
 }
 
 fn encode(scalar: Scalar, value: f64) -> Option<u64> {
@@ -47,7 +56,7 @@ fn fold(binary: &Binary, it: &Instruction) -> Option<Instruction> {
     let (ty, id, op) = (it.at(0), it.at(1), Op::from_u32(it.at(2))?);
     let copy = |of: Id| {
         let it = binary.definitions.get(&of).filter(|it| it.op.is_constant() && it.op != Op::SpecConstantOp)?;
-        Some(Instruction::new(it.op, &[&[ty, id], it.from(2)].concat()))
+        Some(Instruction::joining(it.op, &[ty, id], it.from(2)))
     };
     if op == Op::CompositeExtract {
         let part = |whole: Id, &index: &u32| {
@@ -103,7 +112,7 @@ fn fold(binary: &Binary, it: &Instruction) -> Option<Instruction> {
 /// Makes ordinary constants of the specialisation constants, and of what can be folded.
 pub fn specialize(binary: &mut Binary, given: &[(&str, f64)]) -> Result<()> {
     let values = match_values(binary, given)?;
-    for id in binary.globals.clone() {
+    for id in binary.globals_so_far() {
         let it = binary.definition(id)?;
         let renamed = |op| Instruction::new(op, &it.operands);
         let fixed = match (it.op, values.get(&id)) {
@@ -123,7 +132,7 @@ pub fn specialize(binary: &mut Binary, given: &[(&str, f64)]) -> Result<()> {
             (Op::SpecConstantOp, _) => fold(binary, it).unwrap_or_else(|| it.clone()),
             _ => continue,
         };
-        binary.definitions.insert(id, fixed);
+        binary.definitions.add((id, fixed), WHAT);
     }
     Ok(())
 }
@@ -152,7 +161,7 @@ fn computed(binary: &mut Binary, id: Id, ty: Id) -> Result<Vec<Instruction>> {
 /// Moves the constants that naga cannot hold into the functions.
 pub fn compute_the_rest(binary: &mut Binary) -> Result<()> {
     let (mut late, mut ids) = (Vec::new(), FxHashSet::default());
-    for id in binary.globals.clone() {
+    for id in binary.globals_so_far() {
         let Some(it) = binary.definitions.get(&id).cloned() else { continue };
         let instead = match it.op {
             Op::Constant => computed(binary, id, it.at(0))?,
@@ -161,14 +170,14 @@ pub fn compute_the_rest(binary: &mut Binary) -> Result<()> {
             }
             Op::SpecConstantOp => {
                 let op = Op::from_u32(it.at(2)).ok_or_else(|| malformed(format_args!("%{id} has no operation")))?;
-                vec![Instruction::new(op, &[&[it.at(0), id], it.from(3)].concat())]
+                vec![Instruction::joining(op, &[it.at(0), id], it.from(3))]
             }
             _ => continue,
         };
         if !instead.is_empty() {
             binary.definitions.remove(&id);
-            ids.insert(id);
-            late.extend(instead);
+            ids.add(id, WHAT);
+            late.add_all(instead, WHAT);
         }
     }
     let mut is_first_block = false;

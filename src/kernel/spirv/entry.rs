@@ -3,9 +3,11 @@
 use rustc_hash::{FxHashMap, FxHashSet};
 use spirv::{BuiltIn, Decoration, ExecutionMode, ExecutionModel, Op, StorageClass};
 
+use super::WHAT;
 use super::binary::{Binary, Id, Instruction, malformed};
 use crate::error::{Result, bail};
 use crate::kernel::source::choose_entry_point;
+use crate::reserve::{Grow, collected, list_of};
 
 /// The group at which a SPIR-V kernel's push constants are bound, with binding 0.
 pub const PUSH_CONSTANT_GROUP: u32 = u32::MAX;
@@ -26,19 +28,23 @@ pub struct Resource {
 /// Keeps one entry point, and the functions that it reaches. Gives its name.
 pub fn choose(binary: &mut Binary, wanted: Option<&str>) -> Result<String> {
     let is_compute = |it: &&Instruction| it.op == Op::EntryPoint && it.at(0) == ExecutionModel::GLCompute as u32;
-    let all: Vec<_> = binary.entries.iter().filter(is_compute).map(|it| (it.text(2).0, it.clone())).collect();
-    let (name, entry) =
-        &all[choose_entry_point(&all.iter().map(|(name, _)| name.as_str()).collect::<Vec<_>>(), wanted)?];
-    let root = entry.at(1);
+    let mut all = Vec::new();
+    for it in binary.entries.iter().filter(is_compute) {
+        all.add((it.name(2)?, it.at(1)), WHAT);
+    }
+    let chosen = choose_entry_point(&list_of(all.iter().map(|(name, _)| name.as_str()), WHAT), wanted)?;
+    let (name, root) = all.swap_remove(chosen);
     binary.entries.retain(|it| it.op != Op::EntryPoint && it.at(0) == root);
-    binary.entries.insert(0, entry.clone());
+    binary.entries.insert(0, Instruction::new(Op::EntryPoint, &[ExecutionModel::GLCompute as u32, root]));
 
-    let by_id: FxHashMap<Id, &Vec<Instruction>> = binary.functions.iter().map(|code| (code[0].at(1), code)).collect();
-    let (mut reached, mut pending) = (FxHashSet::from_iter([root]), vec![root]);
+    let by_id: FxHashMap<Id, _> = collected(binary.functions.iter().map(|code| (code[0].at(1), code)), WHAT);
+    let (mut reached, mut pending) = (FxHashSet::default(), vec![root]);
     while let Some(id) = pending.pop() {
-        let code = by_id.get(&id).ok_or_else(|| malformed(format_args!("%{id} is no function")))?;
-        let callees = code.iter().filter(|it| it.op == Op::FunctionCall).map(|it| it.at(2));
-        pending.extend(callees.filter(|&callee| reached.insert(callee)));
+        if !reached.contains(&id) {
+            let code = by_id.get(&id).ok_or_else(|| malformed(format_args!("%{id} is no function")))?;
+            pending.add_all(code.iter().filter(|it| it.op == Op::FunctionCall).map(|it| it.at(2)), WHAT);
+            reached.add(id, WHAT);
+        }
     }
     binary.functions.retain(|code| reached.remove(&code[0].at(1)));
     let count = binary.functions.len();
@@ -47,7 +53,7 @@ pub fn choose(binary: &mut Binary, wanted: Option<&str>) -> Result<String> {
     }
     // naga copies every constant into every function.
     binary.spend((count * binary.globals.len()) as u64 / 4)?;
-    Ok(name.clone())
+    Ok(name)
 }
 
 /// States the workgroup size in the one way that naga reads. Constants have their values by now.
@@ -56,11 +62,12 @@ pub fn fix_workgroup_size(binary: &mut Binary) -> Result<()> {
         (which == Decoration::BuiltIn && value == BuiltIn::WorkgroupSize as u32).then_some(id)
     };
     let constant = binary.decorations.iter().find_map(is_size);
-    let values = |ids: &[Id]| ids.iter().map(|&id| binary.bits(id).map(|bits| bits as u32)).collect::<Option<Vec<_>>>();
+    let sides = |words: &[u32]| <[u32; 3]>::try_from(words).ok();
+    let values = |ids: &[Id]| Some(sides(ids)?.map(|id| binary.bits(id).unwrap_or(0) as u32));
     let mut size = None;
     for it in &binary.entries[1..] {
         size = match ExecutionMode::from_u32(it.at(1)) {
-            Some(ExecutionMode::LocalSize) => Some(it.from(2).to_vec()),
+            Some(ExecutionMode::LocalSize) => sides(it.from(2)),
             Some(ExecutionMode::LocalSizeId) => values(it.from(2)),
             Some(mode) => {
                 bail!(Unsupported, "it has the execution mode {mode:?}, which sinter cannot honour; remove it")
@@ -69,7 +76,7 @@ pub fn fix_workgroup_size(binary: &mut Binary) -> Result<()> {
         };
     }
     let size = constant.map_or(size, |id| values(binary.definitions.get(&id)?.from(2)));
-    let Some(&[x, y, z]) = size.as_deref().filter(|size| !size.contains(&0)) else {
+    let Some([x, y, z]) = size.filter(|size| !size.contains(&0)) else {
         bail!(Kernel, "its workgroup size is {:?}; give it three sides of at least 1", size.unwrap_or_default());
     };
     let mode = [binary.entries[0].at(1), ExecutionMode::LocalSize as u32, x, y, z];
@@ -111,10 +118,10 @@ fn is_coherent(binary: &Binary) -> Result<bool> {
 /// binding, since HLSL's `t0`, `u0` and `b0` may all have become binding 0.
 pub fn take_resources(binary: &mut Binary) -> Result<Vec<Resource>> {
     use StorageClass::{Input, Private, PushConstant, StorageBuffer, Uniform, UniformConstant, Workgroup};
-    let used: FxHashSet<Id> = binary.functions.iter().flatten().flat_map(pointers).copied().collect();
+    let used: FxHashSet<Id> = collected(binary.functions.iter().flatten().flat_map(pointers).copied(), WHAT);
     let (coherent, mut resources, mut inputs) = (is_coherent(binary)?, Vec::new(), Vec::new());
     binary.decorations.retain(|key, _| key.2 != Decoration::Coherent);
-    for id in binary.globals.clone() {
+    for id in binary.globals_so_far() {
         let Some(mut it) = binary.definitions.remove(&id) else { continue };
         let place = if it.op == Op::Variable { 2 } else { 1 };
         let class = StorageClass::from_u32(it.at(place)).filter(|_| matches!(it.op, Op::Variable | Op::TypePointer));
@@ -129,7 +136,7 @@ pub fn take_resources(binary: &mut Binary) -> Result<Vec<Resource>> {
         let name = binary.name(id);
         match class.filter(|_| it.op == Op::Variable) {
             None | Some(Private | Workgroup) => {}
-            Some(Input) => inputs.push(id),
+            Some(Input) => inputs.add(id, WHAT),
             Some(class @ (Uniform | StorageBuffer | PushConstant)) => {
                 let block = binary.definition(it.at(0))?.at(2);
                 if binary.definition(block)?.op != Op::TypeStruct {
@@ -138,7 +145,7 @@ pub fn take_resources(binary: &mut Binary) -> Result<Vec<Resource>> {
                 let name = if name.is_empty() { binary.name(block) } else { name }.to_owned();
                 let slot = |which| binary.decoration(id, None, which).unwrap_or(0);
                 let group = if class == PushConstant { PUSH_CONSTANT_GROUP } else { slot(Decoration::DescriptorSet) };
-                resources.push(Resource { name, group, binding: slot(Decoration::Binding) });
+                resources.add(Resource { name, group, binding: slot(Decoration::Binding) }, WHAT);
                 binary.decorations.insert((id, None, Decoration::DescriptorSet), 0);
                 binary.decorations.insert((id, None, Decoration::Binding), resources.len() as u32 - 1);
                 binary.decorations.extend(coherent.then_some(((id, None, Decoration::Coherent), 0)));
@@ -150,7 +157,7 @@ pub fn take_resources(binary: &mut Binary) -> Result<Vec<Resource>> {
             ),
             Some(class) => bail!(Unsupported, "it uses `{name}`, in the storage class {class:?}; use a storage buffer"),
         }
-        binary.definitions.insert(id, it);
+        binary.definitions.add((id, it), WHAT);
     }
     let entry = &mut binary.entries[0];
     *entry = Instruction::with_text(Op::EntryPoint, &[entry.at(0), entry.at(1)], "main", &inputs);

@@ -8,10 +8,12 @@
 use rustc_hash::{FxHashMap, FxHashSet};
 use spirv::{Op, StorageClass};
 
+use super::WHAT;
 use super::binary::{Binary, Id, Instruction, Scalar, malformed};
 use super::code::Code;
 use crate::error::{Error, Result, bail, error};
 use crate::kernel::limits::MAX_NESTING;
+use crate::reserve::{Grow, GrowMap, collected, list_of};
 
 /// The blocks to which a block may jump without starting something new. 0 where there is none.
 #[derive(Clone, Copy, Default)]
@@ -55,17 +57,17 @@ impl Walk {
         if exits.depth > MAX_NESTING {
             bail!(Unsupported, "its branches and loops nest more than {MAX_NESTING} deep; use a `switch`, or split it");
         }
-        if self.dead.contains(&block) || self.exits.insert(block, exits).is_some() {
-            Err(unstructured(from, block))
-        } else {
-            Ok(())
+        if self.dead.contains(&block) || self.exits.contains_key(&block) {
+            return Err(unstructured(from, block));
         }
+        self.exits.add((block, exits), WHAT);
+        Ok(())
     }
 
     fn block(&mut self, code: &[Instruction]) -> Result<()> {
         let (label, last, merge) = (code[0].at(0), &code[code.len() - 1], &code[code.len().saturating_sub(2)]);
         let Some(&outer) = self.exits.get(&label) else {
-            self.dead.insert(label);
+            self.dead.add(label, WHAT);
             return Ok(());
         };
         let (end, deeper) = (merge.at(0), Exits { depth: outer.depth + 1, ..outer });
@@ -87,10 +89,10 @@ impl Walk {
         let mut targets = match last.op {
             Op::Branch => vec![last.at(0)],
             Op::BranchConditional => vec![last.at(1), last.at(2)],
-            Op::Switch => last.from(1).iter().step_by(2).copied().collect(),
+            Op::Switch => list_of(last.from(1).iter().step_by(2).copied(), WHAT),
             _ => Vec::new(),
         };
-        self.jumps.insert(label, inner);
+        self.jumps.add((label, inner), WHAT);
         targets.sort_unstable();
         targets.dedup();
         for &to in &targets {
@@ -100,13 +102,15 @@ impl Walk {
                 Op::Switch => self.start(label, to, Exits { case: to, ..inner })?,
                 _ if to == inner.end_loop => {
                     let mut end = inner.breaks;
-                    while end != to && self.tests.insert(end, 0).is_none() {
+                    while end != to && !self.tests.contains_key(&end) {
+                        self.tests.add((end, 0), WHAT);
                         end = self.exits.get(&end).map_or(to, |outside| outside.breaks);
                     }
                 }
                 _ if to == inner.end_if || to == inner.continues => {}
                 _ if to == inner.repeats && targets.iter().all(|other| [to, inner.breaks].contains(other)) => {}
-                Op::Branch if is_next_case && inner.case != 0 && *self.falls.entry(inner.case).or_insert(to) == to => {}
+                Op::Branch
+                    if is_next_case && inner.case != 0 && *self.falls.slot(inner.case, WHAT).or_insert(to) == to => {}
                 _ => self.start(label, to, inner)?,
             }
         }
@@ -119,7 +123,7 @@ impl Walk {
     }
 
     fn jump(&self, code: &mut Code<'_>, from: Exits, it: &Instruction) -> Result<()> {
-        let (mut operands, first) = (it.operands.clone(), usize::from(it.op == Op::BranchConditional));
+        let (mut operands, first) = (it.clone().operands, usize::from(it.op == Op::BranchConditional));
         let leaves = [first, 2 * first].map(|index| it.at(index) == from.end_loop && from.end_loop != from.breaks);
         let flag = match leaves {
             [false, false] => None,
@@ -154,17 +158,12 @@ impl Walk {
         let (scalar @ Scalar::Int { width: 32, .. }, 1) = code.binary.shape(ty)? else {
             bail!(Unsupported, "it has a `switch` on a value of other than 32 bits; convert the value");
         };
-        let mut cases: Vec<[u32; 2]> =
-            it.from(2).as_chunks().0.iter().copied().filter(|case| case[1] != default).collect();
-        let fallen_into: FxHashSet<Id> = cases
-            .iter()
-            .map(|case| case[1])
-            .chain([default])
-            .filter_map(|from| self.falls.get(&from).copied())
-            .collect();
+        let mut cases = list_of(it.from(2).as_chunks::<2>().0.iter().copied().filter(|case| case[1] != default), WHAT);
+        let blocks = cases.iter().map(|case| case[1]).chain([default]);
+        let fallen_into: FxHashSet<Id> = collected(blocks.filter_map(|from| self.falls.get(&from).copied()), WHAT);
         if self.falls.contains_key(&default) || fallen_into.contains(&default) {
             // The default becomes a case, with a value that stands for all the others.
-            let taken: FxHashSet<u32> = cases.iter().map(|case| case[0]).collect();
+            let taken: FxHashSet<u32> = collected(cases.iter().map(|case| case[0]), WHAT);
             let spare = (0..).find(|value| !taken.contains(value)).unwrap_or_default();
             let (boolean, mut chosen) =
                 (code.binary.numeric(Scalar::Bool, 1), code.binary.constant(scalar, 1, spare.into()));
@@ -173,7 +172,7 @@ impl Walk {
                 let is_it = code.value(Op::IEqual, boolean, &[selector, value])?;
                 chosen = code.value(Op::Select, ty, &[is_it, value, chosen])?;
             }
-            cases.push([spare, default]);
+            cases.add([spare, default], WHAT);
             (selector, default) = (chosen, end);
         }
         let mut ranks = FxHashMap::default();
@@ -183,19 +182,21 @@ impl Walk {
                 match (ranks.contains_key(&case), previous.replace(case)) {
                     (true, None) => break,
                     (true, Some(from)) => return Err(unstructured(from, case)),
-                    (false, _) => _ = ranks.insert(case, ranks.len()),
+                    (false, _) => ranks.add((case, ranks.len()), WHAT),
                 }
             }
         }
         if let Some(&[_, case]) = cases.iter().find(|case| !ranks.contains_key(&case[1])) {
             return Err(malformed(format_args!("the case at block %{case} falls through to itself")));
         }
-        cases.sort_by_key(|case| ranks[&case[1]]);
+        let mut order = list_of(cases.iter().enumerate().map(|(place, &case)| (ranks[&case[1]], place, case)), WHAT);
+        order.sort_unstable();
+        cases = list_of(order.into_iter().map(|(.., case)| case), WHAT);
         for to in cases.iter_mut().map(|case| &mut case[1]).chain([&mut default]).filter(|to| **to == end) {
             *to = self.end(end);
         }
         code.push(merge.op, &[self.end(end), merge.at(1)])?;
-        code.push(Op::Switch, &[&[selector, default], cases.as_flattened()].concat())
+        code.emit(Instruction::joining(Op::Switch, &[selector, default], cases.as_flattened()))
     }
 }
 
@@ -235,10 +236,11 @@ pub fn straighten(binary: &mut Binary) -> Result<()> {
             }
             (Op::Phi, _) => {
                 let sources = it.from(2).as_chunks::<2>().0.iter().filter(|source| !walk.dead.contains(&source[1]));
-                code.push(
+                code.emit(Instruction::joining(
                     Op::Phi,
-                    &[it.at(0), it.at(1)].into_iter().chain(sources.flatten().copied()).collect::<Vec<_>>(),
-                )?;
+                    &[it.at(0), it.at(1)],
+                    &list_of(sources.flatten().copied(), WHAT),
+                ))?;
             }
             _ => return Ok(false),
         }

@@ -91,7 +91,7 @@ pub fn replace(code: &mut Code<'_>, it: &Instruction) -> Result<bool> {
     };
     let result = code.binary.shape(it.at(0))?.0;
     let signed = sign.unwrap_or(is_signed(result));
-    let mut operands = it.from(2).to_vec();
+    let mut operands = Instruction::new(it.op, it.from(2)).operands;
     for (index, operand) in operands.iter_mut().skip(first - 2).enumerate() {
         *operand = if index < values { code.with_sign(*operand, signed)? } else { code.count(*operand)? };
     }

@@ -14,8 +14,6 @@ mod integers;
 mod layouts;
 mod memory;
 
-use std::panic::{AssertUnwindSafe, catch_unwind};
-
 use naga::front::spv::{Error as Fault, Frontend, Options};
 use naga::valid::ModuleInfo;
 use naga::{Module, compact};
@@ -24,9 +22,13 @@ use super::fault::{describe, with_causes};
 use super::source::{Parsed, validate};
 use super::summary::Summary;
 use super::{KernelDesc, Lines, all_features, interface, mend};
-use crate::error::{Result, bail, error};
+use crate::error::{Error, ErrorKind, Result, bail, error};
+use crate::guard::catching;
+pub(super) use binary::check_size;
 use binary::{Binary, lacking, malformed};
 pub use entry::PUSH_CONSTANT_GROUP;
+
+const WHAT: &str = "a kernel's SPIR-V";
 
 pub(super) fn parse(desc: &KernelDesc<'_>) -> Result<Parsed> {
     let mut binary = Binary::read(desc.spirv)?;
@@ -45,10 +47,9 @@ pub(super) fn parse(desc: &KernelDesc<'_>) -> Result<Parsed> {
     layouts::lay_out(&mut binary)?;
 
     // naga trusts its input, and panics on much that is wrong with it.
-    let (module, info) = catch_unwind(AssertUnwindSafe(|| translate(&binary))).unwrap_or_else(|panic| {
-        let text = panic.downcast_ref::<String>().map(String::as_str).or_else(|| panic.downcast_ref::<&str>().copied());
-        Err(malformed(format_args!("naga cannot read it ({})", text.unwrap_or_default())))
-    })?;
+    let unreadable =
+        |fault: Error| if fault.kind == ErrorKind::Internal { malformed("naga cannot read it") } else { fault };
+    let (module, info) = catching(|| translate(&binary)).map_err(unreadable)?;
     let mut bindings = interface::bindings(&module, &info);
     for binding in &mut bindings {
         let resource = resources.get(binding.binding as usize).ok_or_else(|| malformed("a variable is no buffer"))?;

@@ -1,20 +1,41 @@
 //! A pool's kernels.
 
+use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
+use sha2::{Digest, Sha256};
 
 use crate::backend::Backend;
 use crate::error::{ErrorKind, Result};
 use crate::guard::on_large_stack;
 use crate::kernel::{self, BindingInfo, CudaKernelDesc, Form, KernelDesc, KernelRef, Recipe};
+use crate::reserve::{Reserve, try_list_of};
 use crate::runtime::device::OpenDevice;
 use crate::runtime::pool::{Named, Pool};
 
-/// Everything that a kernel's code depends on: its source, and all the rest written out.
+/// The SHA-256 of everything that a kernel's code depends on.
 #[derive(PartialEq, Eq, Hash)]
-struct Key(Vec<u8>, String);
+struct Key([u8; 32]);
+
+impl Key {
+    fn of(language: &str, parts: impl Hash) -> Self {
+        struct Digesting(Sha256);
+        impl Hasher for Digesting {
+            fn write(&mut self, bytes: &[u8]) {
+                self.0.update(bytes);
+            }
+
+            fn finish(&self) -> u64 {
+                unreachable!("the whole digest is taken instead")
+            }
+        }
+        let mut digest = Digesting(Sha256::new());
+        (language, parts).hash(&mut digest);
+        Self(digest.0.finalize().into())
+    }
+}
 
 /// A parsed kernel, and for each device whether it can run there.
 struct Loaded {
@@ -22,7 +43,7 @@ struct Loaded {
     support: Vec<Result<()>>,
 }
 
-/// A kernel that is made again from the same source is the same kernel: it compiles nothing, and batches with the first.
+/// A kernel that is made again from the same source is the same: it compiles nothing, and batches with the first.
 #[derive(Default)]
 pub(in crate::runtime) struct KernelCache(Mutex<FxHashMap<Key, Arc<Loaded>>>);
 
@@ -37,19 +58,19 @@ pub struct Kernel {
 impl Pool {
     /// Parses a kernel, and compiles it unfused for every device that can run it. At least one must.
     pub fn kernel(&self, desc: &KernelDesc<'_>) -> Result<Kernel> {
-        let mut constants: Vec<_> = desc.constants.iter().map(|&(name, value)| (name, value.to_bits())).collect();
+        desc.check()?;
+        let constants = desc.constants.iter().map(|&(name, value)| (name, value.to_bits()));
+        let mut constants = try_list_of(constants, "a kernel's constants")?;
         constants.sort_unstable();
-        let key = Key(
-            [desc.wgsl.as_bytes(), desc.spirv].concat(),
-            format!("{:?}", (desc.wgsl.len(), desc.entry_point, constants)),
-        );
+        let key = Key::of("WGSL or SPIR-V", (desc.wgsl, desc.spirv, desc.entry_point, constants));
         self.find_or_load(key, desc.label, || kernel::Kernel::parse(desc))
     }
 
     /// Compiles a kernel in CUDA C++ or PTX for every CUDA device. There must be one.
     pub fn cuda_kernel(&self, desc: &CudaKernelDesc<'_>) -> Result<Kernel> {
-        let key = Key(desc.source.into(), format!("{:?}", CudaKernelDesc { label: "", source: "", ..*desc }));
-        self.find_or_load(key, desc.label, || kernel::Kernel::declare(desc))
+        desc.check()?;
+        let key = Key::of("CUDA", CudaKernelDesc { label: "", ..*desc });
+        self.find_or_load(key, desc.label, || Ok(kernel::Kernel::declare(desc)))
     }
 
     fn find_or_load(
@@ -63,7 +84,9 @@ impl Pool {
             Some(loaded) => loaded,
             None => {
                 let loaded = Arc::new(on_large_stack(|| self.load(make()?, label))?);
-                self.kernels().0.lock().entry(key).or_insert(loaded).clone()
+                let mut kernels = self.kernels().0.lock();
+                kernels.room_for(1, "a pool's kernels")?;
+                kernels.entry(key).or_insert(loaded).clone()
             }
         };
         let label = if label.is_empty() { &loaded.code.entry_point } else { label }.into();

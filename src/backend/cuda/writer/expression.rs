@@ -3,8 +3,9 @@
 use naga::{BinaryOperator, Binding, BuiltIn, Expression, Handle, RelationalFunction, TypeInner};
 
 use super::types::{part_count, split};
-use super::{Value, Writer, component, scalar};
+use super::{Value, WHAT, Writer, component, scalar};
 use crate::error::{Result, bail};
+use crate::reserve::{Grow, joined, list_of};
 
 impl Writer<'_> {
     /// Evaluates an expression here.
@@ -17,17 +18,22 @@ impl Writer<'_> {
             _ if self.stops.contains_key(&handle) => self.strip_condition(handle).into_iter().collect(),
             Expression::Literal(literal) => vec![scalar::literal(literal)],
             Expression::ZeroValue(ty) => self.zero(ty),
-            Expression::Constant(constant) => {
-                let Some(literals) = self.literals(&self.function.expressions, handle) else {
-                    bail!(Internal, "a constant reached the CUDA writer unevaluated");
-                };
-                self.constant(self.module.constants[constant].ty, literals)
-            }
+            Expression::Constant(constant) => match self.constants.get(&constant) {
+                Some(parts) => parts.clone(),
+                None => {
+                    let Some(literals) = self.literals(&self.function.expressions, handle) else {
+                        bail!(Internal, "a constant reached the CUDA writer unevaluated");
+                    };
+                    let parts = self.constant(self.module.constants[constant].ty, literals);
+                    self.constants.add((constant, parts.clone()), WHAT);
+                    parts
+                }
+            },
             Expression::FunctionArgument(index) => self.built_in(index)?,
             Expression::Compose { ty, ref components } => match self.literals(&self.function.expressions, handle) {
                 Some(literals) => self.constant(ty, literals),
                 None => {
-                    let parts = components.iter().flat_map(|&component| self.parts(component)).collect();
+                    let parts = list_of(components.iter().flat_map(|&component| self.parts(component)), WHAT);
                     self.compose(handle, parts)
                 }
             },
@@ -67,7 +73,7 @@ impl Writer<'_> {
             return parts;
         }
         let ty = self.name_of_value(result);
-        vec![self.bind(&ty, format_args!("{ty}{{{}}}", parts.join(", ")))]
+        vec![self.bind(&ty, format_args!("{ty}{{{}}}", joined(parts, ", ", WHAT)))]
     }
 
     fn built_in(&self, argument: u32) -> Result<Vec<String>> {

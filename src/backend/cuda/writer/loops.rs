@@ -7,9 +7,10 @@
 use naga::{BinaryOperator as Op, Block, Expression, Function, Handle, Literal, LocalVariable, Statement};
 
 use super::statement::Scope;
-use super::{Writer, scalar};
+use super::{WHAT, Writer, scalar};
 use crate::error::Result;
-use crate::kernel::PARAM_ALARM;
+use crate::kernel::{PARAM_ALARM, blocks_in};
+use crate::reserve::{Grow, filled};
 
 /// A look at the alarm takes from a read of the cache to a microsecond or two.
 const TURNS_BETWEEN_CHECKS: u64 = 1 << 16;
@@ -49,31 +50,19 @@ fn step(function: &Function, local: Handle<LocalVariable>, value: Handle<Express
     integer(function, right).filter(|&step| step > 0 && loaded(function, left) == Some(local))
 }
 
-fn blocks_in(statement: &Statement) -> Vec<&Block> {
-    match statement {
-        Statement::Block(block) => vec![block],
-        Statement::If { accept: first, reject: second, .. }
-        | Statement::Loop { body: first, continuing: second, .. } => {
-            vec![first, second]
-        }
-        Statement::Switch { cases, .. } => cases.iter().map(|case| &case.body).collect(),
-        _ => Vec::new(),
-    }
-}
-
 /// Calls `visit` with each variable that a block stores to as a whole, and the value.
 fn visit_stores(function: &Function, block: &Block, visit: &mut dyn FnMut(Handle<LocalVariable>, Handle<Expression>)) {
     for statement in block {
         if let Statement::Store { pointer, value } = *statement {
             variable(function, pointer).into_iter().for_each(|local| visit(local, value));
         }
-        blocks_in(statement).into_iter().for_each(|block| visit_stores(function, block, visit));
+        blocks_in(statement).for_each(|block| visit_stores(function, block, visit));
     }
 }
 
 /// For each variable, a value that it never starts counting from below, if there is one.
 pub fn least_starts(function: &Function) -> Vec<Option<i64>> {
-    let mut least = vec![Some(i64::MAX); function.local_variables.len()];
+    let mut least = filled(Some(i64::MAX), function.local_variables.len(), WHAT);
     visit_stores(function, &function.body, &mut |local, value| {
         if step(function, local, value).is_none() {
             least[local.index()] = least[local.index()].zip(integer(function, value)).map(|(a, b)| a.min(b));
@@ -114,7 +103,7 @@ impl Writer<'_> {
     fn weight(&self, block: &Block) -> Option<u64> {
         let of = |statement: &Statement| match statement {
             Statement::Loop { body, continuing, .. } => self.short_turns(body, continuing),
-            _ => blocks_in(statement).into_iter().map(|block| self.weight(block)).sum(),
+            _ => blocks_in(statement).map(|block| self.weight(block)).sum(),
         };
         block.iter().map(of).sum()
     }
@@ -166,7 +155,7 @@ impl Writer<'_> {
         self.braces("for (;;) ", |w| {
             let first = w.bind(ty, &counter);
             let stop = w.bind(ty, format_args!("w::strip_end({first}, {}u)", 1u64 << length.ilog2()));
-            w.stops.insert(condition, stop.clone());
+            w.stops.add((condition, stop.clone()), WHAT);
             w.turns(body, continuing, None, None, None)?;
             w.count_turns(format_args!("(u32({counter}) - u32({first})) * {weight}u"));
             w.line(format_args!("if ({counter} < {stop} || {first} == {stop}) break;"));

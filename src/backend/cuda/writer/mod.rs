@@ -27,17 +27,21 @@ mod statement;
 mod subgroup;
 mod types;
 
-use std::fmt::{Display, Write};
+use std::fmt::Display;
 
 use naga::{AddressSpace, Expression, Handle, Scalar, TypeInner};
 use rustc_hash::FxHashMap;
 
 use crate::error::Result;
 use crate::kernel::Program;
+use crate::reserve::{Grow, filled, text_of, with_room};
 use memory::Place;
 use statement::Scope;
 
 pub const PRELUDE: &str = include_str!("prelude.cuh");
+/// Deeper code is indented no further, or most of its text would be spaces.
+const DEEPEST_INDENT: usize = 64;
+const WHAT: &str = "a kernel's CUDA C++";
 
 /// One kernel in CUDA C++. Its only argument is the parameter block.
 pub struct Source {
@@ -63,9 +67,10 @@ pub fn write(program: &Program) -> Result<Source> {
         block: entry.workgroup_size,
         has_constant_views: !overlaps,
         has_to_wait: overlaps,
-        type_names: Vec::new(),
-        values: vec![Value::Parts(Vec::new()); entry.function.expressions.len()],
+        type_names: with_room(program.module.types.len(), WHAT),
+        values: filled(Value::Parts(Vec::new()), entry.function.expressions.len(), WHAT),
         tables: FxHashMap::default(),
+        constants: FxHashMap::default(),
         scopes: Vec::new(),
         least_starts: loops::least_starts(&entry.function),
         stops: FxHashMap::default(),
@@ -100,7 +105,7 @@ pub fn write(program: &Program) -> Result<Source> {
     let shares = |(_, global): (_, &naga::GlobalVariable)| global.space == AddressSpace::WorkGroup;
     let residency =
         if writer.stops.is_empty() || program.module.global_variables.iter().any(shares) { "" } else { ", 1" };
-    let text = format!(
+    let text = format_args!(
         "{PRELUDE}\n{}typedef arr<vec<u32, 4>, {}> Params;\n\n\
          extern \"C\" __global__ void __launch_bounds__({}{residency}) {name}(const __grid_constant__ Params params) {{\n{}}}\n",
         writer.declarations,
@@ -108,7 +113,7 @@ pub fn write(program: &Program) -> Result<Source> {
         writer.invocations(),
         writer.body,
     );
-    Ok(Source { text, name, block: entry.workgroup_size, param_words, overlapped: overlaps })
+    Ok(Source { text: text_of(text, WHAT), name, block: entry.workgroup_size, param_words, overlapped: overlaps })
 }
 
 /// A name by which a profiler's user can tell the kernel. Only letters and digits of the label get into it.
@@ -141,6 +146,8 @@ struct Writer<'a> {
     values: Vec<Value>,
     /// The names of static data, by type and contents.
     tables: FxHashMap<(String, String), String>,
+    /// The parts of each constant that has been used.
+    constants: FxHashMap<Handle<naga::Constant>, Vec<String>>,
     /// What encloses the statement being written, outermost first.
     scopes: Vec<Scope>,
     /// As [`loops::least_starts`] gives them.
@@ -189,7 +196,7 @@ impl<'a> Writer<'a> {
     }
 
     fn line(&mut self, text: impl Display) {
-        writeln!(self.body, "{:indent$}{text}", "", indent = 2 * self.depth).expect("a string takes any text");
+        self.body.add(format_args!("{:indent$}{text}\n", "", indent = 2 * self.depth.min(DEEPEST_INDENT)), WHAT);
     }
 
     /// Writes `head { ... }` around what `inside` writes.

@@ -7,6 +7,7 @@ use naga::{AddressSpace, Block, Expression, Handle, Statement};
 
 use super::Writer;
 use crate::error::Result;
+use crate::kernel::blocks_in;
 
 impl Writer<'_> {
     pub(super) fn wait_for_earlier(&mut self) {
@@ -50,9 +51,9 @@ impl Writer<'_> {
         match statement {
             Statement::Emit(range) => range.clone().any(loads),
             Statement::Store { pointer, .. } => is_global(*pointer),
-            Statement::Block(block) => self.any_needs_wait(block),
-            Statement::If { accept, reject, .. } => self.any_needs_wait(accept) || self.any_needs_wait(reject),
-            Statement::Switch { cases, .. } => cases.iter().any(|case| self.any_needs_wait(&case.body)),
+            Statement::Block(_) | Statement::If { .. } | Statement::Switch { .. } => {
+                blocks_in(statement).any(|block| self.any_needs_wait(block))
+            }
             Statement::Break => false,
             // Even a loop without an access looks whether its run has been cancelled.
             _ => true,

@@ -11,19 +11,10 @@ use naga::{
 };
 
 use super::statement::{Exit, Scope, case_value};
-use super::{Writer, scalar};
+use super::{WHAT, Writer, scalar};
 use crate::error::{Result, bail};
-
-/// Whether `test` holds for any statement directly inside `statement`.
-fn any_child(statement: &Statement, test: impl Fn(&Statement) -> bool) -> bool {
-    match statement {
-        Statement::Block(block) => block.iter().any(test),
-        Statement::If { accept, reject, .. } => accept.iter().chain(reject.iter()).any(test),
-        Statement::Switch { cases, .. } => cases.iter().flat_map(|case| case.body.iter()).any(test),
-        Statement::Loop { body, continuing, .. } => body.iter().chain(continuing.iter()).any(test),
-        _ => false,
-    }
-}
+use crate::kernel::blocks_in;
+use crate::reserve::Grow;
 
 pub fn uses_subgroup(statement: &Statement) -> bool {
     match *statement {
@@ -31,14 +22,14 @@ pub fn uses_subgroup(statement: &Statement) -> bool {
         | Statement::SubgroupGather { .. }
         | Statement::SubgroupCollectiveOperation { .. } => true,
         Statement::ControlBarrier(barrier) => barrier == Barrier::SUB_GROUP,
-        _ => any_child(statement, uses_subgroup),
+        _ => blocks_in(statement).flatten().any(uses_subgroup),
     }
 }
 
 fn may_leave(statement: &Statement, how: Exit) -> bool {
     match (statement, how) {
         (Statement::Loop { .. }, Exit::Break | Exit::Continue) | (Statement::Switch { .. }, Exit::Break) => false,
-        _ => Exit::of(statement) == Some(how) || any_child(statement, |child| may_leave(child, how)),
+        _ => Exit::of(statement) == Some(how) || blocks_in(statement).flatten().any(|child| may_leave(child, how)),
     }
 }
 
@@ -101,7 +92,7 @@ impl Writer<'_> {
         let (mut choice, mut default, mut body) = (String::new(), 0, 0);
         for case in cases {
             match case_value(case) {
-                Some(value) => choice += &format!("{selector} == {value} ? {body}u : "),
+                Some(value) => choice.add(format_args!("{selector} == {value} ? {body}u : "), WHAT),
                 None => default = body,
             }
             body += u32::from(!case.fall_through);

@@ -2,7 +2,8 @@
 
 use naga::{Arena, ArraySize, Expression, Handle, Type, TypeInner};
 
-use super::{Writer, scalar};
+use super::{WHAT, Writer, scalar};
+use crate::reserve::{Grow, GrowMap, joined};
 
 /// The parts of an object that `name` names.
 pub fn split(ty: &TypeInner, name: &str) -> Vec<String> {
@@ -30,13 +31,11 @@ impl Writer<'_> {
         for (handle, ty) in self.module.types.iter() {
             let name = match &ty.inner {
                 TypeInner::Struct { members, .. } => {
-                    let fields = members
-                        .iter()
-                        .enumerate()
-                        .map(|(i, member)| Some(format!(" {} m{i};", self.type_names[member.ty.index()].as_ref()?)));
-                    fields.collect::<Option<String>>().map(|fields| {
-                        let name = format!("Struct{}", handle.index());
-                        self.declarations += &format!("struct {name} {{{fields} }};\n");
+                    let types = members.iter().map(|member| self.type_names[member.ty.index()].as_ref());
+                    types.clone().all(|ty| ty.is_some()).then(|| {
+                        let fields = types.flatten().enumerate().map(|(i, ty)| format!(" {ty} m{i};"));
+                        let (name, fields) = (format!("Struct{}", handle.index()), joined(fields, "", WHAT));
+                        self.declarations.add(format_args!("struct {name} {{{fields} }};\n"), WHAT);
                         name
                     })
                 }
@@ -99,7 +98,11 @@ impl Writer<'_> {
             }
             Expression::Splat { size, value } => vec![self.literals(arena, value)?.pop()?; size as usize],
             Expression::Compose { ref components, .. } => {
-                components.iter().map(|&c| self.literals(arena, c)).collect::<Option<Vec<_>>>()?.concat()
+                let mut all = Vec::new();
+                for &component in components {
+                    all.add_all(self.literals(arena, component)?, WHAT);
+                }
+                all
             }
             _ => return None,
         })
@@ -110,11 +113,12 @@ impl Writer<'_> {
         if !matches!(self.module.types[ty].inner, TypeInner::Array { .. } | TypeInner::Struct { .. }) {
             return literals;
         }
-        let (ty, list) = (self.name_of(ty), literals.join(", "));
-        let name = self.tables.entry((ty, list)).or_insert_with_key(|(ty, list)| {
+        let (ty, list) = (self.name_of(ty), joined(literals, ", ", WHAT));
+        let name = self.tables.slot((ty, list), WHAT).or_insert_with_key(|(ty, list)| {
             self.names += 1;
-            self.declarations += &format!("static __device__ const {ty} table{} = {{{list}}};\n", self.names);
-            format!("table{}", self.names)
+            let name = format!("table{}", self.names);
+            self.declarations.add(format_args!("static __device__ const {ty} {name} = {{{list}}};\n"), WHAT);
+            name
         });
         vec![name.clone()]
     }

@@ -1,33 +1,19 @@
-//! Finds the statements of a function, and the expressions that they and other expressions refer to.
+//! Finds the expressions that statements and other expressions refer to.
 
-use naga::{AtomicFunction, Block, Expression, GatherMode, Handle, Statement};
+use naga::{AtomicFunction, Expression, GatherMode, Handle, Statement};
 use smallvec::{SmallVec, smallvec};
+
+use crate::reserve::collected;
 
 type Operands<'a> = SmallVec<[&'a mut Handle<Expression>; 4]>;
 
-/// Calls `visit` for each statement, at any depth, until it gives `None`.
-pub fn each_statement(block: &mut Block, visit: &mut impl FnMut(&mut Statement) -> Option<()>) -> Option<()> {
-    block.iter_mut().try_for_each(|statement| {
-        visit(statement)?;
-        match statement {
-            Statement::Block(block) => each_statement(block, visit),
-            Statement::If { accept: first, reject: second, .. }
-            | Statement::Loop { body: first, continuing: second, .. } => {
-                each_statement(first, visit).and_then(|()| each_statement(second, visit))
-            }
-            Statement::Switch { cases, .. } => {
-                cases.iter_mut().try_for_each(|case| each_statement(&mut case.body, visit))
-            }
-            _ => Some(()),
-        }
-    })
-}
+const WHAT: &str = "an operation's operands";
 
 /// `None` for an expression that no kernel over buffers has.
 pub fn expression_operands(expression: &mut Expression) -> Option<Operands<'_>> {
     use Expression::*;
     Some(match expression {
-        Compose { components, .. } => components.iter_mut().collect(),
+        Compose { components, .. } => collected(components, WHAT),
         AccessIndex { base: a, .. }
         | Splat { value: a, .. }
         | Swizzle { vector: a, .. }
@@ -59,7 +45,7 @@ pub fn statement_operands(statement: &mut Statement) -> Option<Operands<'_>> {
         Emit(_) | Block(_) | Break | Continue | ControlBarrier(_) | MemoryBarrier(_) => smallvec![],
         If { condition: a, .. } | Switch { selector: a, .. } => smallvec![a],
         Loop { break_if: a, .. } | Return { value: a } => a.iter_mut().collect(),
-        Call { arguments, result, .. } => arguments.iter_mut().chain(result).collect(),
+        Call { arguments, result, .. } => collected(arguments.iter_mut().chain(result), WHAT),
         Atomic { pointer, fun: AtomicFunction::Exchange { compare }, value, result } => {
             [pointer, value].into_iter().chain(compare).chain(result).collect()
         }
@@ -75,8 +61,7 @@ pub fn statement_operands(statement: &mut Statement) -> Option<Operands<'_>> {
         Store { pointer: a, value: b }
         | WorkGroupUniformLoad { pointer: a, result: b }
         | SubgroupGather { argument: a, result: b, .. }
-        | SubgroupCollectiveOperation { argument: a, result: b, .. }
-        | SubgroupBallotFindBit { argument: a, result: b, .. } => smallvec![a, b],
+        | SubgroupCollectiveOperation { argument: a, result: b, .. } => smallvec![a, b],
         _ => return None,
     })
 }

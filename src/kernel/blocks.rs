@@ -1,0 +1,44 @@
+//! The ways down into nested statements.
+
+use naga::{Block, Statement};
+
+/// The blocks directly inside a statement.
+pub fn blocks_in(statement: &Statement) -> impl Iterator<Item = &Block> {
+    let (first, second, cases) = match statement {
+        Statement::Block(block) => (Some(block), None, &[][..]),
+        Statement::If { accept: first, reject: second, .. }
+        | Statement::Loop { body: first, continuing: second, .. } => (Some(first), Some(second), &[][..]),
+        Statement::Switch { cases, .. } => (None, None, &cases[..]),
+        _ => (None, None, &[][..]),
+    };
+    first.into_iter().chain(second).chain(cases.iter().map(|case| &case.body))
+}
+
+/// As [`blocks_in`], to be changed.
+pub fn blocks_in_mut(statement: &mut Statement) -> impl Iterator<Item = &mut Block> {
+    let (first, second, cases) = match statement {
+        Statement::Block(block) => (Some(block), None, &mut [][..]),
+        Statement::If { accept: first, reject: second, .. }
+        | Statement::Loop { body: first, continuing: second, .. } => (Some(first), Some(second), &mut [][..]),
+        Statement::Switch { cases, .. } => (None, None, &mut cases[..]),
+        _ => (None, None, &mut [][..]),
+    };
+    first.into_iter().chain(second).chain(cases.iter_mut().map(|case| &mut case.body))
+}
+
+/// Calls `visit` for each statement, at any depth, until it gives `None`.
+pub fn each_statement(block: &mut Block, visit: &mut impl FnMut(&mut Statement) -> Option<()>) -> Option<()> {
+    for statement in block.iter_mut() {
+        visit(statement)?;
+        for inner in blocks_in_mut(statement) {
+            each_statement(inner, visit)?;
+        }
+    }
+    Some(())
+}
+
+/// A module's functions, with those of its entry points.
+pub fn functions_mut(module: &mut naga::Module) -> impl Iterator<Item = &mut naga::Function> {
+    let entries = module.entry_points.iter_mut().map(|entry| &mut entry.function);
+    module.functions.iter_mut().map(|(_, function)| function).chain(entries)
+}

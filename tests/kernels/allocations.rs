@@ -1,0 +1,114 @@
+//! Making a kernel while each of sinter's larger allocations fails in turn.
+
+use std::backtrace::Backtrace;
+
+use sinter::ffi::*;
+use sinter::{Backend, CudaKernelDesc, ErrorKind, KernelDesc, Pool, PoolOptions, Result};
+
+use crate::allocator::{failing, failing_anywhere};
+use crate::c_api::message;
+use crate::calls::{call, outcome, sized};
+use crate::cuda::{MIXER, PTX_MIXER};
+use crate::glslang::{WORDS, compile, output};
+use crate::limits::{list, wgsl};
+use crate::support::*;
+
+const LARGE: usize = 16 << 10;
+
+/// naga and wgpu end the process if an allocation of theirs fails.
+fn is_sinters() -> bool {
+    let trace = Backtrace::force_capture().to_string();
+    ["naga::", "/naga-", "wgpu_", "wgpu::"].iter().all(|name| !trace.contains(name))
+}
+
+/// What `make` gives in the end, and the messages of its refusals.
+fn until_it_works<T>(filter: fn() -> bool, make: impl Fn() -> Result<T>) -> (Result<T>, String) {
+    let mut messages = String::new();
+    for doomed in 0.. {
+        match failing_anywhere(LARGE, doomed, filter, &make) {
+            (Err(fault), true) => {
+                assert!(fault.kind == ErrorKind::Memory && fault.message.contains(" bytes of host memory"), "{fault}");
+                messages += &fault.message;
+            }
+            (outcome, _) => return (outcome, messages),
+        }
+    }
+    unreachable!()
+}
+
+fn assert_names(messages: &str, all: &[&str]) {
+    all.iter().for_each(|what| assert!(messages.contains(what), "nothing was refused for {what}: {messages}"));
+}
+
+#[test]
+fn each_large_allocation_for_wgsl_or_spirv_may_fail() {
+    if !is_alone() {
+        return;
+    }
+    if !Backtrace::force_capture().to_string().contains("allocations.rs") {
+        return eprintln!("skipped: without symbols, naga's allocations cannot be told from sinter's");
+    }
+    let pool: &Pool = &POOL;
+    let declarations = "fn add(p: ptr<storage, u32, read_write>, v: u32) { *p += v; }".to_owned() + &"\n".repeat(LARGE);
+    let sums = list(60, |n| format!("if x < 9u {{ add(&dst[0], vec4(vec3u(), x).w * {n}u); }}"));
+    let wgsl = &wgsl(&declarations, &sums);
+    let (kernel, messages) = until_it_works(is_sinters, || pool.kernel(&KernelDesc { wgsl, ..Default::default() }));
+    assert_names(&messages, &["tokens", "rewritten source", "lines", "analysis", "lowered code"]);
+    assert_eq!(output(&kernel.unwrap(), 1, &[], 2)[0], 1770);
+
+    let sums = list(60, |n| format!("if (dst.v[1] < 9) dst.v[0] += {n} / src.v[0];"));
+    let spirv = &compile(&format!("{WORDS} layout(local_size_x = 1) in; void main() {{ {sums} }}"), &[]);
+    let (kernel, messages) = until_it_works(is_sinters, || pool.kernel(&KernelDesc { spirv, ..Default::default() }));
+    assert_names(&messages, &["SPIR-V"]);
+    assert_eq!(output(&kernel.unwrap(), 1, &[1], 2)[0], 1770);
+}
+
+#[test]
+fn each_large_allocation_for_cuda_may_fail() {
+    if !is_alone() {
+        return;
+    }
+    let folder = tempfile::tempdir().unwrap();
+    let table = format!("__device__ int table[{LARGE}] = {{1}}; //{}", " ".repeat(LARGE));
+    let (source, option) = (MIXER.source.to_owned() + &table, format!("-DUNUSED={}", "0".repeat(LARGE)));
+    let desc = CudaKernelDesc { source: &source, options: &[MIXER.options[0], &option], ..MIXER };
+    let open = || Pool::with_options(&PoolOptions { cache_folder: Some(folder.path()), ..Default::default() }).unwrap();
+    let (cold, warm) = (open(), open());
+    let Some(device) = cold.devices().iter().find(|it| it.backend == Backend::Cuda).map(|it| it.name.clone()) else {
+        return eprintln!("skipped: the pool has no CUDA device");
+    };
+    let [compiling, loading] = [&cold, &warm].map(|pool| {
+        let (kernel, messages) = until_it_works(|| true, || pool.cuda_kernel(&desc));
+        kernel.map(|_| messages).unwrap()
+    });
+    assert_names(&compiling, &["source", "options", "CUDA C++"]);
+    let source = &(PTX_MIXER.source.to_owned() + &" ".repeat(LARGE));
+    let (ptx, messages) = until_it_works(|| true, || cold.cuda_kernel(&CudaKernelDesc { source, ..PTX_MIXER }));
+    assert_names(&messages, &["PTX"]);
+    if device == "CUDA shim" {
+        return eprintln!("skipped in part: the shim runs no PTX, and its machine code is only a file's name");
+    }
+    ptx.unwrap();
+    assert_names(&compiling, &["NVRTC's output"]);
+    assert_names(&loading, &["kernel cache"]);
+}
+
+#[test]
+fn the_lists_that_come_from_c_may_find_no_memory() {
+    let (mut pool, mut kernel) = Default::default();
+    call!(sinter_pool_create(std::ptr::null(), &mut pool));
+    let (name, count) = (c"name".as_ptr(), LARGE);
+    let (constants, options) = (vec![sinter_constant { name, value: 0.0 }; count], vec![name; count]);
+    let arguments = vec![sinter_cuda_argument::default(); count];
+    let wgsl = sized!(sinter_kernel_desc { wgsl: name, constants: constants.as_ptr(), constant_count: count });
+    let cuda = sized!(sinter_cuda_kernel_desc { source: name, options: options.as_ptr(), option_count: count });
+    let with_arguments = sinter_cuda_kernel_desc { arguments: arguments.as_ptr(), argument_count: count, ..cuda };
+    for (cuda, what) in [(None, "constants"), (Some(cuda), "options"), (Some(with_arguments), "arguments")] {
+        let ((status, message), _) = failing(LARGE, 0, || match cuda {
+            None => (outcome!(sinter_kernel_create(pool, &wgsl, &mut kernel)).0, message()),
+            Some(cuda) => (outcome!(sinter_kernel_create_cuda(pool, &cuda, &mut kernel)).0, message()),
+        });
+        assert!(status == SINTER_ERROR_MEMORY && message.contains(what), "{message}");
+    }
+    call!(sinter_pool_release(pool));
+}
