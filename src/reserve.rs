@@ -222,3 +222,9 @@ impl<K: Eq + Hash, V, S: BuildHasher> GrowMap<K, V> for HashMap<K, V, S> {
         self.entry(key)
     }
 }
+
+/// Adds an element to a set and tells whether it is new, or else unwinds.
+pub fn is_new<T: Eq + Hash>(set: &mut HashSet<T, impl BuildHasher>, element: T, what: &str) -> bool {
+    or_unwind(set.room_for(1, what));
+    set.insert(element)
+}

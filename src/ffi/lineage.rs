@@ -3,7 +3,7 @@
 use std::ffi::c_char;
 
 use super::arguments::{output, write_list};
-use super::boundary::{boundary, c_string};
+use super::boundary::boundary;
 use super::handles::{self, PLANS};
 use super::types::*;
 use crate::error::bail;
@@ -114,8 +114,8 @@ pub unsafe extern "C" fn sinter_plan_explain(
             SINTER_EXPLAIN_DOT => Format::Dot,
             _ => bail!(Argument, "`format` is {format}; pass a SINTER_EXPLAIN_* constant"),
         };
-        let found = c_string(&PLANS.get(plan.id)?.explain(format)?);
-        let bytes = found.as_bytes_with_nul().iter().copied();
+        let found = PLANS.get(plan.id)?.explain(format)?;
+        let bytes = found.bytes().chain([0]);
         // SAFETY: the header's rule for pointers.
         unsafe { write_list(bytes, ("the explanation", "bytes"), (text.cast(), "text"), capacity, (size, "size")) }
     })

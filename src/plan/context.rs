@@ -1,9 +1,14 @@
 //! What every part of the planner can ask about an operation and about the device.
 
+use std::cell::RefCell;
+
+use rustc_hash::FxHashMap;
+
 use super::cost::{Measurement, Model};
 use super::operations::{Extent, Operation, Operations, Region};
 use super::shape::{Shape, Shapes};
 use crate::kernel::{Recipe, Target, Values, Word};
+use crate::reserve::GrowMap;
 
 /// How a graph is planned. The default fuses what pays.
 #[derive(Clone, Copy, Debug, Default)]
@@ -33,6 +38,21 @@ pub struct DeviceView<'a> {
     pub host_word: &'a dyn Fn(u32, u64) -> Option<u32>,
     /// For each operation, how it did in an earlier schedule of the same steps.
     pub measured: Option<&'a [Measurement]>,
+}
+
+impl DeviceView<'_> {
+    /// Calls `work` with a view in which each word keeps the value that it is first seen to have. Another thread may
+    /// write it meanwhile, and the memo's keys must hold the words that their values were worked out from.
+    pub(super) fn steadily<T>(self, work: impl FnOnce(&DeviceView<'_>) -> T) -> T {
+        let seen = RefCell::new(FxHashMap::default());
+        let host_word = &|buffer, offset| {
+            *seen
+                .borrow_mut()
+                .slot((buffer, offset), "the words that the host wrote")
+                .or_insert_with(|| (self.host_word)(buffer, offset))
+        };
+        work(&DeviceView { host_word, ..self })
+    }
 }
 
 /// What a schedule takes for granted: a word of one of the recording's buffers is within bounds when a run starts.

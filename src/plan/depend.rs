@@ -221,7 +221,7 @@ impl Dependencies {
         let has_joined = self.dag.items.last() == Some(&None);
         for &(place, start, end, writes) in &self.tracked {
             let segments = &mut self.regions[place].1;
-            // Merging may have undone the cuts of an overlapping read. Cutting again makes no join: there are no readers.
+            // A merge may have undone an overlapping read's cuts. It left no readers, so cutting makes no join.
             if has_joined {
                 segments.cut(start, end, &mut self.readers, &mut self.dag);
             }

@@ -5,19 +5,18 @@
 
 use super::bytes::Bytes;
 use super::recording::{Dispatch, Recording, Source, Span, Step, volume};
-use crate::kernel::BindingInfo;
 use crate::reserve::list_of;
 
 /// Those of `steps` that are `seeds`, or whose data can reach a seed or the bytes of `at_end` after the last step.
-/// All three lists rise.
+/// All three lists rise. It unwinds if memory runs out.
 pub fn lineage(recording: &Recording, steps: &[u32], seeds: &[u32], at_end: Option<Span>) -> Vec<u32> {
-    let (mut needed, mut found) = (Bytes::default(), steps.to_vec());
+    let (mut needed, mut found) = (Bytes::default(), list_of(steps.iter().copied(), "the lineage"));
     at_end.into_iter().for_each(|span| needed.insert(span));
     sweep(recording, &mut found, needed, |index, _| seeds.binary_search(&index).is_ok());
     found
 }
 
-/// Removes from `steps`, which depend on no others, those whose output neither a read nor the buffers that are kept
+/// Removes from `steps` those whose output neither a read nor the buffers that are kept
 /// after the frame can show. Repeats stay, and so do dispatches that are kept out of fusion.
 pub fn drop_unobservable(recording: &Recording, steps: &mut Vec<u32>) {
     let stays = |step: &Step| match step {
@@ -35,14 +34,7 @@ pub fn drop_unobservable(recording: &Recording, steps: &mut Vec<u32>) {
     } else {
         // Nothing is overwritten for certain, so every byte that is written can be observed.
         steps.retain(|index| match step(index) {
-            Step::Dispatch(dispatch) if !dispatch.alone => {
-                let (sources, kernel) =
-                    (&recording.sources[dispatch.sources..], &recording.kernels[dispatch.kernel as usize]);
-                let writes = |(binding, source): (&BindingInfo, &Source)| {
-                    binding.writes && matches!(source, Source::Buffer(span) if span.size > 0)
-                };
-                volume(dispatch.groups) > 0 && kernel.bindings.iter().zip(sources).any(writes)
-            }
+            Step::Dispatch(dispatch) if !dispatch.alone => written(recording, dispatch).next().is_some(),
             _ => true,
         });
     }
@@ -113,7 +105,8 @@ fn step_back(recording: &Recording, step: &Step, seed: bool, needed: &mut Bytes)
                 }
                 reaches = true;
                 new.insert(condition);
-                let Some(newer) = needed.absorb(new) else { break };
+                // A seed's first turn has needed all that it reads.
+                let Some(newer) = needed.absorb(new).filter(|_| !seed) else { break };
                 new = newer;
             }
             reaches

@@ -1,8 +1,8 @@
 //! Planning: a recording in, a schedule for each device out. Everything here is plain data.
 //!
-//! [`spread`] divides the steps into shares, each for one device. For a share, [`schedule`] then turns every step into operations
-//! that run a kernel, finds their dependencies from byte ranges, fuses dependent operations into tasks where that is
-//! proved safe and predicted to pay, and gathers independent tasks into launches.
+//! [`spread`] divides the steps into shares, each for one device. For a share, [`schedule`] then turns every step into
+//! operations that run a kernel, finds their dependencies from byte ranges, fuses dependent operations into tasks where
+//! that is proved safe and predicted to pay, and gathers independent tasks into launches.
 
 mod batch;
 mod bytes;
@@ -34,7 +34,7 @@ pub use cost::{Measurement, Model};
 pub use explain::{Explained, Explanation, Format};
 pub use lineage::{drop_unobservable, lineage};
 pub use memo::SharedMemo;
-pub use names::{Name, Namesakes, listed};
+pub use names::{Namesakes, listed};
 pub use operations::{Extent, Region};
 pub use outputs::{Download, Slot};
 pub use reads::{COPY_COMMAND, Copying, Move, Reads};

@@ -1,14 +1,15 @@
 //! Names many steps in few words: by what they are and by their labels, with their numbers as ranges.
 
 use std::fmt;
-use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
 use super::recording::{Recording, Step};
+use crate::reserve::{Grow, GrowMap, list_of};
 
 /// The most entries of a list that a text spells out.
 const MOST_LISTED: usize = 8;
+const WHAT: &str = "the steps' names";
 
 /// Joins the first few of `all` with commas, and counts the rest.
 pub fn listed<T: fmt::Display>(all: impl IntoIterator<Item = T>) -> String {
@@ -27,17 +28,17 @@ pub fn quoted(label: &str) -> String {
 }
 
 /// What a step is, and its label. That is empty for a copy, a fill or a read.
-#[derive(Clone, PartialEq, Eq, Hash)]
-pub struct Name {
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Name<'a> {
     pub kind: &'static str,
-    pub label: Arc<str>,
+    pub label: &'a str,
 }
 
-impl Name {
-    pub fn of(recording: &Recording, step: &Step) -> Self {
+impl<'a> Name<'a> {
+    pub fn of(recording: &'a Recording, step: &Step) -> Self {
         match step {
-            Step::Dispatch(dispatch) => Self { kind: "dispatch", label: recording.label(dispatch.label).into() },
-            Step::Repeat { label, .. } => Self { kind: "repeat", label: recording.label(*label).into() },
+            Step::Dispatch(dispatch) => Self { kind: "dispatch", label: recording.label(dispatch.label) },
+            Step::Repeat { label, .. } => Self { kind: "repeat", label: recording.label(*label) },
             Step::Copy { .. } => Self::unlabelled("copy"),
             Step::Fill { .. } => Self::unlabelled("fill"),
             Step::Read { .. } => Self::unlabelled("read"),
@@ -45,13 +46,13 @@ impl Name {
     }
 
     pub fn unlabelled(kind: &'static str) -> Self {
-        Self { kind, label: Arc::default() }
+        Self { kind, label: "" }
     }
 }
 
-impl fmt::Display for Name {
+impl fmt::Display for Name<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        if self.label.is_empty() { f.write_str(self.kind) } else { write!(f, "{} {}", self.kind, quoted(&self.label)) }
+        if self.label.is_empty() { f.write_str(self.kind) } else { write!(f, "{} {}", self.kind, quoted(self.label)) }
     }
 }
 
@@ -77,7 +78,8 @@ impl fmt::Display for Stretch {
 pub struct Numbers(pub Vec<Stretch>);
 
 impl Numbers {
-    pub fn new(mut numbers: Vec<u32>) -> Self {
+    pub fn new(numbers: &[u32]) -> Self {
+        let mut numbers = list_of(numbers.iter().copied(), WHAT);
         numbers.sort_unstable();
         numbers.dedup();
         let (mut stretches, mut rest) = (Vec::new(), numbers.as_slice());
@@ -85,7 +87,7 @@ impl Numbers {
             let stride = rest.get(1).map_or(1, |second| second - first);
             let further = rest.windows(2).take_while(|pair| pair[1] - pair[0] == stride).count();
             let (further, stride) = if further > 1 || stride == 1 { (further, stride) } else { (0, 1) };
-            stretches.push(Stretch { first, last: rest[further], stride });
+            stretches.add(Stretch { first, last: rest[further], stride }, WHAT);
             rest = &rest[further + 1..];
         }
         Self(stretches)
@@ -100,31 +102,31 @@ impl fmt::Display for Numbers {
 }
 
 /// The steps that have one name.
-pub struct Namesakes {
-    pub name: Name,
+pub struct Namesakes<'a> {
+    pub name: Name<'a>,
     pub numbers: Numbers,
 }
 
-impl Namesakes {
-    /// Sorts steps by their names, which keep the order in which they first come.
-    pub fn group(steps: impl IntoIterator<Item = (u32, Name)>) -> Vec<Self> {
+impl<'a> Namesakes<'a> {
+    /// Sorts steps by their names, which keep the order in which they first come. It unwinds if memory runs out.
+    pub fn group(steps: impl IntoIterator<Item = (u32, Name<'a>)>) -> Vec<Self> {
         let (mut places, mut all) = (FxHashMap::default(), Vec::<(Name, Vec<u32>)>::new());
         for (step, name) in steps {
-            let place = *places.entry(name.clone()).or_insert_with(|| {
-                all.push((name, Vec::new()));
+            let place = *places.slot(name, WHAT).or_insert_with(|| {
+                all.add((name, Vec::new()), WHAT);
                 all.len() - 1
             });
-            all[place].1.push(step);
+            all[place].1.add(step, WHAT);
         }
-        all.into_iter().map(|(name, steps)| Self { name, numbers: Numbers::new(steps) }).collect()
+        list_of(all.into_iter().map(|(name, steps)| Self { name, numbers: Numbers::new(&steps) }), WHAT)
     }
 
-    pub fn of(recording: &Recording, steps: impl IntoIterator<Item = u32>) -> Vec<Self> {
+    pub fn of(recording: &'a Recording, steps: impl IntoIterator<Item = u32>) -> Vec<Self> {
         Self::group(steps.into_iter().map(|step| (step, Name::of(recording, &recording.steps[step as usize]))))
     }
 }
 
-impl fmt::Display for Namesakes {
+impl fmt::Display for Namesakes<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} ({})", self.numbers, self.name)
     }
@@ -136,7 +138,7 @@ mod tests {
 
     #[test]
     fn numbers_become_few_words() {
-        let text = |numbers: &[u32]| Numbers::new(numbers.to_vec()).to_string();
+        let text = |numbers: &[u32]| Numbers::new(numbers).to_string();
         assert_eq!(text(&[4, 4]), "step 4");
         assert_eq!(text(&[9, 0, 5, 6, 7, 12, 15, 40]), "steps 0, 5-7, 9-15 by 3, 40");
         assert_eq!(text(&Vec::from_iter((1..=20).map(|n| n * n))), "steps 1, 4, 9, 16, 25, 36, 49, 64 and 12 more");

@@ -63,14 +63,6 @@ pub struct Part {
     pub clips: Vec<(usize, [u32; 2])>,
 }
 
-impl Operation {
-    /// The first of the workgroups that run here, and their counts.
-    #[inline]
-    pub fn workgroups(&self) -> ([u32; 3], [u32; 3]) {
-        self.part.as_ref().map_or(([0; 3], self.groups), |part| (part.first, part.counts))
-    }
-}
-
 #[derive(Clone, Debug)]
 pub struct Operation {
     pub kernel: KernelRef,
@@ -88,6 +80,14 @@ pub struct Operation {
     pub repeated: bool,
     /// The recorded step that it serves, or the repeat that it is inside.
     pub step: u32,
+}
+
+impl Operation {
+    /// The first of the workgroups that run here, and their counts.
+    #[inline]
+    pub fn workgroups(&self) -> ([u32; 3], [u32; 3]) {
+        self.part.as_ref().map_or(([0; 3], self.groups), |part| (part.first, part.counts))
+    }
 }
 
 /// Operations that run up to `most` times, while the word at `condition` is not zero.
@@ -192,7 +192,7 @@ impl Operations {
     }
 
     /// Sets `all` to the extents whose bytes an item touches, and whether it may write each. One that it writes
-    /// overlaps no other.
+    /// overlaps no other. A repeat's are in order, and none overlap.
     pub fn accesses(&self, item: &Item, all: &mut Vec<(Extent, bool)>) {
         all.clear();
         self.add_accesses(item, all);

@@ -46,13 +46,13 @@ impl Slot {
     }
 }
 
-/// A share's reads of a fixed length, merged where no step writes their buffer in between.
+/// A share's reads of a fixed length, merged where none of its steps writes their buffer in between.
 #[derive(Default)]
 pub(super) struct Outputs {
     reads: Reads,
     /// How many of them have been added to the operations.
     added: usize,
-    /// For each buffer, the version that it has when the frame ends.
+    /// For each buffer, the version that it has when the share ends.
     last_versions: Vec<u32>,
     /// For each move that has been added, its operations.
     operations: Vec<Option<[u32; 2]>>,
@@ -60,22 +60,22 @@ pub(super) struct Outputs {
 
 impl Outputs {
     pub fn new(origin: Origin<'_>, portions: &[Portion]) -> Result<Self> {
-        let (recording, mut all, mut left) = (origin.recording, Self::default(), portions.iter().peekable());
+        let (recording, mut all) = (origin.recording, Self::default());
         if recording.slots == 0 {
             return Ok(all);
         }
         refill(&mut all.last_versions, recording.buffers.len(), 0, "the buffers' versions")?;
-        for (index, step) in (0..).zip(&recording.steps) {
-            while let Some(portion) = left.next_if(|portion| portion.step == index) {
-                if let &Step::Read { from, count: None, .. } = step {
-                    let Span { buffer, offset, size } = portion.part_of(from);
-                    let source = u64::from(buffer) << VERSION_BITS | u64::from(all.last_versions[buffer as usize]);
-                    all.reads.add(source, offset, size)?;
-                }
+        // No other share writes what this one reads until this one's downloads are done.
+        for portion in portions {
+            let step = &recording.steps[portion.step as usize];
+            if let &Step::Read { from, count: None, .. } = step {
+                let Span { buffer, offset, size } = portion.part_of(from);
+                let source = u64::from(buffer) << VERSION_BITS | u64::from(all.last_versions[buffer as usize]);
+                all.reads.add(source, offset, size)?;
             }
             recording.visit_spans(step, &mut |span, writes| {
                 if writes {
-                    all.last_versions[span.buffer as usize] = index + 1;
+                    all.last_versions[span.buffer as usize] = portion.step + 1;
                 }
             });
         }
@@ -134,9 +134,10 @@ impl Operations {
         self.output_size = offset + words.size.next_multiple_of(16);
     }
 
-    /// The steps that an operation serves beside its own: the reads that were merged with it.
-    pub fn riders_of(&self, operation: u32) -> impl Iterator<Item = u32> {
-        let own = &self.riders[self.riders.partition_point(|rider| rider.0 < operation)..];
-        own.iter().take_while(move |rider| rider.0 == operation).map(|rider| rider.1)
+    /// The steps that an operation serves: its own, and the reads that were merged with it.
+    pub fn served_by(&self, operation: u32) -> impl Iterator<Item = u32> {
+        let riders = &self.riders[self.riders.partition_point(|rider| rider.0 < operation)..];
+        let riders = riders.iter().take_while(move |rider| rider.0 == operation).map(|rider| rider.1);
+        std::iter::once(self.list[operation as usize].step).chain(riders)
     }
 }

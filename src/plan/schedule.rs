@@ -1,10 +1,11 @@
 //! Makes the launches for one device.
 
 use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
 
 use super::batch::{batches, line_width};
 use super::context::{Assumption, Context, DeviceView, OperationValues, PlanOptions};
-use super::cost::Estimate;
+use super::cost::{Estimate, Model};
 use super::depend::Dependencies;
 use super::edges::launch_graph;
 use super::fuse::fuse;
@@ -73,12 +74,33 @@ pub struct Node {
     pub work: Work,
     /// The earlier nodes that must finish first.
     pub after: Vec<u32>,
+    /// How many of [`Schedule::launches`] come before its own.
+    pub launches_before: u32,
+}
+
+impl Node {
+    pub(super) fn new(work: Work, after: &[u32]) -> Self {
+        Self { work, after: list_of(after.iter().copied(), WHAT), launches_before: 0 }
+    }
+}
+
+/// Numbers the launches from `next` on, and gives the number after the last.
+fn number_launches(nodes: &mut [Node], next: u32) -> u32 {
+    nodes.iter_mut().fold(next, |next, node| {
+        node.launches_before = next;
+        match &mut node.work {
+            Work::Join => next,
+            Work::Launch(_) => next + 1,
+            Work::Repeat(repeat) => number_launches(&mut repeat.nodes, next),
+        }
+    })
 }
 
 #[derive(Debug)]
 pub struct Schedule {
     pub operations: Operations,
     pub nodes: Vec<Node>,
+    pub launch_count: u32,
     pub scratch: ScratchMemory,
     pub(super) lists: Lists,
 }
@@ -93,29 +115,37 @@ impl Schedule {
     }
 
     /// Every launch in the order in which they run, those of a repeated body once.
-    pub fn launches(&self) -> Vec<&Launch> {
-        fn add<'s>(nodes: &'s [Node], all: &mut Vec<&'s Launch>) {
-            for node in nodes {
-                match &node.work {
-                    Work::Join => {}
-                    Work::Launch(launch) => all.add(launch, WHAT),
-                    Work::Repeat(repeat) => add(&repeat.nodes, all),
+    pub fn launches(&self) -> impl Iterator<Item = &Launch> {
+        let mut open = SmallVec::<[_; 4]>::from_elem(self.nodes.iter(), 1);
+        std::iter::from_fn(move || {
+            loop {
+                match open.last_mut()?.next().map(|node| &node.work) {
+                    None => _ = open.pop(),
+                    Some(Work::Join) => {}
+                    Some(Work::Launch(launch)) => return Some(launch),
+                    Some(Work::Repeat(repeat)) => open.push(repeat.nodes.iter()),
                 }
             }
-        }
-        let mut all = Vec::new();
-        add(&self.nodes, &mut all);
-        all
+        })
     }
 
-    /// The recorded steps that some of its launches run, rising.
+    /// The launch that has a number in that order.
+    pub fn launch(&self, number: u32) -> Option<&Launch> {
+        let mut nodes = &self.nodes;
+        loop {
+            match &nodes[..nodes.partition_point(|node| node.launches_before <= number)].last()?.work {
+                Work::Launch(launch) if number < self.launch_count => return Some(launch),
+                Work::Repeat(repeat) => nodes = &repeat.nodes,
+                _ => return None,
+            }
+        }
+    }
+
+    /// The recorded steps that some of its launches run, rising. It unwinds if memory runs out.
     pub fn steps_of<'l>(&self, launches: impl IntoIterator<Item = &'l Launch>) -> Vec<u32> {
         let operations =
             launches.into_iter().flat_map(|launch| &launch.tasks).flat_map(|task| self.lists.operations(task));
-        let served = |&operation: &u32| {
-            self.operations.riders_of(operation).chain([self.operations.list[operation as usize].step])
-        };
-        let mut steps: Vec<u32> = operations.flat_map(served).collect();
+        let mut steps = list_of(operations.flat_map(|&it| self.operations.served_by(it)), "a launch's steps");
         steps.sort_unstable();
         steps.dedup();
         steps
@@ -123,7 +153,7 @@ impl Schedule {
 
     /// What must hold when a run starts, for the fusions in it to be safe.
     pub fn assumptions(&self) -> Vec<Assumption> {
-        let tasks = self.launches().into_iter().flat_map(|launch| &launch.tasks);
+        let tasks = self.launches().flat_map(|launch| &launch.tasks);
         let mut all = Vec::new();
         tasks.for_each(|task| all.add_all(self.task(task).assumptions(), "the schedule's assumptions"));
         all.sort_unstable();
@@ -131,21 +161,18 @@ impl Schedule {
         all
     }
 
-    /// For each launch, the time that the model gives it if nothing in it is fused, and each of its operations' share.
-    pub fn predictions(&self, device: &DeviceView<'_>) -> Vec<(f64, Vec<(u32, f64)>)> {
-        let (all, model) = (&self.operations, device.model);
+    /// The time that the model gives a launch if nothing in it is fused, and each of its operations' share of that.
+    pub fn predict(&self, launch: &Launch, model: Model) -> (f64, impl Iterator<Item = (u32, f64)>) {
+        let all = &self.operations;
         let estimate = |&index: &u32| {
             let operation = &all.list[index as usize];
-            (index, Estimate::of(operation, &OperationValues::new(all, operation, device.host_word), 1.0))
+            (index, Estimate::of(operation, &OperationValues::new(all, operation, &|_, _| None), 1.0))
         };
-        let predict = |launch: &Launch| {
-            let estimates: Vec<_> = self.tasks(launch).flat_map(TaskView::operations).map(estimate).collect();
-            let weight = |estimate: &Estimate| model.busy(estimate) + model.span(estimate) + 1.0;
-            let total: f64 = estimates.iter().map(|(_, estimate)| weight(estimate)).sum();
-            let shares = estimates.iter().map(|(operation, estimate)| (*operation, weight(estimate) / total)).collect();
-            (model.side_by_side(estimates.iter().map(|(_, estimate)| estimate)), shares)
-        };
-        self.launches().into_iter().map(predict).collect()
+        let estimates = list_of(self.tasks(launch).flat_map(TaskView::operations).map(estimate), "a launch's costs");
+        let weight = move |estimate: &Estimate| model.busy(estimate) + model.span(estimate) + 1.0;
+        let total: f64 = estimates.iter().map(|(_, estimate)| weight(estimate)).sum();
+        let time = model.side_by_side(estimates.iter().map(|(_, estimate)| estimate));
+        (time, estimates.into_iter().map(move |(operation, estimate)| (operation, weight(&estimate) / total)))
     }
 }
 
@@ -158,12 +185,14 @@ pub fn schedule(
     memo: &mut Memo,
 ) -> Schedule {
     let (operations, mut lists) = (Operations::new(recording, portions, device), Lists::default());
-    let shapes = &Shapes::new(&operations, device, options, memo);
-    let context = Context { operations: &operations, device, options, shapes, gated: false };
-    let nodes = nodes(&context, &operations.items, &mut lists, &mut Dependencies::default());
-    let zeros = read_before_written(&context);
-    let mut schedule = Schedule { operations, nodes, scratch: ScratchMemory::default(), lists };
+    let (nodes, zeros) = device.steadily(|device| {
+        let shapes = &Shapes::new(&operations, device, options, memo);
+        let context = Context { operations: &operations, device, options, shapes, gated: false };
+        (nodes(&context, &operations.items, &mut lists, &mut Dependencies::default()), read_before_written(&context))
+    });
+    let mut schedule = Schedule { operations, nodes, launch_count: 0, scratch: ScratchMemory::default(), lists };
     place_scratch(&mut schedule, &zeros, device.target);
+    schedule.launch_count = number_launches(&mut schedule.nodes, 0);
     schedule
 }
 
@@ -204,7 +233,7 @@ fn nodes(context: &Context<'_>, items: &[Item], lists: &mut Lists, dependencies:
                 Work::Repeat(Box::new(Repeat { nodes, most, condition, cell, latch }))
             }
         };
-        Node { work, after: list_of(graph.before(index as u32).iter().copied(), WHAT) }
+        Node::new(work, graph.before(index as u32))
     };
     list_of(graph.items.iter().enumerate().map(node), WHAT)
 }

@@ -11,6 +11,7 @@ use super::{Binding, Buffer, Pool, Repeat};
 use crate::error::{ErrorKind, Result, bail, error};
 use crate::kernel::KernelDesc;
 use crate::plan::PlanOptions;
+use crate::reserve::{Reserve, try_list_of};
 use crate::solve::{Closure, Edge};
 
 /// The merges in one dispatch. lavapipe ends an invocation's loops after 65,535 turns.
@@ -19,6 +20,7 @@ const MERGES_PER_DISPATCH: usize = 1 << 15;
 const SWEEPS: u32 = 4;
 /// The most bytes of the matrix on the device at once.
 const LARGEST_SLAB: u64 = 1 << 30;
+const WHAT: &str = "a slab of the closure";
 
 /// Fails once the time is up, and until then gives what is left of it.
 type TimeLeft<'a> = &'a dyn Fn() -> Result<Duration>;
@@ -49,13 +51,15 @@ impl Pool {
         if most_columns == 0 {
             bail!(Unsupported, "there are {items} items, and the pool's devices allow {}; use the CPU", slab / 4);
         }
-        let upload = |merges: &[Edge]| left().and_then(|_| self.buffer_of("closure merges", cast_slice(merges)));
-        let merges: Vec<Buffer> = merges.chunks(MERGES_PER_DISPATCH).map(upload).collect::<Result<_>>()?;
+        let mut lists = Vec::new();
+        lists.room_for(merges.len().div_ceil(MERGES_PER_DISPATCH), "the lists of merges")?;
+        for merges in merges.chunks(MERGES_PER_DISPATCH) {
+            lists.push(left().and_then(|_| self.buffer_of("closure merges", cast_slice(merges)))?);
+        }
         for first in (0..words).step_by(most_columns) {
             let columns = first..words.min(first + most_columns);
-            let mut rows: Vec<&mut [u32]> =
-                closure.matrix_mut().chunks_mut(words).map(|row| &mut row[columns.clone()]).collect();
-            self.close_slab(&mut rows, &merges, &left)?;
+            let rows = closure.matrix_mut().chunks_mut(words).map(|row| &mut row[columns.clone()]);
+            self.close_slab(&mut try_list_of(rows, WHAT)?, &lists, &left)?;
         }
         Ok(closure)
     }
@@ -68,7 +72,11 @@ impl Pool {
         left()?;
         let source = KernelDesc { label: "closure.wgsl", wgsl: include_str!("closure.wgsl"), ..KernelDesc::default() };
         let (kernel, columns) = (self.kernel(&source)?, rows[0].len() as u32);
-        let slab = self.buffer_of("closure rows", cast_slice(&rows.concat()))?;
+        let mut words = Vec::<u32>::new();
+        words.room_for(rows.len() * columns as usize, WHAT)?;
+        rows.iter().for_each(|row| words.extend_from_slice(row));
+        let slab = self.buffer_of("closure rows", cast_slice(&words))?;
+        drop(words);
         let changed = self.buffer_of("closure changed", bytes_of(&1u32))?;
 
         let (sweep, graph) = (self.graph("sweep"), self.graph("closure"));

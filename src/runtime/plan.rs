@@ -34,11 +34,11 @@ pub struct PlanStats {
 impl PlanStats {
     pub(super) fn of(prepared: &Prepared) -> Self {
         let steps = &prepared.frame.recording.steps;
-        let parts = prepared.layout(0).planned();
-        let devices_used = parts.chunk_by(|a, b| a.1.device == b.1.device).count() as u32;
+        let layout = prepared.layout(0);
+        let devices_used = layout.spread.devices().count_ones();
         let mut stats = PlanStats { steps: steps.len() as u64, devices_used, ..PlanStats::default() };
         steps.iter().for_each(|step| step.visit_dispatches(1.0, &mut |_, _| stats.dispatches += 1));
-        for schedule in parts.iter().map(|(_, part)| &part.usual.schedule) {
+        for schedule in layout.planned().map(|(_, part)| &part.usual.schedule) {
             for launch in schedule.launches() {
                 *if launch.is_builtin() { &mut stats.transfer_launches } else { &mut stats.launches } += 1;
             }

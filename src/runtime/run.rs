@@ -185,7 +185,10 @@ impl Run {
         let (Some((plan, found)), Some(Ok(started))) = (&self.progress.measured, self.progress.started.get()) else {
             bail!(Argument, "the run was not measured; submit it with SINTER_SUBMIT_MEASURE");
         };
-        Ok(found.get_or_init(|| Box::new(Telemetry::of(&self.pool, plan, started))))
+        if found.get().is_none() {
+            _ = found.set(Box::new(Telemetry::of(&self.pool, plan, started)?));
+        }
+        Ok(found.wait())
     }
 
     /// The bytes of a read, aligned to 16, if the run has finished.

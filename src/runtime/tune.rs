@@ -13,8 +13,10 @@ use super::plan::Plan;
 use super::pool::Pool;
 use super::run::Run;
 use crate::error::Result;
+use crate::guard::catching;
 use crate::kernel::Recipe;
 use crate::plan::{Measurement, PlanOptions, Recording, Span, Step};
+use crate::reserve::{Grow, GrowMap, list_of};
 
 /// How much faster a new schedule must be, so that noise does not replace a good one.
 const CLEAR_GAIN: f64 = 0.97;
@@ -22,6 +24,7 @@ const CLEAR_GAIN: f64 = 0.97;
 const ROUNDS: usize = 5;
 const ROUND_LENGTH: Duration = Duration::from_millis(4);
 const MOST_FRAMES: u32 = 16;
+const WHAT: &str = "tuning";
 
 /// What tuning found.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -47,29 +50,27 @@ impl Plan {
     ///
     /// It waits for the device and compiles, and needs room for a copy of the buffers that the frame writes.
     pub fn tune(&self, timeout: Duration) -> Result<TuneStats> {
-        self.try_schedules(timeout).map_err(|fault| fault.at(format_args!("tuning {}", self.name())))
+        catching(|| self.try_schedules(timeout)).map_err(|fault| fault.at(format_args!("tuning {}", self.name())))
     }
 
     fn try_schedules(&self, timeout: Duration) -> Result<TuneStats> {
         let (pool, current) = (self.pool(), self.prepared()?);
         let bench = Bench::new(pool, &current, timeout)?;
-        let plain = Hints { allows: |body| !body.is_fused(), ..Hints::NONE };
-        let unfused = Arc::new(Prepared::new(pool, &current.frame, plain)?);
+        let prepare = |hints: &Hints| Prepared::new(pool, &current.frame, hints).map(Arc::new);
+        let plain = Hints { allows: |body| !body.is_fused(), measured: None };
+        let unfused = prepare(&plain)?;
         unfused.prepare_measuring(pool)?;
-        let runs = bench.run(Some(&unfused), 2, true)?;
-        let measured = &runs[1].telemetry()?.operations;
-        let quicker = |it: &Measurement| Measurement { slowdown: it.slowdown / 4.0, ..*it };
-        let hopeful: Measured = measured.iter().map(|(&seat, all)| (seat, all.iter().map(quicker).collect())).collect();
-        let measured = Some(measured);
+        let measured = bench.run(Some(&unfused), 2, true)?[1].telemetry()?.operations.clone();
+        let informed = [
+            Hints { measured: Some(measured.clone()), ..Hints::NONE },
+            Hints { allows: |body| body.mega.is_none(), measured: Some(measured.clone()) },
+            Hints { measured: Some(Arc::new(hopeful(&measured))), ..Hints::NONE },
+        ];
 
         let (mut candidates, mut used_hints) = (vec![current.clone()], vec![Hints::NONE]);
-        let chains_only = Hints { allows: |body| body.mega.is_none(), measured };
-        let others =
-            [Hints { measured, ..Hints::NONE }, chains_only, Hints { measured: Some(&hopeful), ..Hints::NONE }];
-        let prepare = |hints| (hints, Prepared::new(pool, &current.frame, hints).map(Arc::new));
-        for (hints, candidate) in others.into_iter().map(prepare).chain([(plain, Ok(unfused))]) {
+        for (candidate, hints) in informed.into_iter().map(|it| (prepare(&it), it)).chain([(Ok(unfused), plain)]) {
             let candidate = candidate?;
-            if !candidates.iter().any(|known| launches(known) == launches(&candidate)) {
+            if !candidates.iter().any(|known| launches(known).eq(launches(&candidate))) {
                 candidates.push(candidate);
                 used_hints.push(hints);
             }
@@ -81,16 +82,26 @@ impl Plan {
         let best = (0..times.len())
             .min_by(|&a, &b| times[a].total_cmp(&times[b]))
             .filter(|&best| times[best] < CLEAR_GAIN * times[0]);
-        best.into_iter().for_each(|best| self.linkage().replace(candidates[best].clone(), used_hints[best]));
+        best.into_iter().for_each(|best| self.linkage().replace(candidates[best].clone(), used_hints[best].clone()));
         Ok(TuneStats { changed: best.is_some(), before_ns: times[0], after_ns: times[best.unwrap_or(0)] })
     }
 }
 
+/// The measurements of kernels that are four times as fast.
+fn hopeful(measured: &Measured) -> Measured {
+    let (mut all, quicker) =
+        (Measured::default(), |it: &Measurement| Measurement { slowdown: it.slowdown / 4.0, ..*it });
+    for (&seat, own) in measured {
+        all.slot(seat, WHAT).insert_entry(list_of(own.iter().map(quicker), WHAT));
+    }
+    all
+}
+
 /// The program and the number of tasks of each launch that a run would have now.
-fn launches(plan: &Prepared) -> Vec<(&Recipe, usize)> {
-    let parts = plan.layout(plan.choose_layout().unwrap_or(0)).planned().into_iter();
+fn launches(plan: &Prepared) -> impl Iterator<Item = (&Recipe, usize)> {
+    let parts = plan.layout(plan.choose_layout().unwrap_or(0)).planned();
     let schedules = parts.map(|(_, part)| &part.variant(!plan.frame.upholds(&part.assumptions)).schedule);
-    schedules.flat_map(|schedule| schedule.launches()).map(|launch| (&launch.recipe, launch.tasks.len())).collect()
+    schedules.flat_map(|schedule| schedule.launches()).map(|launch| (&launch.recipe, launch.tasks.len()))
 }
 
 impl<'a> Bench<'a> {
@@ -102,24 +113,23 @@ impl<'a> Bench<'a> {
         for buffer in (0..writers.len()).filter(|&buffer| writers[buffer].is_some() && !frame.buffers[buffer].scratch) {
             let storage = &frame.buffers[buffer];
             let device = layout.sites.iter().position(|site| site.held[buffer] == storage.words());
-            let label = format!("a copy of {}", storage.label);
-            let device = device.map(|device| device as u32);
-            let copy =
-                pool.buffer_with(&BufferDesc { label: &label, size: storage.size, device, ..BufferDesc::default() })?;
-            buffers.extend([storage.clone(), copy.storage]);
+            let (label, device) = ("a copy for tuning", device.map(|device| device as u32));
+            let copy = pool.buffer_with(&BufferDesc { label, size: storage.size, device, ..BufferDesc::default() });
+            let copy = copy.map_err(|fault| fault.at(format_args!("saving {storage}")))?;
+            buffers.add_all([storage.clone(), copy.storage], WHAT);
         }
         let copies = |to: u32| {
             let span =
                 |buffer: u32| Span { buffer, offset: 0, size: buffers[buffer as usize].size.next_multiple_of(4) };
-            let steps = (0..buffers.len() as u32)
-                .step_by(2)
-                .map(|pair| Step::Copy { to: span(pair + to), from: span(pair + 1 - to) })
-                .collect();
-            let facts = buffers.iter().map(|storage| storage.facts());
-            let recording = Recording { steps, buffers: facts.collect(), ..Recording::default() };
+            let copy = |pair: u32| Step::Copy { to: span(pair + to), from: span(pair + 1 - to) };
+            let recording = Recording {
+                steps: list_of((0..buffers.len() as u32).step_by(2).map(copy), WHAT),
+                buffers: list_of(buffers.iter().map(|storage| storage.facts()), WHAT),
+                ..Recording::default()
+            };
             let options = PlanOptions { no_fusion: true, frozen: true, ..PlanOptions::default() };
-            let frame = Frame::new(pool, Arc::new(recording), buffers.clone(), options)?;
-            Prepared::new(pool, &Arc::new(frame), Hints::NONE).map(Arc::new)
+            let frame = Frame::new(pool, Arc::new(recording), list_of(buffers.iter().cloned(), WHAT), options)?;
+            Prepared::new(pool, &Arc::new(frame), &Hints::NONE).map(Arc::new)
         };
         Ok(Self { pool, save: copies(1)?, restore: copies(0)?, start, timeout })
     }

@@ -48,6 +48,11 @@ impl<T: Copy + Default> Array<T> {
         Ok(elements)
     }
 
+    /// Room for a table that is too large for a caller's stack.
+    pub fn table<const N: usize>(&mut self, what: &str) -> Result<&mut [T; N]> {
+        Ok(&mut self.take(N, what)?.as_chunks_mut().0[0])
+    }
+
     /// All the room that has been taken so far.
     pub fn reserved(&mut self) -> &mut [T] {
         &mut self.0

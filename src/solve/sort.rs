@@ -73,38 +73,39 @@ impl Prefix {
 ///
 /// A prefix would leave most piles empty where the first words are few but far apart, as pointers and hashes are. So
 /// each *common* first word then gets piles of its own, by the second word. Any other joins the nearest of those.
-struct Router {
+struct Router<'a> {
     prefix: Prefix,
     /// Whether the prefix alone decides. If not, its first field finds the cell of the common word to compare with.
     is_plain: bool,
-    cells: [u8; 1 << CELL_BITS],
-    common: [u64; 1 << (DEALT_BITS - 1)],
+    cells: &'a mut [u8; 1 << CELL_BITS],
+    common: &'a mut [u64; SAMPLES],
 }
 
-impl Router {
-    /// For 2^`bits` piles, and keys that differ in some bits. `nth` gives `count` keys to sample.
-    fn new(differing: Key, count: usize, nth: impl Fn(usize) -> Key, bits: u32) -> Self {
-        let (prefix, cell) = (Prefix::new(differing, bits), Field::new(differing.0, CELL_BITS));
-        let mut router = Self { prefix, is_plain: true, cells: [0; 1 << CELL_BITS], common: [0; _] };
-        if prefix.0.bits == 0 {
-            return router;
+impl Router<'_> {
+    /// Finds the common words, for 2^`bits` piles and keys that differ in some bits. `nth` gives `count` keys to sample.
+    fn sample(&mut self, differing: Key, count: usize, nth: impl Fn(usize) -> Key, bits: u32) {
+        let (cell, sampled) = (Field::new(differing.0, CELL_BITS), count.min(SAMPLES));
+        let samples = &mut self.common[..sampled];
+        samples.iter_mut().enumerate().for_each(|(sample, word)| *word = nth(sample * (count / sampled)).0);
+        samples.sort_unstable_by_key(|&word| (cell.of(word), word));
+        let needed = samples.chunk_by(|&a, &b| cell.of(a) == cell.of(b)).count().next_power_of_two().ilog2();
+        if needed >= self.prefix.0.bits {
+            return;
         }
-        let (mut common, sampled) = ([0; SAMPLES], count.min(SAMPLES));
-        (0..sampled).for_each(|sample| common[sample] = nth(sample * (count / sampled)).0);
-        common[..sampled].sort_unstable_by_key(|&word| (cell.of(word), word));
-        let words = common[..sampled].chunk_by(|&a, &b| cell.of(a) == cell.of(b)).map(|alike| alike[alike.len() / 2]);
-        let needed = words.clone().count().next_power_of_two().ilog2();
-        if needed < prefix.0.bits {
-            (router.prefix, router.is_plain) = (Prefix(cell, Field::new(differing.1, bits - needed)), false);
-            for (number, word) in words.enumerate() {
-                (router.cells[cell.of(word) as usize], router.common[number]) = (number as u8, word);
-            }
-            router.cells.iter_mut().fold(0, |below, own| {
-                *own = below.max(*own);
-                *own
-            });
+        (self.prefix, self.is_plain) = (Prefix(cell, Field::new(differing.1, bits - needed)), false);
+        self.cells.fill(0);
+        // The middle sample of each cell moves to the front.
+        let (mut number, mut start) = (0, 0);
+        while let Some(own) = samples.get(start).map(|&word| cell.of(word)) {
+            let alike = samples[start..].partition_point(|&word| cell.of(word) == own);
+            samples[number] = samples[start + alike / 2];
+            self.cells[own as usize] = number as u8;
+            (number, start) = (number + 1, start + alike);
         }
-        router
+        self.cells.iter_mut().fold(0, |below, own| {
+            *own = below.max(*own);
+            *own
+        });
     }
 
     #[inline]
@@ -135,6 +136,9 @@ fn advance(next: &mut u32) -> usize {
 #[derive(Default)]
 pub struct Dealer<T> {
     records: Array<T>,
+    cells: Array<u8>,
+    common: Array<u64>,
+    places: Array<u32>,
     pub sorter: Sorter,
 }
 
@@ -149,21 +153,24 @@ impl<T: Copy + Default> Dealer<T> {
         what: &str,
     ) -> Result<Piles<'_, T, K>> {
         let keys = records.clone().map(|record| key(&record));
-        let router = Router::new(
-            differing(keys.clone()),
-            count,
-            |index| key(&nth(index)),
-            count.max(1).ilog2().saturating_sub(PILE_BITS).min(DEALT_BITS),
-        );
-        let mut starts = [0; 1 << DEALT_BITS];
+        let (differing, bits) =
+            (differing(keys.clone()), count.max(1).ilog2().saturating_sub(PILE_BITS).min(DEALT_BITS));
+        let (cells, common) = (self.cells.table(what)?, self.common.table(what)?);
+        let mut router = Router { prefix: Prefix::new(differing, bits), is_plain: true, cells, common };
+        if router.prefix.0.bits > 0 {
+            router.sample(differing, count, |index| key(&nth(index)), bits);
+        }
+        let (starts, ends) = self.places.filled(2 << DEALT_BITS, 0, what)?.split_at_mut(1 << DEALT_BITS);
         keys.for_each(|key| starts[router.of(key)] += 1);
-        self.sorter.reserve(starts.into_iter().max().unwrap_or(0) as usize, what)?;
-        sizes_to_starts(&mut starts);
-        let (dealt, mut ends) = (self.records.take(count, what)?, starts);
+        self.sorter.reserve(starts.iter().copied().max().unwrap_or(0) as usize, what)?;
+        sizes_to_starts(starts);
+        ends.copy_from_slice(starts);
+        let dealt = self.records.take(count, what)?;
         records.for_each(|record| dealt[advance(&mut ends[router.of(key(&record))])] = record);
         Ok(Piles { records: dealt, sorter: &mut self.sorter, key, router, starts, ends })
     }
 
+    /// Those that grow with the records.
     pub fn bytes(&self) -> usize {
         self.records.bytes() + self.sorter.entries.bytes()
     }
@@ -174,15 +181,15 @@ pub struct Piles<'a, T, K> {
     records: &'a mut [T],
     sorter: &'a mut Sorter,
     key: K,
-    router: Router,
-    starts: [u32; 1 << DEALT_BITS],
-    ends: [u32; 1 << DEALT_BITS],
+    router: Router<'a>,
+    starts: &'a mut [u32],
+    ends: &'a [u32],
 }
 
 impl<T: Copy, K: Fn(&T) -> Key> Piles<'_, T, K> {
     /// Gives `visit` each pile in turn, with the order of its records. It may replace them with results.
     pub fn visit(&mut self, mut visit: impl FnMut(&mut [T], &[Entry])) {
-        for (&start, &end) in self.starts.iter().zip(&self.ends).filter(|(start, end)| start < end) {
+        for (&start, &end) in self.starts.iter().zip(self.ends).filter(|(start, end)| start < end) {
             let pile = &mut self.records[start as usize..end as usize];
             let order = self.sorter.sort(pile.len(), |index| (self.key)(&pile[index]));
             visit(pile, order);
@@ -212,10 +219,15 @@ impl Entry {
 #[derive(Default)]
 pub struct Sorter {
     entries: Array<Entry>,
+    counts: Array<u32>,
 }
+
+/// For the low and the high digit of a prefix, how often each value comes.
+type Counts = [[u32; 1 << DIGIT_BITS]];
 
 impl Sorter {
     pub fn reserve(&mut self, count: usize, what: &str) -> Result<()> {
+        self.counts.take(2 << DIGIT_BITS, what)?;
         self.entries.take(2 * count, what).map(drop)
     }
 
@@ -223,34 +235,42 @@ impl Sorter {
     pub fn sort(&mut self, count: usize, key: impl Fn(usize) -> Key) -> &[Entry] {
         let (entries, spare) = self.entries.reserved()[..2 * count].split_at_mut(count);
         entries.iter_mut().zip(0..).for_each(|(entry, index)| *entry = Entry { index, prefix: 0 });
-        sort(entries, spare, &key);
+        sort(entries, spare, self.counts.reserved().as_chunks_mut().0, &key);
         entries
     }
 }
 
 /// Orders the prefixes, and then sorts each run that ties on the bits that differ within it. Such runs are few unless
 /// the keys cluster. Every round settles 15 bits or more, so the recursion is at most nine deep.
-fn sort(entries: &mut [Entry], spare: &mut [Entry], key: &impl Fn(usize) -> Key) {
+fn sort(entries: &mut [Entry], spare: &mut [Entry], counts: &mut Counts, key: &impl Fn(usize) -> Key) {
     if entries.len() <= FEW {
         return entries.sort_unstable_by_key(|entry| (key(entry.index()), entry.index));
     }
     let most_bits = (entries.len().ilog2() + 8).min(2 * DIGIT_BITS);
     let prefix = Prefix::new(differing(entries.iter().map(|entry| key(entry.index()))), most_bits);
-    radix_sort(entries, spare, prefix, key);
+    radix_sort(entries, spare, counts, prefix, key);
     if !(prefix.0.whole && prefix.1.whole) {
         let ties = entries.chunk_by_mut(|a, b| a.prefix == b.prefix).filter(|tied| tied.len() > 1);
-        ties.for_each(|tied| sort(tied, spare, key));
+        ties.for_each(|tied| sort(tied, spare, counts, key));
     }
 }
 
-/// Sorts stably by prefix, in two passes. A frame of its own keeps the counts off the recursion's stack.
+/// Sorts stably by prefix, in two passes.
 #[inline(never)]
-fn radix_sort(entries: &mut [Entry], spare: &mut [Entry], prefix: Prefix, key: &impl Fn(usize) -> Key) {
+fn radix_sort(
+    entries: &mut [Entry],
+    spare: &mut [Entry],
+    counts: &mut Counts,
+    prefix: Prefix,
+    key: &impl Fn(usize) -> Key,
+) {
     let width = prefix.bits().div_ceil(2);
     let mask = ((1 << width) - 1) & ((1 << DIGIT_BITS) - 1);
     let (low, high) =
         (|entry: &Entry| entry.prefix as usize & mask, |entry: &Entry| (entry.prefix >> width) as usize & mask);
-    let (mut lows, mut highs) = ([0; 1 << DIGIT_BITS], [0; 1 << DIGIT_BITS]);
+    let [lows, highs] = counts else { unreachable!("the counts have been reserved") };
+    lows[..=mask].fill(0);
+    highs[..=mask].fill(0);
     for entry in &mut *entries {
         entry.prefix = prefix.of(key(entry.index())) as u32;
         lows[low(entry)] += 1;

@@ -1,22 +1,33 @@
-//! Recording and planning a large frame, while each of the allocations that grow with it fails in turn.
+//! Recording, planning and examining a large frame, while each of the allocations that grow with it fails in turn.
 
+use std::backtrace::Backtrace;
 use std::collections::BTreeSet;
+use std::time::Duration;
 
-use sinter::{Binding, Buffer, BufferDesc, Dispatch, ErrorKind, Format, Graph, PlanOptions, Pool, Repeat, Result};
+use serde_json::Value;
+use sinter::solve::{Closure, Edge};
+use sinter::{
+    Binding, Buffer, BufferDesc, Dispatch, ErrorKind, Format, Graph, PlanOptions, Pool, Repeat, Result, Submit,
+};
 
-use crate::allocator::failing;
+use crate::allocator::{failing, failing_anywhere};
 use crate::pair::source;
 use crate::support::*;
 
 /// Allocations of a fixed size are smaller than this, and a list with four bytes for each step is larger.
 const LARGE_ALLOCATION: usize = 6000;
 const ISLANDS: u64 = 800;
+const LONG: Duration = Duration::from_secs(600);
 
 /// Tries a call, with its first large allocation failing, then its second, and so on until none has. Notes what each
 /// failure was for.
 fn persist<T>(purposes: &mut BTreeSet<String>, call: impl Fn() -> Result<T>) -> T {
+    persist_with(purposes, |doomed| failing(LARGE_ALLOCATION, doomed, &call))
+}
+
+fn persist_with<T>(purposes: &mut BTreeSet<String>, attempt: impl Fn(usize) -> (Result<T>, bool)) -> T {
     for doomed in 0.. {
-        match failing(LARGE_ALLOCATION, doomed, &call) {
+        match attempt(doomed) {
             (Ok(outcome), false) => return outcome,
             // A device that a share might have moved to can be done without.
             (Ok(_), true) => {}
@@ -89,20 +100,123 @@ fn without_fusion() {
 #[test]
 fn on_one_device() {
     let purposes = each_failure_is_a_refusal(1, DEFAULT);
-    for wanted in [
-        "the graph's steps",
-        "the graph's bindings",
-        "the graph's inline bytes",
-        "the graph's labels",
-        "the graph's buffers",
-        "a copy of the graph",
-        "the frame's operations",
-        "the graph of dependencies",
-        "the planner's memo",
-        "the search for fusions",
-        "the scratch buffers' lifetimes",
-        "the plan's inline bytes and tables",
-    ] {
-        assert!(purposes.contains(wanted), "{wanted} is not among {purposes:?}");
+    assert_among(
+        &purposes,
+        &[
+            "the graph's steps",
+            "the graph's bindings",
+            "the graph's inline bytes",
+            "the graph's labels",
+            "the graph's buffers",
+            "a copy of the graph",
+            "the frame's operations",
+            "the graph of dependencies",
+            "the planner's memo",
+            "the search for fusions",
+            "the scratch buffers' lifetimes",
+            "the plan's inline bytes and tables",
+        ],
+    );
+}
+
+#[track_caller]
+fn assert_among(purposes: &BTreeSet<String>, wanted: &[&str]) {
+    assert!(wanted.iter().all(|&it| purposes.contains(it)), "{wanted:?} are not all among {purposes:?}");
+}
+
+/// Fills of labelled buffers, a repeat that copies out of them all, and reads that one launch serves.
+fn wide_frame(pool: &Pool, width: u64) -> (Graph, Buffer) {
+    let (graph, body, all) = (pool.graph("wide"), pool.graph("body"), zeros(pool, 64 * width as usize));
+    for index in 0..width {
+        let own = pool.buffer(&format!("part {index}"), 4, None).unwrap();
+        graph.fill(&own.whole(), 1).unwrap();
+        body.copy(&all.range(256 * index, 4), &own.whole()).unwrap();
     }
+    graph.fill(&all.range(4, 4), 1).unwrap();
+    graph.repeat(&Repeat { label: None, body: &body, most: 1, condition: all.range(4, 4) }).unwrap();
+    (0..width).for_each(|index| _ = graph.read(&all.range(256 * index, 4)).unwrap());
+    (graph, all)
+}
+
+#[test]
+fn explaining() {
+    let (shared, mut purposes) = (zeros(&POOL, 64 * ISLANDS as usize), BTreeSet::new());
+    let labelled = record(&POOL, &shared, &mut |call| call().unwrap()).plan(DEFAULT).unwrap();
+    let wide = wide_frame(&POOL, ISLANDS).0.plan(DEFAULT).unwrap();
+    // The formats differ only in how the text is written.
+    for (plan, format) in [(labelled, Format::Json), (wide, Format::Dot)] {
+        assert!(persist(&mut purposes, || plan.explain(format)) == plan.explain(format).unwrap());
+    }
+    assert_among(
+        &purposes,
+        &["the explanation", "the explanation's buffers", "the explanation's text", "the steps' names"],
+    );
+}
+
+#[test]
+fn lineage_and_telemetry() {
+    let ((graph, all), mut purposes) = (wide_frame(&POOL, 2 * ISLANDS), BTreeSet::new());
+    let (plan, writers) = (graph.plan(DEFAULT).unwrap(), Vec::from_iter(0..2 * ISLANDS as u32 + 2));
+    assert_eq!(persist(&mut purposes, || plan.launch(0)).steps, writers[..writers.len() - 1]);
+    assert_eq!(persist(&mut purposes, || plan.launch_lineage(1)), writers);
+    assert_eq!(persist(&mut purposes, || plan.range_lineage(&all.whole())), writers);
+    assert_eq!(persist(&mut purposes, || plan.slot_lineage(0)).len(), 4);
+
+    let run = finished(plan.submit_with(&Submit { measure: true, ..Submit::default() }).unwrap());
+    let telemetry = persist(&mut purposes, || run.telemetry());
+    assert_eq!(telemetry.launches[0].steps, plan.launch(0).unwrap().steps);
+    assert_among(&purposes, &["a launch's steps", "the lineage", "the run's telemetry", "a launch's costs"]);
+}
+
+#[test]
+fn a_trace_says_what_it_had_no_memory_for() {
+    let (pool, folder) = (Pool::new(Some(&POOL.devices()[0].id())).unwrap(), tempfile::tempdir().unwrap());
+    let (plan, path) = (wide_frame(&pool, 2100).0.plan(DEFAULT).unwrap(), folder.path().join("trace.json"));
+    for doomed in 0.. {
+        pool.begin_trace().unwrap();
+        finished(plan.submit(&[]).unwrap());
+        // The file's buffer has a fixed size, which is below this.
+        let (outcome, has_failed) = failing(8200, doomed, || pool.end_trace(&path, LONG));
+        outcome.unwrap();
+        let trace: Value = serde_json::from_slice(&std::fs::read(&path).unwrap()).unwrap();
+        assert_eq!(trace.to_string().contains("bytes of host memory for"), has_failed, "{trace}");
+        if !has_failed {
+            return assert!(doomed > 0);
+        }
+    }
+}
+
+#[test]
+fn tuning() {
+    /// Leaves out wgpu's allocations, and planning's, which have tests of their own.
+    fn is_tunings() -> bool {
+        let trace = Backtrace::force_capture().to_string();
+        trace.contains("runtime::tune") && !["wgpu_core::", "runtime::build::"].iter().any(|name| trace.contains(name))
+    }
+    if !is_alone() {
+        return;
+    }
+    let ((graph, all), mut purposes) = (wide_frame(&POOL, ISLANDS / 2), BTreeSet::new());
+    let plan = graph.plan(DEFAULT).unwrap();
+    persist_with(&mut purposes, |doomed| {
+        let attempt = failing_anywhere(LARGE_ALLOCATION, doomed, is_tunings, || plan.tune(LONG));
+        assert!(contents(&all).iter().all(|&word| word == 0), "a trial has left its results");
+        attempt
+    });
+    assert_among(&purposes, &["tuning"]);
+    assert_eq!(result(&finished(plan.submit(&[]).unwrap()), 7), [1]);
+}
+
+#[test]
+fn the_closure_on_a_device() {
+    if !is_alone() {
+        return;
+    }
+    let pool = &*POOL;
+    let (tags, mut purposes) = (Vec::from_iter((0..2000).map(|item| item % 70)), BTreeSet::new());
+    let edges = Vec::from_iter((1..2000).map(|to| Edge { from: to / 2, to }));
+    let (found, wanted) =
+        (persist(&mut purposes, || pool.closure(&tags, &edges, LONG)), Closure::new(&tags, &edges).unwrap());
+    assert!((0..2000).all(|item| found.tags(item).unwrap().eq(wanted.tags(item).unwrap())));
+    assert_among(&purposes, &["a slab of the closure"]);
 }

@@ -38,6 +38,15 @@ fn a_measured_run_has_the_same_results_and_names_its_steps() {
 }
 
 #[test]
+fn a_counted_read_is_charged_the_bytes_that_it_moved() {
+    let (graph, count, elements) = (POOL.graph(""), buffer(&POOL, &[3]), zeros(&POOL, 1000));
+    graph.read_counted("", &elements.whole(), &count.whole(), 8).unwrap();
+    let found = measured(&graph.plan(DEFAULT).unwrap()).1;
+    assert_eq!(found.steps[0].readback_bytes, 24);
+    assert_eq!(found.launches.iter().map(|launch| launch.timing.readback_bytes).sum::<u64>(), 24 + 4, "and the count");
+}
+
+#[test]
 fn density_is_the_share_of_invocations_with_work() {
     for (condition, share) in
         [("lane < 32u", 0.5), ("group.x < 512u", 0.5), ("group.x % 2u == 0u", 0.5), ("id.y > 0u", 0.0)]

@@ -41,7 +41,7 @@ pub struct Dot<'a>(pub &'a Explanation<'a>);
 
 impl Dot<'_> {
     /// `inside` is the repeat that they are the body of.
-    fn entries(&self, f: &mut fmt::Formatter<'_>, entries: &[Entry], inside: Option<&Entry>) -> fmt::Result {
+    fn entries(&self, f: &mut fmt::Formatter<'_>, entries: &[Entry<'_>], inside: Option<&Entry<'_>>) -> fmt::Result {
         for entry in entries {
             let (id, label) = (entry.id, label(&entry_lines(self.0.buffers, entry)));
             match &entry.facts {

@@ -1,129 +1,166 @@
-//! An explanation as JSON.
+//! An explanation as JSON. Lists are made as they are written, so only the text grows with the plan.
 
-use serde_json::{Value, json};
+use std::cell::RefCell;
+
+use serde_core::{Serialize, Serializer};
+use serde_json::Value;
 
 use super::pairs::{Case, Side};
 use super::reasons::Reason;
 use super::{Buffers, DeviceFacts, Entry, Explanation, Facts, Id};
-use crate::plan::names::{Namesakes, Numbers};
+use crate::plan::names::{Namesakes, Numbers, Stretch};
 use crate::plan::operations::Extent;
 
-pub fn plan(plan: &Explanation<'_>) -> Value {
-    json!({
-        "label": plan.label,
-        "step_count": plan.recording.steps.len(),
-        "dropped": steps(&plan.dropped),
-        "devices": Value::from_iter(plan.devices.iter().map(|it| device(plan.buffers, it))),
-        "unfused": Value::from_iter(plan.unfused.cases.iter().map(case)),
-        "unfused_is_complete": plan.unfused.is_complete(),
-    })
+/// A value that can be written once.
+pub enum Json<'a> {
+    Small(Value),
+    List(RefCell<Box<dyn Iterator<Item = Self> + 'a>>),
+    Object(Vec<(&'static str, Self)>),
 }
 
-fn id(id: Id) -> Value {
-    json!({ id.kind: id.number })
+impl<T: Into<Value>> From<T> for Json<'_> {
+    fn from(value: T) -> Self {
+        Self::Small(value.into())
+    }
 }
 
-fn ranges(numbers: &Numbers) -> Value {
-    numbers.0.iter().map(|it| json!({ "first": it.first, "last": it.last, "stride": it.stride })).collect()
-}
-
-fn steps(all: &[Namesakes]) -> Value {
-    all.iter()
-        .map(|it| json!({ "kind": it.name.kind, "label": *it.name.label, "ranges": ranges(&it.numbers) }))
-        .collect()
-}
-
-fn labels(buffers: Buffers<'_>, all: &[u32]) -> Value {
-    all.iter().map(|&buffer| buffers.0[buffer as usize]).collect()
-}
-
-fn extent(buffers: Buffers<'_>, extent: Extent) -> Value {
-    json!({ "buffer": buffers.label(extent.region), "offset": extent.offset, "size": extent.size })
-}
-
-/// A device's entries, each kind in the order of its numbers.
-#[derive(Default)]
-struct Lists {
-    launches: Vec<Value>,
-    repeats: Vec<Value>,
-    joins: Vec<Value>,
-}
-
-impl Lists {
-    fn add(&mut self, buffers: Buffers<'_>, entries: &[Entry], inside: Option<usize>) {
-        for entry in entries {
-            let (list, mut value) = match &entry.facts {
-                Facts::Join => (&mut self.joins, json!({})),
-                Facts::Repeat { step, most, condition, .. } => (
-                    &mut self.repeats,
-                    json!({ "steps": steps(step), "most": most, "condition": extent(buffers, *condition) }),
-                ),
-                Facts::Launch(launch) => (
-                    &mut self.launches,
-                    json!({
-                        "kind": launch.kind,
-                        "members": launch.members,
-                        "steps": steps(&launch.steps),
-                        "workgroups": launch.workgroups,
-                        "workgroup_size": launch.workgroup_size,
-                        "registers": labels(buffers, &launch.registers),
-                        "never_stored": labels(buffers, &launch.never_stored),
-                        "workgroup_memory": labels(buffers, &launch.workgroup_memory),
-                    }),
-                ),
-            };
-            value["number"] = entry.id.number.into();
-            value["in_repeat"] = inside.into();
-            value["after"] = entry.after.iter().copied().map(id).collect();
-            list.push(value);
-            if let Facts::Repeat { body, .. } = &entry.facts {
-                self.add(buffers, body, Some(entry.id.number));
+impl Serialize for Json<'_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        match self {
+            Self::Small(value) => value.serialize(serializer),
+            Self::List(elements) => serializer.collect_seq(&mut *elements.borrow_mut()),
+            Self::Object(fields) => {
+                let mut fields = Vec::from_iter(fields.iter().map(|(key, value)| (key, value)));
+                fields.sort_unstable_by_key(|field| field.0);
+                serializer.collect_map(fields)
             }
         }
     }
 }
 
-fn device(buffers: Buffers<'_>, device: &DeviceFacts) -> Value {
-    let mut lists = Lists::default();
-    lists.add(buffers, &device.entries, None);
-    let assumptions = device.assumptions.iter().map(|it| {
-        json!({ "buffer": buffers.0[it.buffer as usize], "offset": it.offset, "least": it.least, "most": it.most })
-    });
-    json!({
-        "number": device.number,
-        "name": device.name,
-        "launches": lists.launches,
-        "repeats": lists.repeats,
-        "joins": lists.joins,
-        "replicated": labels(buffers, &device.replicated),
-        "gathered_bytes": device.gathered,
-        "downloads": Value::from_iter(device.downloads.iter().map(|&it| extent(buffers, it))),
-        "scratch_bytes": device.scratch,
-        "assumptions": Value::from_iter(assumptions),
-        "has_fallback": !device.assumptions.is_empty(),
-    })
+macro_rules! fields {
+    ($($key:tt: $value:expr),* $(,)?) => { vec![$(($key, Json::from($value))),*] };
 }
 
-fn case(case: &Case) -> Value {
-    let side = |side: &Side| {
-        json!({
+macro_rules! object {
+    ($($fields:tt)*) => { Json::Object(fields!($($fields)*)) };
+}
+
+fn list<'a>(elements: impl Iterator<Item = Json<'a>> + 'a) -> Json<'a> {
+    Json::List(RefCell::new(Box::new(elements)))
+}
+
+pub fn plan<'a>(plan: &'a Explanation<'a>) -> Json<'a> {
+    object! {
+        "label": plan.label,
+        "step_count": plan.recording.steps.len(),
+        "dropped": steps(&plan.dropped),
+        "devices": list(plan.devices.iter().map(|it| device(plan.buffers, it))),
+        "unfused": list(plan.unfused.cases.iter().map(case)),
+        "unfused_is_complete": plan.unfused.is_complete(),
+    }
+}
+
+fn id<'a>(id: Id) -> Json<'a> {
+    Json::Object(vec![(id.kind, id.number.into())])
+}
+
+fn ranges<'a>(all: impl Iterator<Item = Stretch> + 'a) -> Json<'a> {
+    list(all.map(|it| object! { "first": it.first, "last": it.last, "stride": it.stride }))
+}
+
+fn steps<'a>(all: &'a [Namesakes<'a>]) -> Json<'a> {
+    list(all.iter().map(|Namesakes { name, numbers }| {
+        object! { "kind": name.kind, "label": name.label, "ranges": ranges(numbers.0.iter().copied()) }
+    }))
+}
+
+fn labels<'a>(buffers: Buffers<'a>, all: &'a [u32]) -> Json<'a> {
+    list(all.iter().map(move |&buffer| buffers.0[buffer as usize].into()))
+}
+
+fn extent(buffers: Buffers<'_>, extent: Extent) -> Json<'_> {
+    object! { "buffer": buffers.label(extent.region), "offset": extent.offset, "size": extent.size }
+}
+
+/// An entry, and the number of the repeat that it is directly inside.
+type Nested<'a> = (&'a Entry<'a>, Option<usize>);
+
+/// Each entry, followed by those of its body.
+fn flattened<'a>(entries: &'a [Entry<'a>], inside: Option<usize>) -> Box<dyn Iterator<Item = Nested<'a>> + 'a> {
+    Box::new(entries.iter().flat_map(move |entry| {
+        let body = if let Facts::Repeat { body, .. } = &entry.facts { Some(body) } else { None };
+        std::iter::once((entry, inside)).chain(body.into_iter().flat_map(|body| flattened(body, Some(entry.id.number))))
+    }))
+}
+
+fn entry<'a>(buffers: Buffers<'a>, (entry, inside): Nested<'a>) -> Json<'a> {
+    let mut fields = fields! {
+        "number": entry.id.number,
+        "in_repeat": inside,
+        "after": list(entry.after.iter().copied().map(id)),
+    };
+    fields.extend(match &entry.facts {
+        Facts::Join => Vec::new(),
+        Facts::Repeat { step, most, condition, .. } => {
+            fields! { "steps": steps(step), "most": *most, "condition": extent(buffers, *condition) }
+        }
+        Facts::Launch(launch) => fields! {
+            "kind": launch.kind,
+            "members": launch.members,
+            "steps": steps(&launch.steps),
+            "workgroups": launch.workgroups,
+            "workgroup_size": launch.workgroup_size,
+            "registers": labels(buffers, &launch.registers),
+            "never_stored": labels(buffers, &launch.never_stored),
+            "workgroup_memory": labels(buffers, &launch.workgroup_memory),
+        },
+    });
+    Json::Object(fields)
+}
+
+fn device<'a>(buffers: Buffers<'a>, device: &'a DeviceFacts<'a>) -> Json<'a> {
+    let entries = |kind: &'static str| {
+        list(flattened(&device.entries, None).filter(move |it| it.0.id.kind == kind).map(move |it| entry(buffers, it)))
+    };
+    let assumptions = device.assumptions.iter().map(move |it| {
+        object! { "buffer": buffers.0[it.buffer as usize], "offset": it.offset, "least": it.least, "most": it.most }
+    });
+    object! {
+        "number": device.number,
+        "name": &*device.name,
+        "launches": entries("launch"),
+        "repeats": entries("repeat"),
+        "joins": entries("join"),
+        "replicated": labels(buffers, &device.replicated),
+        "gathered_bytes": device.gathered,
+        "downloads": list(device.downloads.iter().map(move |&it| extent(buffers, it))),
+        "scratch_bytes": device.scratch,
+        "assumptions": list(assumptions),
+        "has_fallback": !device.assumptions.is_empty(),
+    }
+}
+
+fn case<'a>(case: &'a Case<'a>) -> Json<'a> {
+    let side = |side: &Side<'_>| {
+        object! {
             "step": side.actor.step,
             "kind": side.actor.name.kind,
-            "label": *side.actor.name.label,
-            "source": side.actor.source.as_deref(),
+            "label": side.actor.name.label,
+            "source": side.actor.source,
             "in": id(side.id),
-            "ranges": ranges(&Numbers::new(side.steps.clone())),
-        })
+            "ranges": ranges(Numbers::new(&side.steps).0.into_iter()),
+        }
     };
-    let reason = |reason: &Reason| {
-        let places = reason.places.iter().map(|(source, line)| json!({ "source": **source, "line": line }));
-        json!({ "code": reason.code, "text": reason.text, "places": Value::from_iter(places) })
+    let reason = |reason: &'a Reason<'a>| {
+        let places = reason.places.iter().map(|&(source, line)| object! { "source": source, "line": line });
+        object! { "code": reason.code, "text": &*reason.text, "places": list(places) }
     };
-    json!({
+    object! {
         "count": case.earlier.steps.len(),
         "earlier": side(&case.earlier),
         "later": side(&case.later),
         "chain": reason(&case.chain),
         "megakernel": reason(&case.megakernel),
-    })
+    }
 }

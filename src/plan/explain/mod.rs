@@ -1,6 +1,9 @@
 //! Describes a plan: what runs where, and why the rest is not fused. One description has three formats.
+//!
+//! All of this unwinds if memory runs out for a list that grows with the plan.
 
 mod actors;
+mod conflicts;
 mod dot;
 mod json;
 mod pairs;
@@ -8,6 +11,7 @@ mod reasons;
 mod text;
 
 use std::fmt;
+use std::io::{self, Write};
 
 use rustc_hash::FxHashSet;
 
@@ -19,8 +23,11 @@ use super::recording::{Recording, volume};
 use super::schedule::{Launch, Node, Schedule, Work};
 use super::shape::Shapes;
 use crate::kernel::Home;
+use crate::reserve::{Grow, Reserve, is_new, list_of, or_unwind, with_room};
 use actors::Actors;
 use pairs::Unfused;
+
+const WHAT: &str = "the explanation";
 
 /// The form of a plan's explanation.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -46,11 +53,11 @@ impl fmt::Display for Id {
     }
 }
 
-struct LaunchFacts {
+struct LaunchFacts<'a> {
     kind: &'static str,
     /// How many independent dispatches, chains or megakernels share it.
     members: usize,
-    steps: Vec<Namesakes>,
+    steps: Vec<Namesakes<'a>>,
     /// `None` if the counts are indirect.
     workgroups: Option<u64>,
     workgroup_size: [u32; 3],
@@ -60,22 +67,22 @@ struct LaunchFacts {
     workgroup_memory: Vec<u32>,
 }
 
-enum Facts {
+enum Facts<'a> {
     Join,
-    Launch(LaunchFacts),
-    Repeat { step: Vec<Namesakes>, most: u32, condition: Extent, body: Vec<Entry> },
+    Launch(LaunchFacts<'a>),
+    Repeat { step: Vec<Namesakes<'a>>, most: u32, condition: Extent, body: Vec<Entry<'a>> },
 }
 
-struct Entry {
+struct Entry<'a> {
     id: Id,
     after: Vec<Id>,
-    facts: Facts,
+    facts: Facts<'a>,
 }
 
-struct DeviceFacts {
+struct DeviceFacts<'a> {
     number: usize,
     name: String,
-    entries: Vec<Entry>,
+    entries: Vec<Entry<'a>>,
     /// The buffers that other devices use too.
     replicated: Vec<u32>,
     /// The bytes that launches gather for the host, and those that copy commands fetch after them.
@@ -91,7 +98,6 @@ pub struct Explained<'a> {
     /// The device's number in the pool, and its name.
     pub number: usize,
     pub name: String,
-    pub view: DeviceView<'a>,
     pub schedule: &'a Schedule,
     /// The buffers that other devices use too.
     pub replicated: Vec<u32>,
@@ -103,9 +109,9 @@ pub struct Explanation<'a> {
     recording: &'a Recording,
     options: PlanOptions,
     buffers: Buffers<'a>,
-    dropped: Vec<Namesakes>,
-    devices: Vec<DeviceFacts>,
-    unfused: Unfused,
+    dropped: Vec<Namesakes<'a>>,
+    devices: Vec<DeviceFacts<'a>>,
+    unfused: Unfused<'a>,
     launches: usize,
     repeats: usize,
     joins: usize,
@@ -146,38 +152,43 @@ impl<'a> Explanation<'a> {
         Self { label, recording, options, buffers, dropped, devices, unfused, launches: 0, repeats: 0, joins: 0 }
     }
 
-    pub fn add(&mut self, Explained { number, name, view, schedule, replicated }: Explained<'_>) {
-        let operations = &schedule.operations;
-        let actors = Actors::new(self.recording, schedule);
-        let entries = self.entries(&schedule.nodes, &actors);
-        let mut memo = Memo::default();
-        let shapes = &Shapes::new(operations, &view, self.options, &mut memo);
-        let context = Context { operations, device: &view, options: self.options, shapes, gated: false };
-        self.unfused.search(&context, &actors, self.buffers, &operations.items, &schedule.nodes, &entries);
-        self.devices.push(DeviceFacts {
+    pub fn add(&mut self, Explained { number, name, schedule, replicated }: Explained<'a>, view: DeviceView<'_>) {
+        let (operations, actors) = (&schedule.operations, Actors::new(self.recording, schedule));
+        let (entries, mut memo) = (self.entries(&schedule.nodes, &actors), Memo::default());
+        view.steadily(|device| {
+            let shapes = &Shapes::new(operations, device, self.options, &mut memo);
+            let context = Context { operations, device, options: self.options, shapes, gated: false };
+            self.unfused.search(&context, &actors, self.buffers, &operations.items, &schedule.nodes, &entries);
+        });
+        let facts = DeviceFacts {
             number,
             name,
             entries,
             replicated,
             gathered: operations.arguments.iter().filter(|it| it.region == Region::Output).map(|it| it.size).sum(),
-            downloads: operations.downloads.iter().map(|download| download.from).collect(),
+            downloads: list_of(operations.downloads.iter().map(|download| download.from), WHAT),
             scratch: schedule.scratch.size,
             assumptions: schedule.assumptions(),
-        });
+        };
+        self.devices.add(facts, WHAT);
     }
 
     pub fn write(&self, format: Format) -> String {
-        match format {
-            Format::Text => text::Text(self).to_string(),
-            Format::Json => format!("{:#}\n", json::plan(self)),
-            Format::Dot => dot::Dot(self).to_string(),
-        }
+        let mut page = Page(Vec::new());
+        let outcome = match format {
+            Format::Text => write!(page, "{}", text::Text(self)),
+            Format::Json => serde_json::to_writer_pretty(&mut page, &json::plan(self))
+                .map_err(io::Error::from)
+                .and_then(|()| writeln!(page)),
+            Format::Dot => write!(page, "{}", dot::Dot(self)),
+        };
+        outcome.ok().and_then(|()| String::from_utf8(page.0).ok()).expect("a page takes all text")
     }
 
     /// An entry for each node.
-    fn entries(&mut self, nodes: &[Node], actors: &Actors<'_>) -> Vec<Entry> {
+    fn entries(&mut self, nodes: &[Node], actors: &Actors<'a>) -> Vec<Entry<'a>> {
         let next = |kind, count: &mut usize| Id { kind, number: std::mem::replace(count, *count + 1) };
-        let mut entries = Vec::<Entry>::new();
+        let mut entries = with_room::<Entry<'a>>(nodes.len(), WHAT);
         for node in nodes {
             let (id, facts) = match &node.work {
                 Work::Join => (next("join", &mut self.joins), Facts::Join),
@@ -190,23 +201,38 @@ impl<'a> Explanation<'a> {
                     (id, Facts::Repeat { step, most: repeat.most, condition: repeat.condition, body })
                 }
             };
-            let after = node.after.iter().map(|&earlier| entries[earlier as usize].id).collect();
+            let after = list_of(node.after.iter().map(|&earlier| entries[earlier as usize].id), WHAT);
             entries.push(Entry { id, after, facts });
         }
         entries
     }
 }
 
-fn describe(launch: &Launch, actors: &Actors<'_>, labels: Buffers<'_>) -> LaunchFacts {
-    let (body, tasks) = (&launch.recipe.body, Vec::from_iter(actors.schedule.tasks(launch)));
+/// Text that unwinds if it cannot grow.
+struct Page(Vec<u8>);
+
+impl Write for Page {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        or_unwind(self.0.room_for(bytes.len(), "the explanation's text"));
+        self.0.write(bytes)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+fn describe<'a>(launch: &Launch, actors: &Actors<'a>, labels: Buffers<'_>) -> LaunchFacts<'a> {
+    let (body, tasks, members) = (&launch.recipe.body, || actors.schedule.tasks(launch), launch.tasks.len());
     let kept = |wanted: fn(Home) -> bool| {
         let mut seen = FxHashSet::default();
-        let ports = tasks.iter().flat_map(|task| body.ports.iter().zip(task.ports()));
+        let mut is_first = |buffer: u32| is_new(&mut seen, labels.0[buffer as usize], WHAT);
+        let ports = tasks().flat_map(|task| body.ports.iter().zip(task.ports()));
         let buffers = ports.filter_map(|(port, extent)| match extent.region {
-            Region::Buffer(buffer) if wanted(port.home) && seen.insert(labels.0[buffer as usize]) => Some(buffer),
+            Region::Buffer(buffer) if wanted(port.home) && is_first(buffer) => Some(buffer),
             _ => None,
         });
-        buffers.collect()
+        list_of(buffers, WHAT)
     };
     let kind = if launch.is_builtin() {
         "transfer"
@@ -214,16 +240,16 @@ fn describe(launch: &Launch, actors: &Actors<'_>, labels: Buffers<'_>) -> Launch
         "megakernel"
     } else if body.is_fused() {
         "chain"
-    } else if tasks.len() > 1 {
+    } else if members > 1 {
         "batch"
     } else {
         "single"
     };
     LaunchFacts {
         kind,
-        members: tasks.len(),
+        members,
         steps: actors.steps(launch),
-        workgroups: tasks[0].indirect().is_none().then(|| tasks.iter().map(|task| volume(task.groups())).sum()),
+        workgroups: tasks().map(|task| task.indirect().is_none().then(|| volume(task.groups()))).sum(),
         workgroup_size: body.workgroup_size(),
         registers: kept(|home| matches!(home, Home::Registers { .. })),
         never_stored: kept(|home| matches!(home, Home::Local { .. })),

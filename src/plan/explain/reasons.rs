@@ -1,7 +1,5 @@
 //! Puts the reasons against a fusion into sentences that a kernel's author can act on.
 
-use std::sync::Arc;
-
 use super::Buffers;
 use super::actors::Actors;
 use crate::plan::context::Context;
@@ -9,26 +7,26 @@ use crate::plan::fuse::{Obstacle, Site, Verdict};
 use crate::plan::names::quoted;
 
 /// A kernel's source label, and a line of it unless the kernel as a whole is meant.
-pub type Place = (Arc<str>, Option<u32>);
+pub type Place<'a> = (&'a str, Option<u32>);
 
-pub struct Reason {
+pub struct Reason<'a> {
     /// A word for programs.
     pub code: &'static str,
     pub text: String,
-    pub places: Vec<Place>,
+    pub places: Vec<Place<'a>>,
 }
 
-pub struct Wording<'a> {
-    pub context: &'a Context<'a>,
-    pub actors: &'a Actors<'a>,
-    pub buffers: Buffers<'a>,
+pub struct Wording<'w, 'a> {
+    pub context: &'w Context<'w>,
+    pub actors: &'w Actors<'a>,
+    pub buffers: Buffers<'w>,
     /// Without this, what differs between dispatches of one kernel is left out: labels, buffers and counts.
     pub exact: bool,
 }
 
-impl Wording<'_> {
+impl<'a> Wording<'_, 'a> {
     /// The reasons against a chain and against a megakernel. There are no verdicts where one of the pair is a repeat.
-    pub fn reasons(&self, verdicts: Option<[Verdict; 2]>, pair: [u32; 2]) -> [Reason; 2] {
+    pub fn reasons(&self, verdicts: Option<[Verdict; 2]>, pair: [u32; 2]) -> [Reason<'a>; 2] {
         let repeat = || {
             let text = "a repeat's body is fused only within itself; move the other step into the body if it can run every turn";
             Reason { code: "repeat", text: text.to_owned(), places: Vec::new() }
@@ -38,16 +36,16 @@ impl Wording<'_> {
 
     pub fn who(&self, operation: u32) -> String {
         let (actor, kernel) = (self.actors.get(operation), &self.context.operation(operation).kernel);
-        match &actor.source {
+        match actor.source {
             _ if !self.exact => format!("{} {}", actor.name.kind, kernel.id),
-            Some(source) if *source != actor.name.label => format!("{} of {}", actor.name, quoted(source)),
+            Some(source) if source != actor.name.label => format!("{} of {}", actor.name, quoted(source)),
             Some(_) => actor.name.to_string(),
             None => format!("the {}", actor.name),
         }
     }
 
-    fn place(&self, operation: u32, line: u32) -> Option<Place> {
-        Some((self.actors.get(operation).source.clone()?, (line > 0).then_some(line)))
+    fn place(&self, operation: u32, line: u32) -> Option<Place<'a>> {
+        Some((self.actors.get(operation).source?, (line > 0).then_some(line)))
     }
 
     fn access(&self, Site { operation, binding, writes, line }: Site) -> String {
@@ -81,7 +79,7 @@ impl Wording<'_> {
         }
     }
 
-    fn reason(&self, verdict: Verdict, pair: [u32; 2]) -> Reason {
+    fn reason(&self, verdict: Verdict, pair: [u32; 2]) -> Reason<'a> {
         let (code, text) = match verdict {
             Verdict::Refused(obstacle) => return self.obstacle(obstacle, pair),
             Verdict::FusionOff => ("fusion_off", "fusion is off; plan without SINTER_PLAN_NO_FUSION"),
@@ -102,7 +100,7 @@ impl Wording<'_> {
         Reason { code, text: text.to_owned(), places: Vec::new() }
     }
 
-    fn obstacle(&self, obstacle: Obstacle, pair: [u32; 2]) -> Reason {
+    fn obstacle(&self, obstacle: Obstacle, pair: [u32; 2]) -> Reason<'a> {
         let of_one = |code, operation, text: &str| Reason {
             code,
             text: format!("{} {text}", self.who(operation)),

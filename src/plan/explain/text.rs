@@ -30,7 +30,7 @@ pub fn plan_lines(plan: &Explanation<'_>) -> Vec<String> {
 }
 
 /// A heading for a device, and what is to be said beside its launches.
-pub fn device_lines(buffers: Buffers<'_>, device: &DeviceFacts) -> Vec<String> {
+pub fn device_lines(buffers: Buffers<'_>, device: &DeviceFacts<'_>) -> Vec<String> {
     let mut lines = vec![format!("device {}: {}", device.number, device.name)];
     if !device.replicated.is_empty() {
         lines.push(format!("keeps a copy, shared with other devices, of {}", buffer_list(buffers, &device.replicated)));
@@ -58,7 +58,7 @@ pub fn device_lines(buffers: Buffers<'_>, device: &DeviceFacts) -> Vec<String> {
 }
 
 /// A heading for an entry, and its details.
-pub fn entry_lines(buffers: Buffers<'_>, Entry { id, facts, .. }: &Entry) -> Vec<String> {
+pub fn entry_lines(buffers: Buffers<'_>, Entry { id, facts, .. }: &Entry<'_>) -> Vec<String> {
     match facts {
         Facts::Join => vec![id.to_string()],
         Facts::Repeat { step, most, condition, .. } => {
@@ -86,11 +86,11 @@ pub fn entry_lines(buffers: Buffers<'_>, Entry { id, facts, .. }: &Entry) -> Vec
 }
 
 /// A heading for a case, and its reasons.
-pub fn case_lines(Case { earlier, later, chain, megakernel }: &Case) -> Vec<String> {
-    let side = |side: &Side| format!("step {} ({}) in {}", side.actor.step, side.actor.name, side.id);
+pub fn case_lines(Case { earlier, later, chain, megakernel }: &Case<'_>) -> Vec<String> {
+    let side = |side: &Side<'_>| format!("step {} ({}) in {}", side.actor.step, side.actor.name, side.id);
     let mut lines = vec![format!("not fused: {}, then {}", side(earlier), side(later))];
     if earlier.steps.len() > 1 {
-        let [first, second] = [earlier, later].map(|side| Numbers::new(side.steps.clone()));
+        let [first, second] = [earlier, later].map(|side| Numbers::new(&side.steps));
         lines.push(format!("{} pairs are like this: {first}, then {second}", earlier.steps.len()));
     }
     if chain.text == megakernel.text {
@@ -110,7 +110,7 @@ fn section(f: &mut fmt::Formatter<'_>, depth: usize, lines: &[String]) -> fmt::R
 }
 
 impl Text<'_> {
-    fn entries(&self, f: &mut fmt::Formatter<'_>, depth: usize, entries: &[Entry]) -> fmt::Result {
+    fn entries(&self, f: &mut fmt::Formatter<'_>, depth: usize, entries: &[Entry<'_>]) -> fmt::Result {
         for entry in entries {
             let mut lines = entry_lines(self.0.buffers, entry);
             lines.extend((!entry.after.is_empty()).then(|| format!("after {}", listed(&entry.after))));

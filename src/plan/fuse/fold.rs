@@ -14,8 +14,8 @@ pub struct Run {
     pub turns: usize,
 }
 
-/// Appends runs that cover `0..count`, greedily: at each place, the repeat that saves the most. What does not repeat comes
-/// as runs of one item.
+/// Appends runs that cover `0..count`, greedily: at each place, the repeat that saves the most. What does not
+/// repeat comes as runs of one item.
 pub fn fold(count: usize, same: impl Fn(usize, usize) -> bool, runs: &mut Vec<Run>) {
     let mut start = 0;
     while start < count {

@@ -2,13 +2,14 @@
 
 use rustc_hash::FxHashMap;
 
-use super::{Chains, Fuser, Megas, Obstacle, Survey, size_family};
+use super::{Chains, Fuser, Megas, Obstacle, Survey, WHAT, size_family};
 use crate::plan::batch::batches;
 use crate::plan::context::Context;
 use crate::plan::dag::Dag;
 use crate::plan::operations::Item;
 use crate::plan::schedule::{kinds, plain_tasks};
 use crate::plan::task::Lists;
+use crate::reserve::GrowMap;
 
 /// Why two dependent operations are not in one fused kernel of some kind.
 #[derive(Clone, Copy)]
@@ -69,7 +70,7 @@ impl<'a, F: Fuser<'a>> Rebuilder<'a, F> {
     ) -> Result<Verdict, Obstacle> {
         let (context, Self { fuser, rebuilt }, empty) = (&survey.context, self, F::Fusion::default());
         let rebuild = || earlier.task.iter().try_fold(empty, |fusion, &stage| fuser.add(survey, fusion, stage));
-        let whole = *rebuilt.entry(earlier.task[0]).or_insert_with(rebuild);
+        let whole = *rebuilt.slot(earlier.task[0], WHAT).or_insert_with(rebuild);
         let mut add = |fusion, operation| {
             let larger = fuser.add(survey, fusion, operation);
             larger.ok_or_else(|| fuser.obstacle(survey, fusion, operation).expect("a refusal has a reason"))

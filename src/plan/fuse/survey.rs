@@ -86,8 +86,8 @@ impl<'a> Survey<'a> {
         &self.waves[self.entry(operation).wave as usize]
     }
 
-    /// Whether an operation keeps the device busy for so long that a program of its own is worth compiling. When everything is to
-    /// be fused, any does, so that tests reach such programs.
+    /// Whether an operation keeps the device busy for so long that a program of its own is worth compiling. When
+    /// everything is to be fused, any does, so that tests reach such programs.
     pub fn is_long(&self, operation: u32) -> bool {
         let model = self.context.device.model;
         self.context.options.eager || model.busy(self.estimate(operation)) / model.units > 100.0 * model.launch

@@ -1,5 +1,6 @@
 //! Plans thousands of small frames that are nearly alike, with one memo for all and with a new one for each.
 
+use std::cell::RefCell;
 use std::sync::Arc;
 
 use fastrand::Rng;
@@ -16,6 +17,14 @@ use crate::plan::spread::Portion;
 /// The first buffers hold data, and the last uniforms and indirect counts.
 const DATA: u32 = 3;
 const BUFFERS: usize = 4;
+const MODEL: Model = Model {
+    launch: 1e3,
+    units: 100.0,
+    operations_per_ns: 400.0,
+    bytes_per_ns: 25.0,
+    latency: 400.0,
+    ns_per_operation: 1.5,
+};
 
 fn kernels() -> Vec<KernelRef> {
     let parse = |(element, body)| {
@@ -92,14 +101,6 @@ fn describe(schedule: &Schedule, target: &Target) -> (Vec<Described>, Vec<Assump
 #[test]
 fn a_schedule_does_not_depend_on_those_before_it() {
     let (rng, kernels) = (&mut Rng::with_seed(4), kernels());
-    let model = Model {
-        launch: 1e3,
-        units: 100.0,
-        operations_per_ns: 400.0,
-        bytes_per_ns: 25.0,
-        latency: 400.0,
-        ns_per_operation: 1.5,
-    };
     for (addressing, loop_limit) in [(Addressing::Flat, None), (Addressing::Windows, Some(65_535))] {
         let (target, mut kept, mut fused) =
             (&Target { addressing, loop_limit, ..Target::minimal() }, Memo::default(), 0);
@@ -110,13 +111,33 @@ fn a_schedule_does_not_depend_on_those_before_it() {
             let (heaps, held, is_known) =
                 (&[0, mostly(rng, 0, 1), 0, 0], &vec![0..1 << 20; BUFFERS], mostly(rng, true, false));
             let host_word = &|buffer, offset| (buffer == DATA && is_known).then_some(offset as u32 / 4);
-            let device = DeviceView { target, model, heaps, held, has_program: &|_| true, host_word, measured: None };
+            let device =
+                DeviceView { target, model: MODEL, heaps, held, has_program: &|_| true, host_word, measured: None };
             let [warm, cold] = [&mut kept, &mut Memo::default()]
                 .map(|memo| describe(&schedule(&recording, &portions, &device, options, memo), target));
             assert!(warm == cold, "frame {number} under {addressing:?}: {:?}", recording.steps);
             fused += usize::from(cold.0.iter().any(|(recipe, ..)| recipe.body.is_fused()));
         }
         assert!(fused > 500, "only {fused} frames have a fusion");
+    }
+}
+
+#[test]
+fn words_that_change_during_planning_leave_the_memo_true() {
+    let (rng, kernels, target) = (&mut Rng::with_seed(5), kernels(), &Target::minimal());
+    let (writer, mut kept) = (RefCell::new(Rng::with_seed(6)), Memo::default());
+    let (heaps, held, options) =
+        (&[0; BUFFERS], &vec![0..1 << 20; BUFFERS], PlanOptions { eager: true, ..Default::default() });
+    let host_word = &|buffer, _| (buffer == DATA).then_some(0);
+    let quiet = DeviceView { target, model: MODEL, heaps, held, has_program: &|_| true, host_word, measured: None };
+    let busy = DeviceView { host_word: &|buffer, _| (buffer == DATA).then(|| writer.borrow_mut().u32(..2)), ..quiet };
+    for number in 0..200 {
+        let recording = recording(rng, &kernels);
+        let portions = Vec::from_iter((0..recording.steps.len() as u32).map(|step| Portion { step, piece: None }));
+        schedule(&recording, &portions, &busy, options, &mut kept);
+        let [warm, cold] = [&mut kept, &mut Memo::default()]
+            .map(|memo| describe(&schedule(&recording, &portions, &quiet, options, memo), target));
+        assert!(warm == cold, "frame {number}: {:?}", recording.steps);
     }
 }
 

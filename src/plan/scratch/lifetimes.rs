@@ -266,7 +266,7 @@ impl<'a> Placer<'a> {
             let task = |&(_, index, _): &_| lists.plain(index, &operations.list[index as usize], Kind::default(), true);
             let tasks = list_of(batch.iter().map(task), WHAT);
             let launch = Launch::new(Recipe::plain(&FILL, Form::Batch), tasks, lists, operations);
-            let node = self.push(Node { work: Work::Launch(launch), after: list_of(after.iter().copied(), WHAT) });
+            let node = self.push(Node::new(Work::Launch(launch), after));
             for &(_, _, slot) in batch {
                 // The launch comes after the last tenant's users, so it stands for them.
                 let gate = &mut self.slots[slot as usize].gate;

@@ -80,6 +80,8 @@ impl Sweep<'_> {
     fn read(&mut self, extent: Extent, bytes: Range<u64>) {
         let Some(span) = self.span(extent, bytes) else { return };
         self.written.outside(span).for_each(|part| self.unwritten_reads.insert(part.words()));
+        // Zeroing writes them, and the next read need not go through the gaps again.
+        self.written.insert(span);
     }
 
     fn items(&mut self, items: &[Item]) {

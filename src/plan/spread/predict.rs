@@ -1,6 +1,6 @@
 //! Predicts the time of a frame under a layout.
 
-use super::{Machine, Spread, bits};
+use super::{Machine, Pace, Rates, Spread, bits};
 use crate::plan::bytes::Bytes;
 use crate::plan::recording::{Recording, Span};
 
@@ -8,6 +8,20 @@ use crate::plan::recording::{Recording, Span};
 const FRAMES: f64 = 16.0;
 /// What a layout is charged for each byte that it would put on a device beyond its memory, in nanoseconds.
 const COST_OF_OVERFLOW: f64 = 1e9;
+
+impl Pace {
+    /// Each device's pace as measured, in a frame that keeps the `used` ones busy. Bytes reach a device through the
+    /// host, and may have to leave by the slowest link.
+    pub fn of_each(rates: &[Rates], used: u64) -> Vec<Self> {
+        let slowest = bits(used).map(|device| rates[device].bytes_per_ns).fold(f64::INFINITY, f64::min);
+        let pace = |own: &Rates| Self {
+            ns_per_cost: 1.0 / if used.count_ones() > 1 { own.together } else { own.alone },
+            ns_per_byte: 1.0 / own.bytes_per_ns + 1.0 / slowest,
+            latency: own.latency,
+        };
+        rates.iter().map(pace).collect()
+    }
+}
 
 /// The nanoseconds of a frame, with the work that is queued already and a part of the first moves.
 pub fn predict(spread: &Spread, recording: &Recording, machine: &Machine<'_>) -> f64 {
@@ -28,31 +42,29 @@ pub fn predict(spread: &Spread, recording: &Recording, machine: &Machine<'_>) ->
     let overflow: u64 = wanted.iter().zip(members).map(beyond).sum();
 
     let queued = members.iter().map(|member| member.queued).collect();
-    let first = frame(spread, machine, &mut current, vec![0.0; members.len()]);
+    let paces = &Pace::of_each(&Vec::from_iter(members.iter().map(|member| member.rates)), spread.devices());
+    let first = frame(spread, paces, &mut current, vec![0.0; members.len()]);
     let [steady, behind_queue] =
-        [vec![0.0; members.len()], queued].map(|busy| frame(spread, machine, &mut current, busy));
+        [vec![0.0; members.len()], queued].map(|busy| frame(spread, paces, &mut current, busy));
     behind_queue + (first - steady).max(0.0) / FRAMES + COST_OF_OVERFLOW * overflow as f64
 }
 
 /// The time of one frame on devices that are `busy` until then. It leaves the bytes where the frame does.
-fn frame(spread: &Spread, machine: &Machine<'_>, current: &mut [Bytes], mut busy: Vec<f64>) -> f64 {
-    let used = spread.shares.iter().fold(0u64, |used, share| used | 1 << spread.lanes[share.lane].device);
+fn frame(spread: &Spread, paces: &[Pace], current: &mut [Bytes], mut busy: Vec<f64>) -> f64 {
+    let used = spread.devices();
     let end = |busy: &[f64]| bits(used).map(|device| busy[device]).fold(0.0, f64::max);
-    let slowest = bits(used).map(|device| machine.members[device].rates.bytes_per_ns).fold(f64::INFINITY, f64::min);
     for phase in spread.shares.chunk_by(|a, b| a.phase == b.phase) {
         // A transfer starts when the phase before it has ended everywhere.
         let (start, mut fetched) = (end(&busy), 0u64);
         for share in phase {
             let device = spread.lanes[share.lane].device;
-            let rates = machine.members[device].rates;
+            let Pace { ns_per_cost, ns_per_byte, latency } = paces[device];
             let stale: u64 =
                 share.needs.iter().flat_map(|&span| current[device].outside(span)).map(|span| span.size).sum();
             if stale > 0 && fetched >> device & 1 == 0 {
-                (busy[device], fetched) = (busy[device].max(start) + 2.0 * rates.latency, fetched | 1 << device);
+                (busy[device], fetched) = (busy[device].max(start) + 2.0 * latency, fetched | 1 << device);
             }
-            let speed = if used.count_ones() > 1 { rates.together } else { rates.alone };
-            busy[device] +=
-                stale as f64 * (1.0 / slowest + 1.0 / rates.bytes_per_ns) + share.cost / speed + rates.latency / 4.0;
+            busy[device] += stale as f64 * ns_per_byte + share.cost * ns_per_cost + latency / 4.0;
             share.needs.iter().for_each(|&span| current[device].insert(span));
         }
         for share in phase {
@@ -62,5 +74,5 @@ fn frame(spread: &Spread, machine: &Machine<'_>, current: &mut [Bytes], mut busy
             }
         }
     }
-    end(&busy) + bits(used).map(|device| machine.members[device].rates.latency).fold(0.0, f64::max)
+    end(&busy) + bits(used).map(|device| paces[device].latency).fold(0.0, f64::max)
 }

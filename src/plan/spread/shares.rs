@@ -1,6 +1,7 @@
 //! Deals steps and their pieces to lanes, and cuts the lanes into phases.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
@@ -97,11 +98,9 @@ pub struct Share {
 }
 
 impl Share {
-    /// Its steps, rising.
-    pub fn steps(&self) -> Vec<u32> {
-        let mut steps: Vec<u32> = self.portions.iter().map(|portion| portion.step).collect();
-        steps.dedup();
-        steps
+    /// The step of each of its portions.
+    pub fn steps(&self) -> impl Iterator<Item = u32> {
+        self.portions.iter().map(|portion| portion.step)
     }
 }
 
@@ -115,6 +114,11 @@ pub struct Spread {
 }
 
 impl Spread {
+    /// The devices that it starts out with work for, as bits.
+    pub fn devices(&self) -> u64 {
+        self.shares.iter().fold(0, |used, share| used | 1 << self.lanes[share.lane].device)
+    }
+
     pub(super) fn on_one_device(recording: &Recording, steps: &[u32]) -> Self {
         let portions = list_of(steps.iter().map(|&step| Portion { step, piece: None }), WHAT);
         let mut holds = with_room(recording.buffers.len(), WHAT);
@@ -141,7 +145,7 @@ pub struct Builder<'a> {
     /// For each lane, its part of the steps that are cut.
     weights: Vec<f64>,
     /// For each device, its lanes.
-    lanes_of: Vec<std::ops::Range<usize>>,
+    lanes_of: Vec<Range<usize>>,
     drafts: BTreeMap<(u32, usize), Draft>,
     /// For each lane, the words that it wrote last.
     newest: FxHashMap<usize, Bytes>,
@@ -236,13 +240,10 @@ impl<'a> Builder<'a> {
                 starts.dedup_by_key(|(_, lane)| *lane);
                 starts.first_mut()?.0 = 0;
                 let ends = starts.iter().skip(1).map(|&(start, _)| start).chain([from.size]);
-                Some(
-                    starts
-                        .iter()
-                        .zip(ends)
-                        .map(|(&(skip, lane), end)| (lane, portion(Piece::Bytes { skip, size: end - skip }), 1.0))
-                        .collect(),
-                )
+                let deal = |(&(skip, lane), end): (&(u64, usize), u64)| {
+                    (lane, portion(Piece::Bytes { skip, size: end - skip }), 1.0)
+                };
+                Some(list_of(starts.iter().zip(ends).map(deal), WHAT).into())
             }
             _ if !wanted || weights.iter().sum::<f64>() == 0.0 => None,
             Step::Dispatch(ref dispatch) => {
@@ -256,14 +257,11 @@ impl<'a> Builder<'a> {
             }
             Step::Copy { to, .. } | Step::Fill { to, .. } if to.size > 0 => {
                 let parts = divide(to.size / 4, &weights).enumerate().filter(|(_, words)| !words.is_empty());
-                let parts = parts.map(|(lane, words)| (lane, 4 * words.start, 4 * (words.end - words.start)));
-                Some(
-                    parts
-                        .map(|(lane, skip, size)| {
-                            (lane, portion(Piece::Bytes { skip, size }), step.cost * size as f64 / to.size as f64)
-                        })
-                        .collect(),
-                )
+                let deal = |(lane, words): (usize, Range<u64>)| {
+                    let (skip, size) = (4 * words.start, 4 * (words.end - words.start));
+                    (lane, portion(Piece::Bytes { skip, size }), step.cost * size as f64 / to.size as f64)
+                };
+                Some(parts.map(deal).collect())
             }
             _ => None,
         }

@@ -5,23 +5,28 @@ use std::sync::{Arc, Weak};
 use super::link::Blueprint;
 use super::prepare::Frame;
 use crate::error::Error;
+use crate::guard::catching;
+use crate::kernel::Recipe;
 use crate::plan::{Namesakes, listed};
 use crate::runtime::pool::Named;
 
 impl Frame {
-    /// Puts the first few of some steps in front of an error.
-    pub fn blame(&self, steps: &[u32], fault: Error) -> Error {
-        if steps.is_empty() { fault } else { fault.at(listed(Namesakes::of(&self.recording, steps.iter().copied()))) }
+    /// Puts the first few of some steps in front of an error, unless there is no memory for naming them.
+    pub fn blame<S: IntoIterator<Item = u32>>(&self, steps: impl FnOnce() -> S, fault: Error) -> Error {
+        match catching(|| Ok(listed(Namesakes::of(&self.recording, steps())))) {
+            Ok(names) if !names.is_empty() => fault.at(names),
+            _ => fault,
+        }
     }
 
     /// Puts the steps whose programs did not compile, if there are any, in front of the error that linking gave.
     pub fn blame_programs(&self, blueprint: Blueprint<'_>, fault: Error) -> Error {
-        let mut failed = blueprint.recipes();
-        failed.retain(|recipe| blueprint.device.compiled(recipe) == Some(false));
-        let mut launches = blueprint.schedule.launches();
-        launches
-            .retain(|launch| failed.iter().any(|it| (it.form, &it.body) == (launch.recipe.form, &launch.recipe.body)));
-        self.blame(&blueprint.schedule.steps_of(launches), fault)
+        let steps = || {
+            let (failed, schedule) = (blueprint.failed_recipes(), blueprint.schedule);
+            let has_failed = |own: &Recipe| failed.iter().any(|it| (it.form, &it.body) == (own.form, &own.body));
+            schedule.steps_of(schedule.launches().filter(|launch| has_failed(&launch.recipe)))
+        };
+        self.blame(steps, fault)
     }
 }
 
@@ -37,7 +42,7 @@ impl Origin {
         if let Some((frame, (layout, share))) = self.frame.upgrade().zip(share)
             && let Ok(spread) = &frame.spreads[layout]
         {
-            fault = frame.blame(&spread.shares[share].steps(), fault);
+            fault = frame.blame(|| spread.shares[share].steps(), fault);
         }
         fault.at(Named("plan", &self.label))
     }

@@ -5,11 +5,12 @@ use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
 
 use parking_lot::Mutex;
 
+use super::lanes::{hosts, lanes};
 use super::prepare::{Frame, Hints};
 use super::seat::{Part, Seat};
 use crate::backend::{Need, Submission};
 use crate::error::Result;
-use crate::plan::{LaneLoad, Pace, Rates, Spread};
+use crate::plan::{LaneLoad, Launch, Pace, Spread};
 use crate::reserve::{list_of, with_room};
 use crate::runtime::device::OpenDevice;
 use crate::runtime::order::lines::Lines;
@@ -17,30 +18,38 @@ use crate::runtime::order::pace::Balance;
 use crate::runtime::pool::Pool;
 use crate::runtime::resident::site::Site;
 use crate::runtime::run::{List, Ran};
-use crate::solve::bits;
 
-/// To how many other devices a lane may move. Each costs a linked copy of its shares.
-const MOST_HOSTS: usize = 3;
 /// How many runs a layout has before it is optimised. Instantiating a CUDA graph costs about as much as they do.
 const RUNS_BEFORE_OPTIMISING: u32 = 2;
+const WHAT: &str = "the frame's shares";
 
-/// Each lane's load, and where it may move: to the nearest of the devices that the plan uses anyway.
-fn lanes(spread: &Spread, frozen: bool) -> Vec<LaneLoad> {
-    let load = |device, able| LaneLoad { device, able, cost: 0.0, bytes: 0 };
-    let (mut lanes, mut used) = (Vec::from_iter(spread.lanes.iter().map(|lane| load(lane.device, lane.able))), 0u64);
-    for share in &spread.shares {
-        let lane = &mut lanes[share.lane];
-        (lane.cost, lane.bytes) =
-            (lane.cost + share.cost, lane.bytes.max(share.needs.iter().map(|span| span.size).sum()));
-        used |= 1 << lane.device;
+/// Links each share for its lane's device, and then for the lane's hosts. A host for which that fails is struck off.
+fn link<'a>(
+    spread: &Spread,
+    lanes: &mut [LaneLoad],
+    seat: impl Fn(usize, usize) -> Seat<'a>,
+    hints: &Hints,
+) -> Result<Vec<Vec<Part>>> {
+    let mut parts = with_room(spread.shares.len(), WHAT);
+    for (index, share) in spread.shares.iter().enumerate() {
+        let (lane, part) = (&mut lanes[share.lane], |device| Part::new(seat(index, device), hints));
+        let mut own = vec![part(lane.device)?];
+        for host in hosts(*lane) {
+            part(host).map_or_else(|_| lane.able &= !(1 << host), |part| own.push(part));
+        }
+        parts.push(own);
     }
-    for lane in &mut lanes {
-        let mut hosts: Vec<usize> = bits(lane.able & used).filter(|&host| host != lane.device).collect();
-        hosts.sort_by_key(|host| host.abs_diff(lane.device));
-        hosts.truncate(if frozen { 0 } else { MOST_HOSTS });
-        lane.able = hosts.into_iter().fold(1 << lane.device, |able, host| able | 1 << host);
+    Ok(parts)
+}
+
+/// The shares' numbers, device by device as planned, each with the number of launches before its own.
+fn device_order(parts: &[Vec<Part>]) -> Vec<(usize, u64)> {
+    let (mut order, mut launches) = (list_of((0..parts.len()).map(|share| (share, 0)), WHAT), 0);
+    order.sort_unstable_by_key(|&(share, _)| (parts[share][0].device, share));
+    for (share, before) in &mut order {
+        (*before, launches) = (launches, launches + u64::from(parts[*share][0].usual.schedule.launch_count));
     }
-    lanes
+    order
 }
 
 /// The staging for the results of the planned parts, on each device that has one.
@@ -68,48 +77,36 @@ pub struct Layout {
     pub outputs: Vec<(usize, Need)>,
     /// For each share: 64 times the [`Lines::version`] after its last submission, plus its device.
     pub settled: Vec<AtomicU64>,
+    device_order: Vec<(usize, u64)>,
     runs: AtomicU32,
 }
 
 impl Layout {
     /// Lays out the frame's spread that has this `number`.
-    pub fn new(pool: &Pool, frame: &Frame, number: usize, hints: Hints<'_>) -> Result<Self> {
+    pub fn new(pool: &Pool, frame: &Frame, number: usize, hints: &Hints) -> Result<Self> {
         let (spread, devices) = (frame.spreads[number].clone()?, pool.open_devices().len());
         let sites = (0..devices).map(|device| Site::new(pool, frame, &spread, device));
         let mut sites: Vec<Site> = sites.collect::<Result<_>>()?;
-        let mut lanes = lanes(&spread, frame.options.frozen);
-        let hosts = |lane: LaneLoad| bits(lane.able).filter(move |&host| host != lane.device);
-        for share in &spread.shares {
-            for host in hosts(lanes[share.lane]) {
-                let has_room = share.holds.iter().all(|&span| sites[host].offer(pool, frame, host, span));
-                lanes[share.lane].able &= !(u64::from(!has_room) << host);
-            }
-        }
-
-        let mut parts = with_room(spread.shares.len(), "the frame's shares");
-        for (index, share) in spread.shares.iter().enumerate() {
-            let part = |device: usize| {
-                Part::new(Seat { pool, frame, share, site: &sites[device], key: (number, index, device) }, hints)
-            };
-            let mut own = vec![part(lanes[share.lane].device)?];
-            for host in hosts(lanes[share.lane]) {
-                part(host).map_or_else(|_| lanes[share.lane].able &= !(1 << host), |part| own.push(part));
-            }
-            parts.push(own);
-        }
-        let rates = pool.rates();
-        let slowest = rates.iter().map(|rates| rates.bytes_per_ns).fold(f64::INFINITY, f64::min);
-        let pace = |own: &Rates| Pace {
-            ns_per_cost: 1.0 / own.together,
-            ns_per_byte: 1.0 / own.bytes_per_ns + 1.0 / slowest,
-            latency: own.latency,
+        let mut lanes = lanes(pool, frame, &spread, &mut sites);
+        let seat = |share: usize, device: usize| Seat {
+            pool,
+            frame,
+            share: &spread.shares[share],
+            site: &sites[device],
+            key: (number, share, device),
         };
-        let has_movable_lanes = lanes.iter().any(|lane| lane.cost > 0.0 && lane.able.count_ones() > 1);
-        let balance = Arc::new(Mutex::new(Balance::new(lanes, rates.iter().map(pace).collect())));
-        let (outputs, settled) =
-            (outputs(&parts), list_of(parts.iter().map(|_| AtomicU64::new(0)), "the frame's shares"));
-        let layout =
-            Self { spread, sites, parts, balance, has_movable_lanes, outputs, settled, runs: AtomicU32::new(0) };
+        let parts = link(&spread, &mut lanes, seat, hints)?;
+        let layout = Self {
+            has_movable_lanes: lanes.iter().any(|lane| lane.cost > 0.0 && lane.able.count_ones() > 1),
+            balance: Arc::new(Mutex::new(Balance::new(lanes, Pace::of_each(&pool.rates(), spread.devices())))),
+            outputs: outputs(&parts),
+            settled: list_of(parts.iter().map(|_| AtomicU64::new(0)), WHAT),
+            device_order: device_order(&parts),
+            runs: AtomicU32::new(0),
+            spread,
+            sites,
+            parts,
+        };
         if frame.options.eager {
             layout.optimise(pool);
         }
@@ -127,7 +124,7 @@ impl Layout {
     pub fn optimise(&self, pool: &Pool) {
         for part in self.parts.iter().flatten() {
             let driver = &pool.open_devices()[part.device].driver;
-            part.cautious.iter().chain([&part.usual]).for_each(|variant| driver.optimise(&variant.linked.replay));
+            part.variants().for_each(|variant| driver.optimise(&variant.linked.replay));
         }
     }
 
@@ -158,10 +155,15 @@ impl Layout {
     }
 
     /// Each share's number and its part as planned, device by device.
-    pub fn planned(&self) -> Vec<(usize, &Part)> {
-        let mut all: Vec<_> = self.parts.iter().map(|parts| &parts[0]).enumerate().collect();
-        all.sort_by_key(|(_, part)| part.device);
-        all
+    pub fn planned(&self) -> impl Iterator<Item = (usize, &Part)> {
+        self.device_order.iter().map(|&(share, _)| (share, &self.parts[share][0]))
+    }
+
+    /// The launch that has a number among those of the planned parts, and its part.
+    pub fn launch(&self, number: u64) -> Option<(&Part, &Launch)> {
+        let &(share, before) = self.device_order[..self.device_order.partition_point(|it| it.1 <= number)].last()?;
+        let part = &self.parts[share][0];
+        Some((part, part.usual.schedule.launch((number - before) as u32)?))
     }
 
     pub fn submit(&self, frame: &Frame, lines: &mut Lines, share: usize, device: usize, measure: bool) -> Result<Ran> {
@@ -174,7 +176,7 @@ impl Layout {
             device,
             Submission { label: &frame.label, replay, downloads, output_size, ..Submission::default() },
         );
-        let ticket = ticket.map_err(|fault| frame.blame(&self.spread.shares[share].steps(), fault))?;
+        let ticket = ticket.map_err(|fault| frame.blame(|| self.spread.shares[share].steps(), fault))?;
         Ok(Ran { ticket, slots: List::Planned(variant.slots.clone()), share, device, cautious })
     }
 }

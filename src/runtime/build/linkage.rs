@@ -5,9 +5,8 @@ use std::sync::atomic::AtomicU64;
 
 use parking_lot::{Mutex, RwLock};
 
-use super::prepare::{Frame, Hints, Measured, Prepared};
+use super::prepare::{Frame, Hints, Prepared};
 use crate::error::Result;
-use crate::kernel::Body;
 use crate::runtime::plan::PlanStats;
 use crate::runtime::pool::Pool;
 use crate::runtime::resident::site::check_budgets;
@@ -19,23 +18,20 @@ enum State {
     Unlinked(PlanStats),
 }
 
-/// The parts of [`Hints`].
-type Tuned = (fn(&Body) -> bool, Option<Measured>);
-
 pub struct Linkage {
     pub frame: Arc<Frame>,
     /// When it was last submitted, by the clock of its pool's residents.
     pub used: AtomicU64,
     state: RwLock<State>,
-    /// The hints that tuning found best.
-    tuned: Mutex<Option<Arc<Tuned>>>,
+    /// Those that tuning found best.
+    hints: Mutex<Hints>,
 }
 
 impl Linkage {
     pub fn new(pool: &Pool, frame: Frame) -> Result<Arc<Self>> {
         check_apart(&frame.buffers)?;
         let (frame, state) = (Arc::new(frame), RwLock::new(State::Unlinked(PlanStats::default())));
-        let linkage = Arc::new(Self { frame, used: AtomicU64::new(0), state, tuned: Mutex::default() });
+        let linkage = Arc::new(Self { frame, used: AtomicU64::new(0), state, hints: Mutex::new(Hints::NONE) });
         pool.queue().lines.residents.add_plan(&linkage)?;
         linkage.prepared(pool).map(|_| linkage)
     }
@@ -45,8 +41,7 @@ impl Linkage {
         if let State::Linked(prepared) = &*self.state.read() {
             return Ok(prepared.clone());
         }
-        let tuned = self.tuned.lock().clone();
-        let hints = tuned.as_ref().map_or(Hints::NONE, |it| Hints { allows: it.0, measured: it.1.as_ref() });
+        let hints = &self.hints.lock().clone();
         check_budgets(pool, &self.frame)?;
         pool.within_budget(&self.frame.buffers, || {
             let prepared = Arc::new(Prepared::new(pool, &self.frame, hints)?);
@@ -61,8 +56,8 @@ impl Linkage {
     }
 
     /// Takes what tuning has prepared with some hints.
-    pub fn replace(&self, prepared: Arc<Prepared>, hints: Hints<'_>) {
-        *self.tuned.lock() = Some(Arc::new((hints.allows, hints.measured.cloned())));
+    pub fn replace(&self, prepared: Arc<Prepared>, hints: Hints) {
+        *self.hints.lock() = hints;
         self.set(prepared);
     }
 

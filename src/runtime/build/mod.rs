@@ -2,8 +2,10 @@
 
 pub mod blame;
 pub mod encode;
+mod lanes;
 pub mod layout;
 pub mod link;
 pub mod linkage;
+mod linker;
 pub mod prepare;
 pub mod seat;

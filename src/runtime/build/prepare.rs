@@ -39,14 +39,14 @@ pub type SeatKey = (usize, usize, usize);
 pub type Measured = FxHashMap<SeatKey, Vec<Measurement>>;
 
 /// What steers fusion, beside the frame's options.
-#[derive(Clone, Copy)]
-pub struct Hints<'a> {
+#[derive(Clone)]
+pub struct Hints {
     /// Which fused bodies may be used.
     pub allows: fn(&Body) -> bool,
-    pub measured: Option<&'a Measured>,
+    pub measured: Option<Arc<Measured>>,
 }
 
-impl Hints<'_> {
+impl Hints {
     pub const NONE: Self = Self { allows: |_| true, measured: None };
 }
 
@@ -132,7 +132,7 @@ impl Frame {
 }
 
 impl Prepared {
-    pub fn new(pool: &Pool, frame: &Arc<Frame>, hints: Hints<'_>) -> Result<Self> {
+    pub fn new(pool: &Pool, frame: &Arc<Frame>, hints: &Hints) -> Result<Self> {
         let layout = |number| catching(|| Layout::new(pool, frame, number, hints));
         let (usual, others) = (layout(0)?, (1..frame.spreads.len()).map(layout));
         let written = frame.buffers.iter().zip(&frame.writers).filter(|(it, writer)| writer.is_some() && !it.scratch);
@@ -165,16 +165,13 @@ impl Prepared {
 
     /// Makes ready whatever a measured run may need.
     pub fn prepare_measuring(&self, pool: &Pool) -> Result<()> {
-        for (number, layout) in
-            self.layouts.iter().enumerate().filter_map(|(number, it)| Some((number, it.as_ref().ok()?)))
-        {
-            for (share, part) in
-                layout.parts.iter().enumerate().flat_map(|(share, all)| all.iter().map(move |part| (share, part)))
-            {
-                for variant in part.cautious.iter().chain([&part.usual]).filter(|it| it.measured.get().is_none()) {
-                    _ = variant
-                        .measured
-                        .set(self.seat(pool, (number, share, part.device)).link(&variant.schedule, true)?);
+        for (number, layout) in self.layouts.iter().enumerate() {
+            for (share, parts) in layout.iter().flat_map(|layout| layout.parts.iter().enumerate()) {
+                for part in parts {
+                    let seat = self.seat(pool, (number, share, part.device));
+                    for variant in part.variants().filter(|variant| variant.measured.get().is_none()) {
+                        _ = variant.measured.set(seat.link(&variant.schedule, true)?);
+                    }
                 }
             }
         }

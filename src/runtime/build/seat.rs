@@ -10,6 +10,7 @@ use crate::error::{Result, error};
 use crate::guard::catching;
 use crate::kernel::Recipe;
 use crate::plan::{Assumption, DeviceView, Region, Schedule, Share, Slot, schedule, window_start};
+use crate::reserve::is_new;
 use crate::runtime::device::OpenDevice;
 use crate::runtime::pool::Pool;
 use crate::runtime::resident::site::Site;
@@ -36,10 +37,10 @@ pub struct Variant {
 /// A share that is ready for one device.
 pub struct Part {
     pub device: usize,
-    pub usual: Variant,
+    pub usual: Box<Variant>,
     /// What the usual schedule takes for granted about words that the host writes, and a schedule that does not.
     pub assumptions: Vec<Assumption>,
-    pub cautious: Option<Variant>,
+    pub cautious: Option<Box<Variant>>,
 }
 
 impl<'a> Seat<'a> {
@@ -48,7 +49,7 @@ impl<'a> Seat<'a> {
     }
 
     /// Calls `use_view` with what the planner is to know about the device, where it trusts no word in a buffer.
-    pub fn with_view<T>(self, hints: Hints<'_>, use_view: impl FnOnce(DeviceView<'_>) -> T) -> T {
+    pub fn with_view<T>(self, hints: &Hints, use_view: impl FnOnce(DeviceView<'_>) -> T) -> T {
         let (open, may_compile) = (self.device(), !self.frame.options.no_compile || hints.measured.is_some());
         let has_program =
             |recipe: &Recipe| (hints.allows)(&recipe.body) && open.compiled(recipe).unwrap_or(may_compile);
@@ -59,7 +60,7 @@ impl<'a> Seat<'a> {
             held: &self.site.held,
             has_program: &has_program,
             host_word: &|_, _| None,
-            measured: hints.measured.and_then(|all| all.get(&self.key)).map(Vec::as_slice),
+            measured: hints.measured.as_ref().and_then(|all| all.get(&self.key)).map(Vec::as_slice),
         })
     }
 
@@ -73,7 +74,7 @@ impl<'a> Seat<'a> {
     fn check_bindings(self, schedule: &Schedule) -> Result<()> {
         let (device, operations) = (self.device(), &schedule.operations);
         for operation in operations.list.iter().filter(|operation| operation.part.is_some()) {
-            for extent in &operations.arguments[operation.arguments..][..operation.kernel.bindings.len()] {
+            for extent in operations.arguments_of(operation) {
                 if let Region::Buffer(buffer) = extent.region
                     && window_start(extent.offset, extent.size, device.target()).is_none()
                 {
@@ -84,14 +85,14 @@ impl<'a> Seat<'a> {
                         extent.size,
                         device.info()
                     );
-                    return Err(self.frame.blame(&[operation.step], fault));
+                    return Err(self.frame.blame(|| [operation.step], fault));
                 }
             }
         }
         Ok(())
     }
 
-    fn variant(self, view: &DeviceView<'_>) -> Result<Variant> {
+    fn variant(self, view: &DeviceView<'_>) -> Result<Box<Variant>> {
         let (device, mut failed) = (self.device(), FxHashSet::default());
         loop {
             let (recording, options) = (&self.frame.recording, self.frame.options);
@@ -100,16 +101,15 @@ impl<'a> Seat<'a> {
             match self.link(&schedule, false) {
                 Ok(linked) => {
                     let slots = Arc::new(std::mem::take(&mut schedule.operations.slots));
-                    return Ok(Variant { schedule, linked, measured: OnceLock::new(), slots });
+                    return Ok(Box::new(Variant { schedule, linked, measured: OnceLock::new(), slots }));
                 }
                 // A fusion that did not compile is on record now, and the next schedule does without it.
                 Err(fault) => {
-                    let (before, recipes) =
-                        (failed.len(), Blueprint { device, schedule: &schedule, measured: false }.recipes());
-                    failed.extend(
-                        recipes.into_iter().filter(|it| it.is_optional() && device.compiled(it) == Some(false)),
-                    );
-                    if failed.len() == before {
+                    let recipes = Blueprint { device, schedule: &schedule, measured: false }.failed_recipes();
+                    let new = recipes
+                        .into_iter()
+                        .filter(|it| it.is_optional() && is_new(&mut failed, it.clone(), "the failed fusions"));
+                    if new.count() == 0 {
                         return Err(fault);
                     }
                 }
@@ -119,7 +119,7 @@ impl<'a> Seat<'a> {
 }
 
 impl Part {
-    pub fn new(seat: Seat<'_>, hints: Hints<'_>) -> Result<Self> {
+    pub fn new(seat: Seat<'_>, hints: &Hints) -> Result<Self> {
         seat.with_view(hints, |cautious| {
             let host_word = |buffer, offset| seat.frame.host_word(buffer, offset);
             let usual = seat.variant(&DeviceView { host_word: &host_word, ..cautious })?;
@@ -131,5 +131,9 @@ impl Part {
 
     pub fn variant(&self, cautious: bool) -> &Variant {
         self.cautious.as_ref().filter(|_| cautious).unwrap_or(&self.usual)
+    }
+
+    pub fn variants(&self) -> impl Iterator<Item = &Variant> {
+        self.cautious.as_deref().into_iter().chain([&*self.usual])
     }
 }

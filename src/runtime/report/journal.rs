@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 use serde_json::Value;
 
 /// The most slices in a trace. Later ones are counted and left out.
@@ -40,11 +40,18 @@ pub struct Slice {
 }
 
 #[derive(Default)]
+pub struct Slices {
+    /// Each with the number that it had when it was added.
+    pub list: Vec<(usize, Slice)>,
+    /// How many did not fit in the trace, or in memory.
+    pub left_out: u64,
+}
+
+#[derive(Default)]
 pub struct Journal {
     log: Option<Log>,
     is_tracing: AtomicBool,
-    /// With the number that did not fit.
-    slices: Mutex<(Vec<Slice>, u64)>,
+    slices: Mutex<Slices>,
 }
 
 impl Journal {
@@ -78,11 +85,15 @@ impl Journal {
     }
 
     pub fn add(&self, slice: Slice) {
-        let (slices, left_out) = &mut *self.slices.lock();
-        if slices.len() < MOST_SLICES && slices.try_reserve(1).is_ok() { slices.push(slice) } else { *left_out += 1 }
+        let Slices { list, left_out } = &mut *self.slices();
+        if list.len() < MOST_SLICES && list.try_reserve(1).is_ok() {
+            list.push((list.len(), slice))
+        } else {
+            *left_out += 1
+        }
     }
 
-    pub fn slices(&self) -> &Mutex<(Vec<Slice>, u64)> {
-        &self.slices
+    pub fn slices(&self) -> MutexGuard<'_, Slices> {
+        self.slices.lock()
     }
 }

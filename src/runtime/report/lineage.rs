@@ -5,10 +5,13 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 
 use crate::error::{Result, bail};
+use crate::guard::catching;
 use crate::plan::{DeviceView, Explained, Explanation, Format, Span, Step, lineage};
+use crate::reserve::{GrowMap, list_of};
 use crate::runtime::buffer::Range;
-use crate::runtime::build::prepare::Hints;
+use crate::runtime::build::prepare::{Hints, Prepared};
 use crate::runtime::plan::Plan;
+use crate::runtime::pool::Pool;
 
 /// One launch of a plan.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -22,21 +25,27 @@ pub struct LaunchInfo {
 impl Plan {
     /// One of the launches, those for transfers included. They are numbered device by device, in running order.
     pub fn launch(&self, launch: u32) -> Result<LaunchInfo> {
-        let (prepared, mut count) = (self.prepared()?, 0);
-        for (_, part) in prepared.layout(0).planned() {
-            let launches = part.usual.schedule.launches();
-            if let Some(found) = launches.get(launch as usize - count) {
-                return Ok(LaunchInfo { device: part.device as u32, steps: part.usual.schedule.steps_of([*found]) });
-            }
-            count += launches.len();
-        }
-        bail!(Argument, "{}: there is no launch {launch} among {count}; use a lower index", self.name())
+        let prepared = self.prepared()?;
+        let Some((part, found)) = prepared.layout(0).launch(launch.into()) else {
+            let counts = prepared.layout(0).planned().map(|(_, part)| u64::from(part.usual.schedule.launch_count));
+            let (name, count) = (self.name(), counts.sum::<u64>());
+            bail!(Argument, "{name}: there is no launch {launch} among {count}; use a lower index");
+        };
+        self.answer(|| LaunchInfo { device: part.device as u32, steps: part.usual.schedule.steps_of([found]) })
+    }
+
+    /// Runs a query that unwinds if memory runs out.
+    fn answer<T>(&self, query: impl FnOnce() -> T) -> Result<T> {
+        catching(|| Ok(query())).map_err(|fault| fault.at(self.name()))
+    }
+
+    fn lineage(&self, seeds: &[u32], at_end: Option<Span>) -> Result<Vec<u32>> {
+        self.answer(|| lineage(&self.frame().recording, &self.frame().running, seeds, at_end))
     }
 
     /// A launch's own steps, and those whose data can reach one of them within a run, in rising order.
     pub fn launch_lineage(&self, launch: u32) -> Result<Vec<u32>> {
-        let (own, frame) = (self.launch(launch)?, self.frame());
-        Ok(lineage(&frame.recording, &frame.running, &own.steps, None))
+        self.lineage(&self.launch(launch)?.steps, None)
     }
 
     /// The read that has a slot, and the steps whose data can reach it within a run, in rising order.
@@ -47,7 +56,7 @@ impl Plan {
             let (name, count) = (self.name(), frame.recording.slots);
             bail!(Argument, "{name}: there is no slot {slot} among {count}; use the slot that recording the read gave");
         };
-        Ok(lineage(&frame.recording, &frame.running, &[read as u32], None))
+        self.lineage(&[read as u32], None)
     }
 
     /// The steps whose data can be in a range at the end of a run, in rising order.
@@ -58,38 +67,36 @@ impl Plan {
         let (size, frame) = (checked.map_err(|fault| fault.at(self.name()))?, self.frame());
         let number = frame.buffers.iter().position(|storage| Arc::ptr_eq(storage, &buffer.storage));
         let span = number.map(|number| Span { buffer: number as u32, offset, size });
-        Ok(lineage(&frame.recording, &frame.running, &[], span))
+        self.lineage(&[], span)
     }
 
     /// Describes the launches, the transfers, the dropped steps, and why dependent steps are left unfused.
     pub fn explain(&self, format: Format) -> Result<String> {
-        let (pool, prepared) = (self.pool(), self.prepared()?);
-        let (frame, layout, mut users) = (&prepared.frame, prepared.layout(0), FxHashMap::<u32, u64>::default());
-        let parts = layout.planned();
-        for (share, part) in &parts {
-            layout.spread.shares[*share]
-                .holds
-                .iter()
-                .for_each(|span| *users.entry(span.buffer).or_default() |= 1 << part.device);
-        }
-        let labels: Vec<&str> = frame.buffers.iter().map(|storage| storage.label.as_str()).collect();
-        let mut explanation = Explanation::new(self.name().1, &frame.recording, frame.options, &labels, &frame.running);
-        for (share, part) in parts {
-            let (number, schedule, seat) =
-                (part.device, &part.usual.schedule, prepared.seat(pool, (0, share, part.device)));
-            let replicated = seat
-                .share
-                .holds
-                .iter()
-                .map(|span| span.buffer)
-                .filter(|buffer| users[buffer].count_ones() > 1)
-                .collect();
-            let name = pool.open_devices()[number].info().to_string();
-            seat.with_view(Hints::NONE, |view| {
-                let view = DeviceView { host_word: &|buffer, offset| frame.host_word(buffer, offset), ..view };
-                explanation.add(Explained { number, name, view, schedule, replicated });
-            });
-        }
-        Ok(explanation.write(format))
+        let prepared = self.prepared()?;
+        self.answer(|| explain(self.pool(), &prepared, format))
     }
+}
+
+fn explain(pool: &Pool, prepared: &Prepared, format: Format) -> String {
+    const WHAT: &str = "the explanation's buffers";
+    let (frame, layout, mut users) = (&prepared.frame, prepared.layout(0), FxHashMap::<u32, u64>::default());
+    let buffers = |share: usize| layout.spread.shares[share].holds.iter().map(|span| span.buffer);
+    for (share, part) in layout.planned() {
+        buffers(share).for_each(|buffer| *users.slot(buffer, WHAT).or_default() |= 1 << part.device);
+    }
+    let labels = list_of(frame.buffers.iter().map(|storage| &*storage.label), WHAT);
+    let mut explanation = Explanation::new(&frame.label, &frame.recording, frame.options, &labels, &frame.running);
+    for (share, part) in layout.planned() {
+        let explained = Explained {
+            number: part.device,
+            name: pool.open_devices()[part.device].info().to_string(),
+            schedule: &part.usual.schedule,
+            replicated: list_of(buffers(share).filter(|buffer| users[buffer].count_ones() > 1), WHAT),
+        };
+        prepared.seat(pool, (0, share, part.device)).with_view(&Hints::NONE, |view| {
+            explanation
+                .add(explained, DeviceView { host_word: &|buffer, offset| frame.host_word(buffer, offset), ..view });
+        });
+    }
+    explanation.write(format)
 }

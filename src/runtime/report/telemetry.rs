@@ -1,9 +1,17 @@
 //! What a measured run found, for each launch and for each recorded step.
 
-use crate::plan::{Measurement, Region, Step, TaskView};
-use crate::runtime::build::prepare::{Hints, Measured, Prepared};
+use std::sync::Arc;
+
+use crate::error::Result;
+use crate::guard::catching;
+use crate::plan::{Extent, Measurement, Recording, Region, Slot, Step, TaskView};
+use crate::reserve::{Grow, GrowMap, filled, list_of};
+use crate::runtime::build::prepare::{Measured, Prepared};
+use crate::runtime::build::seat::Variant;
 use crate::runtime::pool::Pool;
-use crate::runtime::run::Started;
+use crate::runtime::run::{Ran, Started};
+
+const WHAT: &str = "the run's telemetry";
 
 /// What a launch took, or a step's share of the launches that it is in.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -37,74 +45,87 @@ pub struct Telemetry {
     pub launches: Vec<LaunchTiming>,
     /// One for each recorded step. A fused launch's time is divided by what the cost model expects of each.
     pub steps: Vec<Timing>,
-    pub(in crate::runtime) operations: Measured,
+    pub(in crate::runtime) operations: Arc<Measured>,
+}
+
+/// The place of a counted read's result in a submission's output, cut down to the bytes that were moved.
+fn counted_result(step: &Step, ran: &Ran) -> Option<Slot> {
+    let &Step::Read { slot, count: Some(_), .. } = step else { return None };
+    let slot = ran.slots[ran.slots.partition_point(|it| it.slot < slot)];
+    Some(Slot { size: slot.bytes(ran.ticket.output()).len() as u64, ..slot })
 }
 
 impl Telemetry {
-    pub(in crate::runtime) fn of(pool: &Pool, plan: &Prepared, started: &Started) -> Self {
-        let (frame, layout) = (&plan.frame, plan.layout(started.layout));
-        let mut all = Self { steps: vec![Timing::default(); frame.recording.steps.len()], ..Self::default() };
-        let mut parts: Vec<_> = started.parts.iter().collect();
-        parts.sort_by_key(|ran| (ran.device, ran.share));
-        for ran in parts {
-            let (seat, ticket) = (plan.seat(pool, (started.layout, ran.share, ran.device)), &ran.ticket);
-            let variant = layout.part(ran.share, ran.device).variant(ran.cautious);
-            let (schedule, linked) =
-                (&variant.schedule, variant.measured.get().expect("a measured run has been linked so"));
-            let (launches, operations, timings) = (schedule.launches(), &schedule.operations, ticket.timings());
-            let overhead = timings[1];
-            let device = ran.device as u32;
-            seat.share.portions.iter().for_each(|portion| all.steps[portion.step as usize].device = device);
-            let mut totals = vec![Timing { device, ..Timing::default() }; launches.len()];
-            for (owner, time) in
-                linked.timeline.iter().zip(&timings[2..]).filter_map(|(owner, time)| Some(((*owner)?, time)))
-            {
-                totals[owner as usize].gpu_ns += (time - overhead).max(0.0);
-                totals[owner as usize].overhead_ns += overhead;
-            }
-            let counters: Vec<[u32; 2]> =
-                bytemuck::pod_collect_to_vec(&ticket.output()[operations.output_size as usize..]);
-            let predictions = seat.with_view(Hints::NONE, |view| schedule.predictions(&view));
-            let measured = all.operations.entry(seat.key).or_default();
-            measured
-                .resize(operations.list.len(), Measurement { slowdown: 1.0, density: 1.0, launch_overhead: overhead });
-
-            for (((launch, mut timing), [launched, worked]), (predicted, shares)) in
-                launches.iter().zip(totals).zip(counters).zip(predictions)
-            {
-                let builtin = launch.is_builtin();
-                timing.frontier_density = if builtin || launch.recipe.body.stages[0].kernel.is_native() {
-                    1.0
-                } else {
-                    f64::from(worked) / f64::from(launched.max(1))
-                };
-                let outputs =
-                    schedule.tasks(launch).flat_map(TaskView::ports).filter(|extent| extent.region == Region::Output);
-                timing.readback_bytes = outputs.map(|extent| extent.size).sum();
-                let turns = if overhead > 0.0 { timing.overhead_ns / overhead } else { 1.0 };
-                for (operation, share) in shares {
-                    let step = operations.list[operation as usize].step;
-                    let own = &mut all.steps[step as usize];
-                    own.gpu_ns += share * timing.gpu_ns;
-                    own.overhead_ns += share * timing.overhead_ns;
-                    if !builtin
-                        || !matches!(frame.recording.steps[step as usize], Step::Dispatch(_) | Step::Repeat { .. })
-                    {
-                        own.frontier_density = own.frontier_density.max(timing.frontier_density);
-                    }
-                    // A launch that is lost in the overhead was quick, but is not taken to be free.
-                    let slowdown = (timing.gpu_ns / turns / predicted.max(1.0)).clamp(0.25, 1e6);
-                    measured[operation as usize] =
-                        Measurement { slowdown, density: timing.frontier_density, launch_overhead: overhead };
+    pub(in crate::runtime) fn of(pool: &Pool, plan: &Prepared, started: &Started) -> Result<Self> {
+        let (recording, layout) = (&plan.frame.recording, plan.layout(started.layout));
+        let blank = |step: &Step| {
+            let readback_bytes = if let Step::Read { from, .. } = step { from.size } else { 0 };
+            Timing { readback_bytes, ..Timing::default() }
+        };
+        catching(|| {
+            let mut all = Self { steps: list_of(recording.steps.iter().map(blank), WHAT), ..Self::default() };
+            let (mut parts, mut operations) = (list_of(started.parts.iter(), WHAT), Measured::default());
+            parts.sort_unstable_by_key(|ran| (ran.device, ran.share));
+            for ran in parts {
+                for step in layout.spread.shares[ran.share].steps() {
+                    let (own, counted) =
+                        (&mut all.steps[step as usize], counted_result(&recording.steps[step as usize], ran));
+                    (own.device, own.readback_bytes) =
+                        (ran.device as u32, counted.map_or(own.readback_bytes, |it| it.size));
                 }
-                all.launches.push(LaunchTiming { steps: schedule.steps_of([*launch]), timing });
+                let measured = all.add(pool, recording, layout.part(ran.share, ran.device).variant(ran.cautious), ran);
+                operations.slot((started.layout, ran.share, ran.device), WHAT).insert_entry(measured);
             }
+            Ok(Self { operations: Arc::new(operations), ..all })
+        })
+    }
+
+    /// Adds the launches of one submission, and tells how each of its operations did.
+    fn add(&mut self, pool: &Pool, recording: &Recording, variant: &Variant, ran: &Ran) -> Vec<Measurement> {
+        let (schedule, linked) =
+            (&variant.schedule, variant.measured.get().expect("a measured run has been linked so"));
+        let (operations, timings) = (&schedule.operations, ran.ticket.timings());
+        let (overhead, blank) = (timings[1], Timing { device: ran.device as u32, ..Timing::default() });
+        let mut totals = filled(blank, schedule.launch_count as usize, WHAT);
+        for (owner, time) in
+            linked.timeline.iter().zip(&timings[2..]).filter_map(|(owner, time)| Some(((*owner)?, time)))
+        {
+            totals[owner as usize].gpu_ns += (time - overhead).max(0.0);
+            totals[owner as usize].overhead_ns += overhead;
         }
-        for (timing, step) in all.steps.iter_mut().zip(&frame.recording.steps) {
-            if let Step::Read { from, .. } = step {
-                timing.readback_bytes = from.size;
+        let counters = ran.ticket.output()[operations.output_size as usize..].chunks_exact(8);
+        let unmeasured = Measurement { slowdown: 1.0, density: 1.0, launch_overhead: overhead };
+        let (mut measured, model) =
+            (filled(unmeasured, operations.list.len(), WHAT), pool.open_devices()[ran.device].model());
+        let step_of = |operation: u32| operations.list[operation as usize].step as usize;
+        let handed_back = |task: TaskView<'_>| {
+            let counted = counted_result(&recording.steps[step_of(task.operations()[0])], ran);
+            let end = counted.map_or(u64::MAX, |slot| slot.offset + slot.size);
+            let outputs = task.ports().filter(|extent| extent.region == Region::Output);
+            outputs.map(|Extent { offset, size, .. }| size.min(end.saturating_sub(offset))).sum::<u64>()
+        };
+
+        for ((launch, mut timing), counters) in schedule.launches().zip(totals).zip(counters) {
+            let (builtin, [launched, worked]) =
+                (launch.is_builtin(), bytemuck::pod_read_unaligned::<[u32; 2]>(counters));
+            let is_counted = !builtin && !launch.recipe.body.stages[0].kernel.is_native();
+            timing.frontier_density = if is_counted { f64::from(worked) / f64::from(launched.max(1)) } else { 1.0 };
+            timing.readback_bytes = schedule.tasks(launch).map(handed_back).sum();
+            let (predicted, shares) = schedule.predict(launch, model);
+            let turns = if overhead > 0.0 { timing.overhead_ns / overhead } else { 1.0 };
+            // A launch that is lost in the overhead was quick, but is not taken to be free.
+            let slowdown = (timing.gpu_ns / turns / predicted.max(1.0)).clamp(0.25, 1e6);
+            for (operation, share) in shares {
+                let (own, step) = (&mut self.steps[step_of(operation)], &recording.steps[step_of(operation)]);
+                own.gpu_ns += share * timing.gpu_ns;
+                own.overhead_ns += share * timing.overhead_ns;
+                if !builtin || !matches!(step, Step::Dispatch(_) | Step::Repeat { .. }) {
+                    own.frontier_density = own.frontier_density.max(timing.frontier_density);
+                }
+                measured[operation as usize] = Measurement { slowdown, density: timing.frontier_density, ..unmeasured };
             }
+            self.launches.add(LaunchTiming { steps: schedule.steps_of([launch]), timing }, WHAT);
         }
-        all
+        measured
     }
 }

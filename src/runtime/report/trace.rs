@@ -1,4 +1,4 @@
-//! Records a pool's work, and writes it in Chrome's trace format.
+//! Records a pool's work as slices.
 //!
 //! A launch's length is measured on its device. Its start is not: a device's launches are laid end to end, from the
 //! time of their submit or from the end of the work before, whichever is later.
@@ -6,16 +6,19 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::fmt;
 use std::fs::File;
-use std::io::{self, BufWriter, Write};
+use std::io::BufWriter;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use serde_json::json;
 
+use super::chrome::write_trace;
 use super::journal::{Slice, Track};
-use crate::error::{ErrorKind, Result, bail, error};
-use crate::plan::{Name, Namesakes, Span, listed};
+use super::telemetry::{LaunchTiming, Telemetry};
+use crate::error::{ErrorKind, Result, bail};
+use crate::guard::catching;
+use crate::plan::{Namesakes, Span, listed};
 use crate::reuse::Counted;
 use crate::runtime::build::prepare::Prepared;
 use crate::runtime::order::queue::Change;
@@ -26,10 +29,17 @@ use crate::runtime::run::{Progress, Run};
 /// The most labels in the name of a slice.
 const MOST_NAMES: usize = 4;
 
+struct Submitted {
+    time: Instant,
+    name: String,
+    progress: Counted<Progress>,
+    plan: Arc<Prepared>,
+}
+
 /// The runs whose slices are still to be made, and where each device's track ends.
 #[derive(Default)]
 pub struct Traced {
-    runs: VecDeque<(Instant, String, Counted<Progress>, Arc<Prepared>)>,
+    runs: VecDeque<Submitted>,
     ends: BTreeMap<usize, Instant>,
 }
 
@@ -56,7 +66,7 @@ impl Pool {
         if self.journal().set_tracing(true) {
             bail!(Argument, "the pool is being traced already; end that trace first");
         }
-        (*traced, *self.journal().slices().lock()) = Default::default();
+        (*traced, *self.journal().slices()) = Default::default();
         Ok(())
     }
 
@@ -65,68 +75,29 @@ impl Pool {
         if !self.journal().is_tracing() {
             bail!(Argument, "the pool is not being traced; begin a trace first");
         }
-        let (start, runs) = (Instant::now(), Vec::from_iter(self.traced().lock().runs.iter().map(|it| it.2.clone())));
-        for progress in runs {
-            match Run::resume(self, progress).wait(timeout.saturating_sub(start.elapsed())) {
+        // Runs that other threads submit from now on are not waited for.
+        let start = Instant::now();
+        let mut traced = loop {
+            let mut traced = self.traced().lock();
+            self.harvest(&mut traced);
+            let Some(oldest) = traced.runs.front().filter(|run| run.time <= start) else { break traced };
+            let run = Run::resume(self, oldest.progress.clone());
+            drop(traced);
+            match run.wait(timeout.saturating_sub(start.elapsed())) {
                 Err(fault) if fault.kind == ErrorKind::Timeout => return Err(fault),
                 _ => {}
             }
+        };
+        let mut slices = self.journal().slices();
+        let written =
+            File::create(path).and_then(|file| write_trace(BufWriter::new(file), self.open_devices(), &mut slices));
+        if let Err(cause) = written {
+            let path = path.display();
+            bail!(Argument, "the trace cannot be written to \"{path}\": {cause}; end it again with another path");
         }
-        let mut traced = self.traced().lock();
-        self.harvest(&mut traced);
-        let mut slices = self.journal().slices().lock();
-        slices.0.sort_by_key(|slice| slice.start);
-        File::create(path).and_then(|file| self.write_trace(BufWriter::new(file), &slices.0, slices.1)).map_err(
-            |cause| {
-                error!(
-                    Argument,
-                    "the trace cannot be written to \"{}\": {cause}; end it again with another path",
-                    path.display()
-                )
-            },
-        )?;
         self.journal().set_tracing(false);
         (*traced, *slices) = Default::default();
         Ok(())
-    }
-
-    fn write_trace(&self, mut file: impl Write, slices: &[Slice], left_out: u64) -> io::Result<()> {
-        let (micros, origin) = (|time: Duration| time.as_nanos() as f64 / 1e3, slices.first().map(|slice| slice.start));
-        write!(file, "{{\"otherData\": {}, \"traceEvents\": [", json!({ "slices_left_out": left_out }))?;
-        write!(file, "{}", json!({ "ph": "M", "pid": 1, "name": "process_name", "args": { "name": "sinter" } }))?;
-        // Slices of one thread must not overlap, so a track has as many threads as it ever has slices at once.
-        let mut threads = Vec::<(Track, Option<Instant>)>::new();
-        let mut thread_for = |file: &mut dyn Write, track: Track, slice: Option<&Slice>| {
-            let is_free = |(own, end): &(Track, Option<Instant>)| *own == track && *end <= slice.map(|it| it.start);
-            let number = threads.iter().position(is_free).unwrap_or(threads.len());
-            if number == threads.len() {
-                let name = match track {
-                    Track::Device(device) => format!("device {device}: {}", self.open_devices()[device].info()),
-                    host => format!("host: {host:?}").to_lowercase(),
-                };
-                write!(
-                    file,
-                    ",\n{}",
-                    json!({ "ph": "M", "pid": 1, "tid": number + 1, "name": "thread_name", "args": { "name": name } })
-                )?;
-                threads.push((track, None));
-            }
-            threads[number].1 = slice.map(|it| it.start + it.length);
-            io::Result::Ok(number + 1)
-        };
-        (0..self.open_devices().len())
-            .try_for_each(|device| thread_for(&mut file, Track::Device(device), None).map(drop))?;
-        for slice @ Slice { track, name, start, length, details } in slices {
-            let (tid, ts) = (thread_for(&mut file, *track, Some(slice))?, micros(*start - origin.unwrap_or(*start)));
-            let args = if details.is_null() { &json!({}) } else { details };
-            write!(
-                file,
-                ",\n{}",
-                json!({ "ph": "X", "pid": 1, "tid": tid, "name": name, "ts": ts, "dur": micros(*length), "args": args })
-            )?;
-        }
-        writeln!(file, "]}}")?;
-        file.flush()
     }
 
     pub(in crate::runtime) fn trace_writes<'a>(
@@ -162,7 +133,16 @@ impl Pool {
         run: &Run,
         plan: &Arc<Prepared>,
     ) {
-        self.traced().lock().runs.push_back((start, name.to_string(), run.progress.clone(), plan.clone()));
+        let runs = &mut self.traced().lock().runs;
+        // If another thread has ended the trace meanwhile, nothing would let go of the run.
+        if !self.journal().is_tracing() {
+            return;
+        }
+        let (name, progress, plan) = (name.to_string(), run.progress.clone(), plan.clone());
+        match runs.try_reserve(1) {
+            Ok(()) => runs.push_back(Submitted { time: start, name, progress, plan }),
+            Err(_) => self.journal().slices().left_out += 1,
+        }
     }
 
     /// The time, if there is a trace. That first lets go of the runs that have ended, whose memory the call may need.
@@ -173,55 +153,44 @@ impl Pool {
 
     /// Turns the runs that have ended into slices.
     fn harvest(&self, traced: &mut Traced) {
-        while let Some((submitted, name, progress, plan)) = traced.runs.pop_front() {
-            let run = Run::resume(self, progress);
-            match run.telemetry() {
-                Err(fault) if fault.kind == ErrorKind::Timeout => {
-                    return traced.runs.push_front((submitted, name, run.progress.clone(), plan));
-                }
-                Ok(telemetry) => {
-                    for launch in &telemetry.launches {
-                        let (timing, steps) =
-                            (launch.timing, Namesakes::of(&plan.frame.recording, launch.steps.iter().copied()));
-                        let (end, length) = (
-                            traced.ends.entry(timing.device as usize).or_insert(submitted),
-                            timing.gpu_ns + timing.overhead_ns,
-                        );
-                        let (start, length) = (submitted.max(*end), Duration::from_nanos(length as u64));
-                        *end = start + length;
-                        let label = |Name { kind, label }: &'_ Name| {
-                            if label.is_empty() { (*kind).to_owned() } else { label.to_string() }
-                        };
-                        let details =
-                            json!({ "run": name, "steps": listed(&steps), "readback_bytes": timing.readback_bytes });
-                        let (track, name) =
-                            (Track::Device(timing.device as usize), joined(steps.iter().map(|it| label(&it.name))));
-                        self.journal().add(Slice { track, name, start, length, details });
-                    }
-                    let bytes = telemetry.steps.iter().map(|step| step.readback_bytes).sum::<u64>();
-                    if bytes > 0 {
-                        let (name, details) = (format!("reads of {name}"), json!({ "bytes": bytes }));
-                        let start = traced.ends.values().fold(submitted, |latest, &end| latest.max(end));
-                        self.journal().add(Slice {
-                            track: Track::Transfers,
-                            name,
-                            start,
-                            length: Duration::ZERO,
-                            details,
-                        });
-                    }
-                }
+        while let Some(submitted) = traced.runs.pop_front() {
+            let run = Run::resume(self, submitted.progress.clone());
+            let add = |telemetry| self.add_slices(&submitted, telemetry, &mut traced.ends);
+            match catching(|| run.telemetry().map(add)) {
+                Ok(()) => {}
+                Err(fault) if fault.kind == ErrorKind::Timeout => return traced.runs.push_front(submitted),
                 Err(fault) => {
-                    let details = json!({ "not measured": fault.message });
+                    let (Submitted { time, name, .. }, details) = (submitted, json!({ "not measured": fault.message }));
                     self.journal().add(Slice {
                         track: Track::Device(0),
                         name,
-                        start: submitted,
+                        start: time,
                         length: Duration::ZERO,
                         details,
                     });
                 }
             }
+        }
+    }
+
+    /// Adds the slices of a run's launches and reads, after the `ends` of their devices' tracks.
+    fn add_slices(&self, run: &Submitted, telemetry: &Telemetry, ends: &mut BTreeMap<usize, Instant>) {
+        for LaunchTiming { steps, timing } in &telemetry.launches {
+            let (device, steps) =
+                (timing.device as usize, Namesakes::of(&run.plan.frame.recording, steps.iter().copied()));
+            let start = ends.get(&device).map_or(run.time, |&end| run.time.max(end));
+            let length = Duration::from_nanos((timing.gpu_ns + timing.overhead_ns) as u64);
+            ends.insert(device, start + length);
+            let name =
+                joined(steps.iter().map(|it| if it.name.label.is_empty() { it.name.kind } else { it.name.label }));
+            let details = json!({ "run": run.name, "steps": listed(&steps), "readback_bytes": timing.readback_bytes });
+            self.journal().add(Slice { track: Track::Device(device), name, start, length, details });
+        }
+        let bytes = telemetry.steps.iter().map(|step| step.readback_bytes).sum::<u64>();
+        if bytes > 0 {
+            let (name, details) = (format!("reads of {}", run.name), json!({ "bytes": bytes }));
+            let start = ends.values().fold(run.time, |latest, &end| latest.max(end));
+            self.journal().add(Slice { track: Track::Transfers, name, start, length: Duration::ZERO, details });
         }
     }
 }
