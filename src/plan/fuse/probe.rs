@@ -11,6 +11,10 @@ use crate::plan::schedule::{kinds, plain_tasks};
 use crate::plan::task::Lists;
 use crate::reserve::GrowMap;
 
+/// Finishing a fusion takes time for each operation. For a task with more than this, that is done once for each shape
+/// that might follow it.
+const LONG_TASK: usize = 64;
+
 /// Why two dependent operations are not in one fused kernel of some kind.
 #[derive(Clone, Copy)]
 pub enum Verdict {
@@ -36,6 +40,8 @@ struct Rebuilder<'a, F: Fuser<'a>> {
     fuser: F,
     /// For each task, by its first operation, the fusion of all its operations, if they can form one.
     rebuilt: FxHashMap<u32, Option<F::Fusion>>,
+    /// By a long task and the shape of one more stage: what [`has_program`] said.
+    finished: FxHashMap<(u32, u32), Result<bool, Obstacle>>,
 }
 
 pub struct Probe<'a> {
@@ -68,7 +74,7 @@ impl<'a, F: Fuser<'a>> Rebuilder<'a, F> {
         later: Placed<'_>,
         waits: bool,
     ) -> Result<Verdict, Obstacle> {
-        let (context, Self { fuser, rebuilt }, empty) = (&survey.context, self, F::Fusion::default());
+        let (context, Self { fuser, rebuilt, finished }, empty) = (&survey.context, self, F::Fusion::default());
         let rebuild = || earlier.task.iter().try_fold(empty, |fusion, &stage| fuser.add(survey, fusion, stage));
         let whole = *rebuilt.slot(earlier.task[0], WHAT).or_insert_with(rebuild);
         let mut add = |fusion, operation| {
@@ -88,16 +94,16 @@ impl<'a, F: Fuser<'a>> Rebuilder<'a, F> {
             return Ok(Verdict::Taken);
         }
 
-        let (mut lists, mut tasks) = (Lists::default(), Vec::new());
-        fuser.finish(survey, fusion, &mut lists, &mut tasks);
-        tasks.retain(|task| [earlier, later].iter().all(|it| lists.operations(task).contains(&it.operation)));
-        let first = tasks.first().ok_or(Obstacle::Limit("code, bindings, workgroup memory or loop turns"))?;
-        if first.body(context).mega.is_some() {
-            size_family(survey, &mut tasks, &lists);
-        }
+        let mut finish = || has_program(fuser, survey, fusion, [earlier.operation, later.operation]);
+        let has_program = if earlier.task.len() > LONG_TASK {
+            let key = (earlier.task[0], context.shapes.numbers[later.operation as usize]);
+            *finished.slot(key, WHAT).or_insert_with(finish)
+        } else {
+            finish()
+        }?;
         Ok(if later.task.len() > 1 {
             Verdict::Taken
-        } else if [false, true].into_iter().all(|shared| tasks[0].recipe(context, shared, false).is_none()) {
+        } else if !has_program {
             Verdict::NotCompiled
         } else if context.options.eager {
             Verdict::Taken
@@ -105,4 +111,21 @@ impl<'a, F: Fuser<'a>> Rebuilder<'a, F> {
             Verdict::NoGain
         })
     }
+}
+
+/// Whether the part of a fusion that runs both of a `pair` has a program. It is refused if no one part runs both.
+fn has_program<'a, F: Fuser<'a>>(
+    fuser: &mut F,
+    survey: &Survey<'a>,
+    fusion: F::Fusion,
+    pair: [u32; 2],
+) -> Result<bool, Obstacle> {
+    let (context, mut lists, mut tasks) = (&survey.context, Lists::default(), Vec::new());
+    fuser.finish(survey, fusion, &mut lists, &mut tasks);
+    tasks.retain(|task| pair.iter().all(|operation| lists.operations(task).contains(operation)));
+    let first = tasks.first().ok_or(Obstacle::Limit("code, bindings, workgroup memory or loop turns"))?;
+    if first.body(context).mega.is_some() {
+        size_family(survey, &mut tasks, &lists);
+    }
+    Ok([false, true].into_iter().any(|shared| tasks[0].recipe(context, shared, false).is_some()))
 }
