@@ -1,5 +1,7 @@
 //! The planners that stand alone, against recorded vectors and independent oracles. They need no device.
 
+#[path = "../support/allocator.rs"]
+mod allocator;
 mod closure;
 mod coalesce;
 mod instances;

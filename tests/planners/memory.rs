@@ -1,53 +1,19 @@
-//! Every allocation may fail, and a warm call makes none. An allocator counts and fails them, thread by thread.
-
-use std::alloc::{GlobalAlloc, Layout, System};
-use std::cell::Cell;
+//! Every allocation may fail, and a warm call makes none.
 
 use sinter::solve::*;
 use sinter::{ErrorKind, Result};
 
+use crate::allocator::failing;
 use crate::instances::{idle_devices, planted};
-
-thread_local! {
-    static MADE: Cell<usize> = const { Cell::new(0) };
-    static DOOMED: Cell<usize> = const { Cell::new(usize::MAX) };
-}
-
-struct Failing;
-
-#[global_allocator]
-static ALLOCATOR: Failing = Failing;
-
-// SAFETY: every call fails, or goes to the system's allocator unchanged.
-unsafe impl GlobalAlloc for Failing {
-    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        let doomed = MADE.replace(MADE.get() + 1) == DOOMED.get();
-        // SAFETY: the caller's promises carry over.
-        if doomed { std::ptr::null_mut() } else { unsafe { System.alloc(layout) } }
-    }
-
-    unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
-        // SAFETY: the caller's promises carry over.
-        unsafe { System.dealloc(block, layout) }
-    }
-}
-
-fn allocations(work: impl FnOnce()) -> usize {
-    MADE.set(0);
-    work();
-    MADE.get()
-}
 
 /// Fails each allocation of a cold call in turn, each time on a new thread. Gives the number of them, and the number
 /// that a warm call makes.
 fn fail_in_turn<T: Clone + PartialEq + Sync>(blank: T, call: impl Fn(&mut T) -> Result<()> + Sync) -> (usize, usize) {
     let attempt = |doomed: usize| {
         let mut output = blank.clone();
-        MADE.set(0);
-        DOOMED.set(doomed);
-        let result = call(&mut output);
-        DOOMED.set(usize::MAX);
-        let Err(fault) = result else { return Some((doomed, allocations(|| call(&mut output).unwrap()))) };
+        let (Err(fault), _) = failing(0, doomed, || call(&mut output)) else {
+            return Some((doomed, (0..).take_while(|&warm| failing(0, warm, || call(&mut output)).1).count()));
+        };
         assert!(fault.kind == ErrorKind::Memory && fault.message.contains(" bytes of host memory for "), "{fault}");
         assert!(output == blank, "a refused call wrote its output");
         call(&mut output).unwrap();
