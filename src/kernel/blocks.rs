@@ -1,6 +1,6 @@
-//! The ways down into nested statements.
+//! The ways into a module's functions, and down into their nested statements.
 
-use naga::{Block, Statement};
+use naga::{Block, Function, Module, Statement};
 
 /// The blocks directly inside a statement.
 pub fn blocks_in(statement: &Statement) -> impl Iterator<Item = &Block> {
@@ -38,7 +38,12 @@ pub fn each_statement(block: &mut Block, visit: &mut impl FnMut(&mut Statement) 
 }
 
 /// A module's functions, with those of its entry points.
-pub fn functions_mut(module: &mut naga::Module) -> impl Iterator<Item = &mut naga::Function> {
+pub fn functions(module: &Module) -> impl Iterator<Item = &Function> {
+    module.functions.iter().map(|(_, function)| function).chain(module.entry_points.iter().map(|entry| &entry.function))
+}
+
+/// As [`functions`], to be changed.
+pub fn functions_mut(module: &mut Module) -> impl Iterator<Item = &mut Function> {
     let entries = module.entry_points.iter_mut().map(|entry| &mut entry.function);
     module.functions.iter_mut().map(|(_, function)| function).chain(entries)
 }

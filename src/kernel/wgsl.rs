@@ -19,13 +19,17 @@ use crate::reserve::{collected, list_of};
 pub(super) fn parse(desc: &KernelDesc<'_>, label: &str) -> Result<Parsed> {
     let text = without_marks(desc.wgsl);
     let source = Source { label, text };
-    let whole = source.parse()?;
+    let mut whole = source.parse()?;
     let whole_info = Validator::new(ValidationFlags::all(), Capabilities::all()).validate(&whole);
     let whole_info = whole_info.map_err(|fault| source.invalid(&fault))?;
     let compute = whole.entry_points.iter().filter(|entry| entry.stage == ShaderStage::Compute);
     let names = list_of(compute.map(|entry| entry.name.as_str()), "a kernel's entry points");
-    let entry_point = names[choose_entry_point(&names, desc.entry_point).map_err(|fault| fault.at(label))?];
-    let mut module = source.specialize(&whole, &whole_info, entry_point, desc.constants)?;
+    let entry_point = names[choose_entry_point(&names, desc.entry_point).map_err(|fault| fault.at(label))?].to_owned();
+    if mend::has_pending_select(&whole, &whole_info) {
+        bail!(Unsupported, "{label}: naga may misfold a `select` of overrides by a vector; move it into a function");
+    }
+    mend::keep_from_folding(&mut whole, &whole_info);
+    let mut module = source.specialize(&whole, &whole_info, &entry_point, desc.constants)?;
     module.entry_points.retain(|entry| entry.stage == ShaderStage::Compute && entry.name == entry_point);
     naga::compact::compact(&mut module, naga::compact::KeepUnused::No);
     source.require_buffers_only(&module)?;
@@ -34,7 +38,7 @@ pub(super) fn parse(desc: &KernelDesc<'_>, label: &str) -> Result<Parsed> {
         error!(Unsupported, "{message}; sinter runs compute kernels over buffers only")
     })?;
     let bindings = interface::bindings(&module, &info);
-    Ok(Parsed { module, info, entry_point: entry_point.to_owned(), bindings, lines: Lines::of(text) })
+    Ok(Parsed { module, info, entry_point, bindings, lines: Lines::of(text) })
 }
 
 struct Source<'a> {
@@ -56,6 +60,7 @@ impl Source<'_> {
         let mut module = mend::parse(self.text).map_err(|refusal| {
             let fault = match refusal {
                 Refusal::Invalid(fault) => fault,
+ Refusal::Folding => return self.misfolded(),
                 Refusal::ZeroValue(span) => {
                     return error!(
                         Unsupported,
@@ -84,6 +89,15 @@ impl Source<'_> {
         Ok(module)
     }
 
+    fn misfolded(&self) -> Error {
+        error!(
+            Unsupported,
+            "{}: naga cannot work out one of its constant expressions, as happens when `select` is given a constant \
+             vector that is made from smaller vectors; write out the components, or put an operand in a `var`",
+            self.label
+        )
+    }
+
     fn invalid(&self, fault: &Invalid) -> Error {
         // The spans run from the function inwards.
         let span = fault.spans().last().map_or(Span::UNDEFINED, |(span, _)| *span);
@@ -109,7 +123,8 @@ impl Source<'_> {
                 bail!(Kernel, "{label}: the override `{name}` is given twice; give it once");
             }
         }
-        let processed = process_overrides(module, info, Some((ShaderStage::Compute, entry)), &values);
+        let process = || process_overrides(module, info, Some((ShaderStage::Compute, entry)), &values);
+        let processed = mend::unless_it_panics(process).ok_or_else(|| self.misfolded())?;
         processed.map(|(module, _)| Cow::into_owned(module)).map_err(|fault| match fault {
             PipelineConstantError::MissingValue(key) => {
                 let (span, name) = find(&key)

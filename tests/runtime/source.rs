@@ -106,3 +106,17 @@ fn a_zero_value_too_large_to_write_out_is_refused_where_it_could_be_folded() {
     let unfolded = format!("var<private> unused = array<vec3u, 100000>(); {HEAD} fn main() {{ out = 4u; }}");
     assert_eq!(output_of(&unfolded, &[]), 4);
 }
+
+#[test]
+fn a_select_that_naga_would_fold_wrongly_is_refused() {
+    let (flat, nested, first) = ("vec3(1u, 2u, 3u)", "vec3(vec2(four, 5u), 6u)", "vec3(true, false, false)");
+    for (declarations, value) in [
+        ("const four = 4u;".to_owned(), format!("select({flat}, {nested}, {first}).y")),
+        ("const four = 4u;".to_owned(), format!("select({nested}, {flat}, true).y")),
+        (format!("const four = 4u; const picked = select({flat}, {nested}, {first}).y;"), "picked".to_owned()),
+        (format!("override four = 4u; override picked = select({flat}, {nested}, {first}).y;"), "picked".to_owned()),
+    ] {
+        let fault = refusal(&format!("{declarations} {HEAD} fn main() {{ out = {value}; }}"), &[]);
+        assert!(fault.kind == ErrorKind::Unsupported && fault.message.contains("`select`"), "{fault}");
+    }
+}

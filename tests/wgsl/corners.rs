@@ -87,6 +87,16 @@ corners! {
         "dst[0] = u32(mix(2.0, 4.0, f)); dst[1] = extractBits(0xf0u, a, 3u); dst[2] = pack4x8unorm(vec4(f * 2.0, 0, 0, 0)); dst[3] = u32(s / 2);
          dst[4] = bitcast<u32>(f); dst[5] = vec3(1u, 2u, a)[k + 1u]; dst[6] = u32(smoothstep(0.0, 1.0, f) * 2.0); dst[7] = select(1u, a, s < 0);"
         => [3, 6, 255, -3, 0x3f00_0000, 3, 1, 3];
+    parts_are_taken_from_vectors_of_overrides: "override w = 3u; override h = 5u; override on = false;
+        fn area(k: u32) -> u32 { let size = vec2(w, h); var rows = size.y; var first = w; var both = array(vec2(first), size); return size.x * k * rows + both[k].y; }",
+        "let size = vec2(w, h); let twice = w * 2u; let flag = on; let old = src[2]; dst[0] = size.x + k; dst[1] = select(twice, twice, flag) + old;
+         if k == 1u { var column = array(size, vec2(h, 7u))[1]; column.x++; dst[2] = column.x + column.y; } dst[3] = area(k); var same = w; dst[4] = same;"
+        => [4, 8, 13, 20, 3];
+    overrides_in_vectors_of_vectors: "override a = 5u; override f = 2.0;",
+        "dst[0] = select(vec4(1u, 2u, 3u, 4u), vec4(vec2(a, 6u), 7u, 8u), vec4(true, false, false, false)).y;
+         dst[1] = select(vec3(vec2(a), 1u), vec3(9u), a > 7u).y; dst[2] = u32((mat2x3(vec3(vec2(f), 1.0), vec3(3.0)) * vec2(f, 1.0)).z);" => [2, 5, 5];
+    selects_of_constants: "const PICKED = select(vec2(1u, 2u), select(vec2(3u), vec2(4u), true,), vec2(false, true));",
+        "var a: array<u32, select(1, 2, PICKED.y == 4u)>; a[1] = 6u; dst[0] = a[k]; dst[1] = PICKED.x + select(vec3(vec2(k), 1u), vec3(7u), false).y;" => [6, 2];
     built_in_functions_of_literals: "",
         "dst[0] = u32(mix(2.0, 4.0, 0.5f)); dst[1] = bitcast<u32>(1.0); dst[2] = u32(ldexp(1.0, 3)); dst[3] = u32(modf(2.5).whole);
          dst[4] = u32(frexp(8.0).exp); dst[5] = insertBits(0u, 1u, 3u, 1u); dst[6] = u32(determinant(mat2x2f(2.0, 0.0, 0.0, 3.0)));"

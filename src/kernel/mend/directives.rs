@@ -3,9 +3,9 @@
 use naga::Module;
 use naga::front::wgsl::{ParseError, parse_str};
 
-use super::WHAT;
+use super::{Refusal, WHAT, selects, unless_it_panics};
 use crate::kernel::tokens::tokens;
-use crate::reserve::{list_of, text_of};
+use crate::reserve::{Grow, list_of};
 
 /// True for the first active invocation.
 const ELECT: &str = "\nfn subgroupElect() -> bool { return subgroupExclusiveAdd(1u) == 0u; }";
@@ -48,15 +48,19 @@ fn without_directives(text: &str) -> String {
     String::from_utf8(mended).expect("whole tokens were overwritten")
 }
 
-pub fn parse(text: &str) -> Result<Module, Box<ParseError>> {
-    let text = without_directives(text);
+pub fn parse(text: &str) -> Result<Module, Refusal> {
+    let parse = |text: &str| unless_it_panics(|| parse_str(text).map_err(Box::new)).ok_or(Refusal::Folding);
+    let mut text = without_directives(text);
+    let mut parsed = parse(&text)?;
     let lacks_elect = |fault: &ParseError| {
         let place = fault.labels().next().and_then(|(span, _)| span.to_range());
         fault.message().starts_with("no definition") && place.is_some_and(|place| &text[place] == "subgroupElect")
     };
-    match parse_str(&text) {
-        Err(fault) if lacks_elect(&fault) => parse_str(&text_of(format_args!("{text}{ELECT}"), WHAT)),
-        parsed => parsed,
+    if parsed.as_ref().is_err_and(|fault| lacks_elect(fault)) {
+        text.add(ELECT, WHAT);
+        parsed = parse(&text)?;
     }
-    .map_err(Box::new)
+    let module = parsed.map_err(Refusal::Invalid)?;
+    selects::trial(&text, &module).map(|trial| parse(&trial)).transpose()?;
+    Ok(module)
 }
