@@ -1,7 +1,11 @@
 //! Spreads work over short-lived threads.
 
+use std::sync::LazyLock;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::thread;
+
+/// Asking the system reads several files.
+static CORES: LazyLock<usize> = LazyLock::new(|| thread::available_parallelism().map_or(1, usize::from));
 
 /// Calls `work` with each number below `count`, on up to `most` threads, the caller's among them.
 pub fn in_parallel(count: usize, most: usize, work: impl Fn(usize) + Sync) {
@@ -14,7 +18,7 @@ pub fn in_parallel(count: usize, most: usize, work: impl Fn(usize) + Sync) {
     }
     thread::scope(|scope| {
         // A thread that cannot be started leaves its share to the others.
-        for _ in 1..thread::available_parallelism().map_or(1, usize::from).min(count).min(most) {
+        for _ in 1..CORES.min(count).min(most) {
             _ = thread::Builder::new().spawn_scoped(scope, drain);
         }
         drain();

@@ -7,6 +7,7 @@ mod churn_table;
 mod cuda;
 mod frame_table;
 mod heap;
+mod hitch_table;
 mod host_table;
 mod measure;
 mod plain_wgpu;
@@ -41,9 +42,10 @@ result, but not if a target is missed. A NAME selects the rows that start with i
   --profile            in place of the tables: sinter's time for each launch, and what tuning finds
   --compile-cuda       only compile the hand-written CUDA kernels, which needs NVRTC but no GPU";
 
-/// The names that select the tables of host costs, of the changing world, and of memory under churn.
+/// The names that select the tables of host costs, of the changing world, of submits beside compiles, and of memory under churn.
 const HOST: &str = "host";
 const WORLD: &str = "world";
+const HITCH: &str = "hitch";
 const CHURN: &str = "churn";
 
 struct Options {
@@ -92,7 +94,7 @@ impl Options {
 }
 
 fn names() -> impl Iterator<Item = &'static str> {
-    BENCHMARKS.iter().map(|benchmark| benchmark.name).chain([WORLD, HOST, CHURN])
+    BENCHMARKS.iter().map(|benchmark| benchmark.name).chain([WORLD, HOST, HITCH, CHURN])
 }
 
 fn run(backend: Backend, options: &Options, report: &mut Report) {
@@ -115,6 +117,9 @@ fn run(backend: Backend, options: &Options, report: &mut Report) {
     }
     if options.selects(HOST) {
         host_table::print(&platform, &options.settings, report);
+    }
+    if options.selects(HITCH) {
+        hitch_table::print(&platform, &options.settings, report);
     }
     if options.selects(CHURN) {
         churn_table::print(&platform, &options.settings, report);

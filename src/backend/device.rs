@@ -65,6 +65,9 @@ pub struct Settings {
     pub cache_folder: Option<PathBuf>,
     /// The most bytes of staging.
     pub staging_budget: Option<u64>,
+    /// Keeps work away from a card for as long as the result lives, because its driver is about to block every call that
+    /// queues any.
+    pub hold_back: Option<fn(&DeviceInfo) -> Opaque>,
 }
 
 /// An object that only the back end that made it can look into.
@@ -222,7 +225,7 @@ pub trait Pending: Send + Sync {
 
     /// The nanoseconds that each launch of a timed replay took on the device, in the listed order; empty for any
     /// other submission. Only to be called once `wait` has returned `true`.
-    fn timings(&self) -> Vec<f64>;
+    fn timings(&self) -> Result<Vec<f64>>;
 }
 
 /// A shared [`Pending`], which takes no allocation once warm.

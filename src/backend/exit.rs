@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use parking_lot::{Mutex, RwLock, RwLockReadGuard};
 
-use super::device::{Device, DeviceKind};
+use super::device::{Backend, Device, DeviceKind};
 use super::wait::poll_until;
 
 /// The longest that the end of the process waits for a thread to leave a driver.
@@ -36,11 +36,18 @@ extern "C" fn end() {
 
 /// Arranges that a pool's software devices finish, and [`enter_drivers`] refuses, before its drivers are torn down.
 pub fn watch_for_exit<'a>(devices: impl Iterator<Item = &'a Arc<dyn Device>>) {
-    let mut software = SOFTWARE.lock();
+    static SEEN: Mutex<Vec<(Backend, u32)>> = Mutex::new(Vec::new());
+    let (mut software, mut seen) = (SOFTWARE.lock(), SEEN.lock());
     software.retain(|device| device.strong_count() > 0);
-    software.extend(devices.filter(|device| device.info().kind == DeviceKind::Software).map(Arc::downgrade));
-    // Handlers run in reverse order, so one that is registered after a driver's runs before it.
-    atexit(end);
+    for device in devices {
+        let info = device.info();
+        software.extend((info.kind == DeviceKind::Software).then(|| Arc::downgrade(device)));
+        // Handlers run in reverse order, so one that is registered after a driver's runs before it. Each takes memory.
+        if !seen.contains(&(info.backend, info.index)) {
+            seen.push((info.backend, info.index));
+            atexit(end);
+        }
+    }
 }
 
 /// Leave for a background thread to call drivers while it holds this, unless the process is ending.

@@ -60,6 +60,7 @@ impl Script {
 
 pub struct Faulty {
     pub device: Box<dyn Device>,
+    pub info: DeviceInfo,
     pub script: Arc<Script>,
 }
 
@@ -82,7 +83,7 @@ impl Pending for Unsure {
         self.0.output()
     }
 
-    fn timings(&self) -> Vec<f64> {
+    fn timings(&self) -> Result<Vec<f64>> {
         self.0.timings()
     }
 }
@@ -115,7 +116,7 @@ impl Device for Faulty {
     }
 
     fn info(&self) -> &DeviceInfo {
-        self.device.info()
+        &self.info
     }
 
     fn interop(&self) -> &dyn Interop {

@@ -1,9 +1,13 @@
 //! What a device can share with the host program's own GPU code: memory, and points in time.
 
+use std::any::Any;
 use std::fs::File;
+
+use smallbox::{SmallBox, smallbox, space};
 
 use super::device::{Heap, Opaque};
 use crate::error::{Result, bail};
+use crate::reuse::{Counted, SpareCells};
 
 /// Memory that Vulkan can import as an opaque file descriptor.
 pub struct Export {
@@ -15,13 +19,21 @@ pub struct Export {
     pub memory_type: Option<u32>,
 }
 
+/// A back end's record of the work that a stream had. It takes no allocation once warm.
+pub type Mark = Counted<SmallBox<dyn Any + Send + Sync, space::S2>>;
+
+pub fn mark(record: impl Any + Send + Sync) -> Mark {
+    static SPARE: SpareCells<SmallBox<dyn Any + Send + Sync, space::S2>> = SpareCells::new();
+    Counted::new(smallbox!(record), &SPARE)
+}
+
 /// Something of the host program's that a queue can wait for or set off.
 #[derive(Clone)]
 pub enum Signal {
     /// A value of a semaphore from [`Interop::import_semaphore`].
     Semaphore(Opaque, u64),
     /// From [`Interop::mark_stream`]. It can only be waited for.
-    Mark(Opaque),
+    Mark(Mark),
     /// The address of a `CUstream`, which is to wait. It can only be set off.
     Stream(usize),
 }
@@ -39,8 +51,8 @@ pub trait Interop {
     }
 
     /// The work that a checked stream has now.
-    fn mark_stream(&self, stream: usize) -> Result<Opaque> {
-        self.check_stream(stream).map(Opaque::new)
+    fn mark_stream(&self, stream: usize) -> Result<Mark> {
+        self.check_stream(stream).map(mark)
     }
 
     /// Allocates a heap that reads as zero, and that can be exported. `size` is a non-zero multiple of 256.

@@ -1,5 +1,6 @@
 //! Drivers: one small device trait, implemented on CUDA and on wgpu.
 
+mod bulk;
 mod cuda;
 mod device;
 mod exit;

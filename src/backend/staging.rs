@@ -4,10 +4,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use parking_lot::Mutex;
-
 use crate::error::{Result, bail};
-use crate::parallel::in_parallel;
 
 /// Without a budget, a call of any size is let through until this much is held.
 const DEFAULT_BUDGET: u64 = 4 << 30;
@@ -18,9 +15,6 @@ const MOST_IDLE_BLOCKS: usize = 256;
 /// For how many submissions an unused block is kept, and how many upload blocks are kept for good.
 const PATIENCE: u64 = 1024;
 const LASTING_BLOCKS: usize = 4;
-/// One thread copies memory several times slower than the bus takes it. Each gets at least so many bytes.
-const MOST_FILLERS: usize = 12;
-const WORTH_A_THREAD: usize = 4 << 20;
 
 /// The staging that a call is about to use on one device.
 #[derive(Clone, Copy, Debug, Default)]
@@ -83,6 +77,10 @@ impl Ledger {
     /// The budget, the bytes that are held, and the most that ever were.
     pub fn figures(&self) -> [u64; 3] {
         [self.budget.unwrap_or(DEFAULT_BUDGET), self.held.load(Ordering::Relaxed), self.peak.load(Ordering::Relaxed)]
+    }
+
+    pub fn has_budget(&self) -> bool {
+        self.budget.is_some()
     }
 
     /// The size of upload blocks, which is `usual` unless the budget is small.
@@ -174,13 +172,20 @@ impl<B> Shelf<B> {
 pub struct Belt<B> {
     pub blocks: VecDeque<B>,
     pub block_size: u64,
-    /// The submissions since a write last took several blocks.
+    /// The submissions since a write last took a whole block.
     calm: u64,
 }
 
 impl<B> Belt<B> {
     pub fn new(block_size: u64) -> Self {
         Self { blocks: VecDeque::with_capacity(16 * LASTING_BLOCKS), block_size, calm: 0 }
+    }
+
+    /// Divides a write into the bytes that fill whole blocks, and the rest.
+    pub fn divide<'d>(&mut self, data: &'d [u8]) -> (&'d [u8], &'d [u8]) {
+        let whole = data.len() - data.len() % self.block_size as usize;
+        self.calm = if whole > 0 { 0 } else { self.calm };
+        data.split_at(whole)
     }
 
     pub fn take(&mut self, is_ready: impl Fn(&B) -> bool) -> Option<B> {
@@ -195,27 +200,4 @@ impl<B> Belt<B> {
             self.blocks.pop_front();
         }
     }
-}
-
-/// The offset and the bytes of each block's worth of a write that one thread is to send.
-pub type Pieces<'a, 'd> = &'a mut dyn Iterator<Item = (u64, &'d [u8])>;
-
-/// Shares `data` out among calls of `send`, on several threads if that pays.
-pub fn send_blocks<'d, B>(
-    belt: &Mutex<Belt<B>>,
-    data: &'d [u8],
-    send: impl Fn(Pieces<'_, 'd>) -> Result<()> + Sync,
-) -> Result<()> {
-    if data.is_empty() {
-        return Ok(());
-    }
-    belt.lock().calm = 0;
-    let (size, fillers) = (belt.lock().block_size as usize, (data.len() / WORTH_A_THREAD).clamp(1, MOST_FILLERS));
-    let (pieces, failure) = (Mutex::new((0..).step_by(size).zip(data.chunks(size))), Mutex::new(Ok(())));
-    in_parallel(fillers, fillers, |_| {
-        if let Err(fault) = send(&mut std::iter::from_fn(|| pieces.lock().next())) {
-            *failure.lock() = Err(fault);
-        }
-    });
-    failure.into_inner()
 }

@@ -179,7 +179,7 @@ impl Rig {
             assert!(ticket.wait(Duration::from_secs(120)).unwrap());
             model(items, &mut words);
             assert_eq!(bytemuck::pod_collect_to_vec::<u8, u32>(ticket.output()), words, "on {}", self.device.info());
-            ticket.timings()
+            ticket.timings().unwrap()
         };
         tickets.into_iter().zip(starts.iter().copied()).map(finish).collect()
     }

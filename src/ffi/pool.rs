@@ -9,7 +9,6 @@ use super::boundary::{boundary, c_string};
 use super::device::{sinter_device_info, write_device_info};
 use super::handles::POOLS;
 use super::types::*;
-use crate::guard::on_large_stack;
 use crate::runtime::{Level, Log, Pool, PoolOptions};
 
 /// Log level: something that takes time, such as opening a device or a compile.
@@ -81,7 +80,7 @@ pub unsafe extern "C" fn sinter_pool_create(desc: *const sinter_pool_desc, out: 
             };
             (output(out, "out")?, label(desc.label), options)
         };
-        let pool = on_large_stack(|| Pool::with_options(&options))
+        let pool = Pool::with_options(&options)
             .map_err(|fault| if label.is_empty() { fault } else { fault.at(format_args!("pool \"{label}\"")) })?;
         out.write(sinter_pool { id: POOLS.insert(pool)? });
         Ok(())

@@ -1,6 +1,7 @@
 //! One of a pool's devices, with its arenas and its compiled programs.
 
-use std::sync::{Arc, OnceLock, Weak};
+use std::sync::atomic::AtomicUsize;
+use std::sync::{Arc, LazyLock, OnceLock, Weak};
 use std::time::Instant;
 
 use parking_lot::Mutex;
@@ -12,7 +13,9 @@ use super::resident::memory::{Arenas, Block};
 use crate::backend::{Device, DeviceInfo, DeviceKind, Opaque};
 use crate::error::{Error, ErrorKind, Result};
 use crate::guard::on_large_stack;
-use crate::kernel::{Addressing, COPY, FILL, FOLD_GRID, Form, Home, Recipe, SCATTER, Target, lower};
+use crate::kernel::{
+    Addressing, COPY, COPY_COUNTED, FILL, FOLD_GRID, Form, Home, LATCH, Recipe, SCATTER, Target, lower,
+};
 use crate::parallel::in_parallel;
 use crate::plan::{Model, SharedMemo};
 
@@ -24,6 +27,8 @@ pub struct OpenDevice {
     pub journal: Arc<Journal>,
     /// Why it is of no more use.
     pub failure: OnceLock<Error>,
+    /// How many threads are loading code on its card. It changes under the pool's lock.
+    pub loads: AtomicUsize,
     pub arenas: Arenas,
     /// Where its cold buffers go.
     pub host_arenas: Arenas,
@@ -48,6 +53,7 @@ impl OpenDevice {
         let device = Self {
             driver: driver.into(),
             failure: OnceLock::new(),
+            loads: AtomicUsize::new(0),
             arenas: Arenas::new(false),
             host_arenas: Arenas::new(true),
             scratch: Mutex::default(),
@@ -63,6 +69,8 @@ impl OpenDevice {
         journal.log(Level::Info, format_args!("opened {info}"));
 
         // sinter's own kernels are compiled now, so that no write, read or plan ever waits for them.
+        // The others are at least parsed, which takes more stack than a thread that plans may have.
+        [&LATCH, &COPY_COUNTED, &FOLD_GRID].into_iter().for_each(|kernel| _ = LazyLock::force(kernel));
         let mut own = vec![device.scatter.clone(), device.gather.clone()];
         own.extend([&*COPY, &*FILL].map(|kernel| Recipe::plain(kernel, Form::Batch)));
         own.extend((info.target.addressing == Addressing::Windows).then(|| Recipe::plain(&FOLD_GRID, Form::Batch)));

@@ -25,6 +25,8 @@ fn faulty_pool(count: usize, memory_budget: Option<u64>) -> (Pool, Vec<Arc<Scrip
     let pool = Pool::with_drivers(&options, |info, settings| {
         Ok(Box::new(Faulty {
             device: open(info, settings)?,
+            // No other test loads kernels on this card, which would delay the calls that are to fail.
+            info: DeviceInfo { index: 64, ..info.clone() },
             script: scripts[opened.fetch_add(1, Ordering::SeqCst)].clone(),
         }))
     });

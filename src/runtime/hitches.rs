@@ -4,7 +4,10 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Barrier};
 use std::time::Duration;
 
-use crate::{Binding, Graph, KernelDesc, PlanOptions, Pool};
+use super::order::hold::hold_back;
+use crate::backend::faulty::Faulty;
+use crate::backend::{Device, Settings, open};
+use crate::*;
 
 /// Enough that a frame which is held up is told from one that is slow.
 const PATIENCE: Duration = Duration::from_secs(120);
@@ -68,4 +71,35 @@ fn a_compile_holds_up_neither_submits_nor_plans_that_do_without_it() {
     gate.wait();
     assert_eq!((meanwhile, compiler.join().unwrap()), (Ok(3), 1));
     assert_eq!(launches(&islands(&pool, &[80_000]), true), 1);
+}
+
+#[test]
+fn calls_wait_their_turn_while_a_kernel_loads_and_then_go_on_unattended() {
+    // The pools' card is one that no other test has.
+    let card = DeviceInfo { index: u32::MAX, ..pool().devices().remove(0) };
+    let open = |info: &DeviceInfo, settings: &Settings| -> Result<Box<dyn Device>> {
+        let device = open(info, &Settings { hold_back: None, ..settings.clone() })?;
+        Ok(Box::new(Faulty { device, info: card.clone(), script: Arc::default() }))
+    };
+    let options = PoolOptions { devices: Some(&pool().devices()[0].id()), ..PoolOptions::default() };
+    let frames = [(); 2].map(|()| {
+        let pool = Pool::with_drivers(&options, open).unwrap();
+        (islands(&pool, &[100]).plan(PlanOptions::default()).unwrap(), pool.buffer("byte", 1, None).unwrap())
+    });
+
+    let [first, second] = [(); 2].map(|()| hold_back(&card));
+    let mut runs = Vec::new();
+    for ((plan, buffer), turn) in frames.iter().flat_map(|frame| [(frame, 1u8), (frame, 2)]) {
+        runs.push((plan.submit(&[Write { buffer, offset: 0, data: &[turn] }]).unwrap(), 3 * turn));
+        runs.push((buffer.whole().read().unwrap(), turn));
+    }
+    drop((first, frames));
+    assert_eq!(runs[0].0.wait(Duration::from_millis(5)).unwrap_err().kind, ErrorKind::Timeout);
+    assert!(runs.iter().all(|(run, _)| run.progress.started.get().is_none()));
+    drop(second);
+    assert!(runs.iter().all(|(run, _)| run.progress.started.get().is_some()));
+    for (run, first_byte) in runs {
+        run.wait(PATIENCE).unwrap();
+        assert_eq!(run.result(0).unwrap()[0], first_byte);
+    }
 }

@@ -9,6 +9,7 @@ use super::buffer::Buffer;
 use super::build::blame::Origin;
 use super::build::linkage::Linkage;
 use super::build::prepare::{Frame, Prepared};
+use super::order::hold::is_held_back;
 use super::order::loss::after;
 use super::pool::{Named, Pool};
 use super::report::journal::Track;
@@ -156,7 +157,9 @@ impl Plan {
         };
         let (after, before, began) =
             (signals(after, "after")?, signals(before, "before")?, began.and(pool.journal().now()));
-        plan.layouts().for_each(|layout| layout.count_run(pool));
+        if !is_held_back(pool.open_devices()) {
+            plan.layouts().for_each(|layout| layout.count_run(pool));
+        }
         let origin = Origin { label: plan.frame.label.clone(), frame: Arc::downgrade(&plan.frame) };
         let (run, mut queue) = (Run::of_plan(pool, &plan, measure, Some(origin)), pool.queue());
         self.0.linkage.used.store(queue.lines.residents.now(), Ordering::Relaxed);

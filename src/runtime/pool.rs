@@ -10,6 +10,7 @@ use parking_lot::{Mutex, MutexGuard, RwLock};
 
 use super::calibrate::calibrate;
 use super::device::OpenDevice;
+use super::order::hold::{enlist, hold_back};
 use super::order::queue::Queue;
 use super::order::watch::Watchers;
 use super::record::kernel::KernelCache;
@@ -17,6 +18,7 @@ use super::report::journal::{Journal, Log};
 use super::report::trace::Traced;
 use crate::backend::{self, Device, DeviceInfo, Ledger, Settings};
 use crate::error::{Result, bail};
+use crate::guard::on_large_stack;
 use crate::plan::Rates;
 
 /// How a pool is opened.
@@ -61,7 +63,7 @@ impl Pool {
 
     /// Opens a pool, with options.
     pub fn with_options(options: &PoolOptions<'_>) -> Result<Self> {
-        Self::with_drivers(options, backend::open)
+        on_large_stack(|| Self::with_drivers(options, backend::open))
     }
 
     /// Opens a pool on the drivers that `open` gives.
@@ -73,12 +75,14 @@ impl Pool {
         if let Some(budget) = staging_budget.filter(|&budget| budget < Ledger::LEAST) {
             bail!(Argument, "the staging budget is {budget} bytes, and the least is {}; raise it", Ledger::LEAST);
         }
-        let settings = Settings { cache_folder: options.cache_folder.map(Path::to_owned), staging_budget };
+        let cache_folder = options.cache_folder.map(Path::to_owned);
+        let settings = Settings { cache_folder, staging_budget, hold_back: Some(hold_back) };
         let journal = Arc::new(Journal::new(options.log.clone()));
         let open = |info| OpenDevice::new(open(info, &settings)?, &journal);
         let devices: Arc<[OpenDevice]> =
             backend::select(options.devices, &settings)?.iter().map(open).collect::<Result<_>>()?;
         let (queue, several) = (Arc::new(Mutex::new(Queue::new(devices.clone()))), devices.len() > 1);
+        enlist(&queue, &devices);
         let _watchers = several.then(|| Watchers::start(&queue, devices.len())).transpose()?;
         let pool = Self(Arc::new(Shared {
             _watchers,

@@ -7,6 +7,7 @@
 #include <cstdio>
 #include <cstring>
 #include <map>
+#include <utility>
 
 Launch::Launch(const Description &from) : module(from.function), grid(from.grid), block(from.block) {
     require(module->context == current_context(), "a kernel is launched in its own context");
@@ -42,14 +43,26 @@ int cuModuleLoadData(Module **module, const char *path) {
     return SUCCESS;
 }
 
-int cuModuleLoadDataEx(Module **module, const char *image, unsigned count, const int *options, void **values) {
-    enum { ERROR_LOG = 5, ERROR_LOG_SIZE = 6, INVALID_PTX = 218 };
-    require(count == 2 && options[0] == ERROR_LOG && options[1] == ERROR_LOG_SIZE, "a load asks for the error log");
-    if (image[0] == '/' && image[1] != '/')
-        return cuModuleLoadData(module, image);
-    std::snprintf(static_cast<char *>(values[0]), reinterpret_cast<size_t>(values[1]), "error: the shim runs no PTX");
+int cuLinkCreate_v2(unsigned count, const int *options, void **values, void ***link) {
+    enum { ERROR_LOG = 5, ERROR_LOG_SIZE = 6 };
+    require(count == 2 && options[0] == ERROR_LOG && options[1] == ERROR_LOG_SIZE, "a link asks for the error log");
+    current_context();
+    *link = values;
+    return SUCCESS;
+}
+
+int cuLinkAddData_v2(void **link, int, const void *, size_t, const char *, unsigned, const int *, void **) {
+    enum { INVALID_PTX = 218 };
+    std::snprintf(static_cast<char *>(link[0]), reinterpret_cast<size_t>(link[1]), "error: the shim runs no PTX");
     return INVALID_PTX;
 }
+
+int cuLinkComplete(void **, void **, size_t *) {
+    require(false, "a link that has failed is not completed");
+    return INVALID_VALUE;
+}
+
+int cuLinkDestroy(void **) { return SUCCESS; }
 
 int cuFuncGetParamInfo(Module *function, size_t index, size_t *offset, size_t *size) {
     *offset = 0;
@@ -83,11 +96,12 @@ int cuModuleGetFunction(Module **function, Module *module, const char *name) {
 int cuModuleUnload(Module *module) {
     require(module->context == current_context(), "a module is unloaded in its own context");
     require(module->loaded.exchange(false), "a module is unloaded once");
-    // It stays, so that a later use can be told. Listed here, it is no leak to LeakSanitizer.
+    // It stays for a while, so that a later use can be told.
     static std::mutex mutex;
-    static auto &unloaded = *new std::vector<Module *>;
+    static Module *unloaded[64];
+    static size_t count;
     std::lock_guard lock(mutex);
-    unloaded.push_back(module);
+    delete std::exchange(unloaded[count++ % std::size(unloaded)], module);
     return SUCCESS;
 }
 

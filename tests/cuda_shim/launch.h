@@ -5,7 +5,7 @@
 
 #include "shim.h"
 
-// A module is its one function. It is never deleted, so that a use after unloading can be noticed.
+// A module is its one function. It outlasts its unloading, so that a later use can be noticed.
 struct Module {
     Context *context;
     const HostKernel *kernel;

@@ -75,7 +75,8 @@ fn a_pipeline_of_ten_stages_takes_under_half_the_memory() {
             pool.memory_stats(0).unwrap().used
         };
         let (shared, apart) = (used(true), used(false));
-        assert!(2 * shared < apart, "{shared} bytes, against {apart}");
+        println!("{shared} bytes, against {apart}");
+        assert!(2 * shared < apart);
     }
 }
 

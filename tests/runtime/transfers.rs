@@ -128,6 +128,21 @@ fn more_small_writes_than_are_held_back_all_arrive() {
 }
 
 #[test]
+fn long_writes_of_odd_sizes_arrive_whole_and_in_order() {
+    const MIB: usize = 1 << 20;
+    let (mut model, mut noise) = (vec![0u8; 44 * MIB], vec![0u8; 44 * MIB]);
+    fastrand::Rng::with_seed(8).fill(&mut noise);
+    let bytes = POOL.buffer("long", model.len() as u64, None).unwrap();
+    let writes =
+        [(3, 43 * MIB + 77), (MIB, 2 * MIB), (64, 8 * MIB), (9 * MIB + 4, 7 * MIB + 60), (20 * MIB, 19 * MIB + 4)];
+    for (turn, (offset, size)) in writes.into_iter().enumerate() {
+        bytes.write(offset as u64, &noise[turn..][..size]).unwrap();
+        model[offset..][..size].copy_from_slice(&noise[turn..][..size]);
+    }
+    assert!(finished(bytes.whole().read().unwrap()).result(0).unwrap() == model);
+}
+
+#[test]
 fn a_counted_read_gives_as_many_elements_as_a_kernel_says() {
     let set = kernel(
         &POOL,

@@ -29,7 +29,7 @@ pub struct CudaDevice {
 
 impl CudaDevice {
     pub fn open(driver: &'static Driver, compiler: Compiler, card: &'static Card, settings: &Settings) -> Result<Self> {
-        let queue = Arc::new(Queue::new(driver, card.handle)?);
+        let queue = Arc::new(Queue::new(driver, card, settings)?);
         Ok(Self {
             card,
             compiler,

@@ -69,7 +69,13 @@ symbols! {
         fn cuMemcpyDtoHAsync_v2(*mut c_void, CUdeviceptr, usize, CUstream);
         fn cuMemcpyDtoDAsync_v2(CUdeviceptr, CUdeviceptr, usize, CUstream);
         fn cuModuleLoadData(*mut CUmodule, *const c_void);
-        fn cuModuleLoadDataEx(*mut CUmodule, *const c_void, c_uint, *mut sys::CUjit_option, *mut *mut c_void);
+        fn cuLinkCreate_v2(c_uint, *mut sys::CUjit_option, *mut *mut c_void, *mut sys::CUlinkState);
+        fn cuLinkAddData_v2(
+            sys::CUlinkState, sys::CUjitInputType, *const c_void, usize, *const c_char, c_uint, *mut sys::CUjit_option,
+            *mut *mut c_void,
+        );
+        fn cuLinkComplete(sys::CUlinkState, *mut *mut c_void, *mut usize);
+        fn cuLinkDestroy(sys::CUlinkState);
         fn cuFuncGetAttribute(*mut c_int, sys::CUfunction_attribute, CUfunction);
         fn cuFuncSetAttribute(CUfunction, sys::CUfunction_attribute, c_int);
         fn cuModuleGetFunction(*mut CUfunction, CUmodule, *const c_char);

@@ -12,6 +12,7 @@ use cudarc::driver::sys::{
 
 use super::driver::{Raw, SharingApi, call};
 use super::queue::{Current, Queue, Retired, location};
+use crate::backend::interop::{Mark, mark};
 use crate::backend::{Export, Heap, Interop, Opaque, Signal, descriptor};
 use crate::error::{Error, ErrorKind, Result, bail, error};
 
@@ -129,8 +130,8 @@ impl Interop for Sharing {
         Ok(())
     }
 
-    fn mark_stream(&self, stream: usize) -> Result<Opaque> {
-        Event::after(&self.0, &self.0.enter()?, ptr::with_exposed_provenance_mut(stream)).map(Opaque::new)
+    fn mark_stream(&self, stream: usize) -> Result<Mark> {
+        Event::after(&self.0, &self.0.enter()?, ptr::with_exposed_provenance_mut(stream)).map(mark)
     }
 
     fn allocate_exported(&self, size: u64) -> Result<(Heap, Export)> {
@@ -183,7 +184,10 @@ impl Interop for Sharing {
         // SAFETY: the event or the semaphore is live, and zero is the default of every parameter.
         unsafe {
             match signal {
-                Signal::Mark(event) => call!(driver, cuStreamWaitEvent(current.stream, event.get::<Event>().1.0, 0)),
+                Signal::Mark(mark) => {
+                    let event: &Event = mark.downcast_ref().expect("a mark goes to the device that made it");
+                    call!(driver, cuStreamWaitEvent(current.stream, event.1.0, 0))
+                }
                 Signal::Semaphore(semaphore, value) => {
                     let mut params: sys::CUDA_EXTERNAL_SEMAPHORE_WAIT_PARAMS = mem::zeroed();
                     params.params.fence.value = *value;

@@ -3,33 +3,17 @@
 use std::ffi::{CStr, c_int, c_void};
 use std::ptr;
 use std::sync::Arc;
-use std::time::Duration;
 
-use cudarc::driver::sys::{CUDA_KERNEL_NODE_PARAMS_v2, CUfunction, CUjit_option, CUmodule};
+use cudarc::driver::sys::{CUDA_KERNEL_NODE_PARAMS_v2, CUfunction, CUmodule, CUresult};
 use smallvec::SmallVec;
 
 use super::driver::{Raw, call};
-use super::native;
 use super::queue::{Current, Queue, Retired};
 use super::writer::Source;
-use crate::backend::wait::poll_until;
+use super::{native, ptx};
 use crate::backend::{Grid, Launch};
-use crate::error::{ErrorKind, Result, bail, error};
+use crate::error::{Result, bail};
 use crate::kernel::{CudaLanguage, NativeProgram};
-
-/// The most of the driver's complaints about PTX that an error quotes, in bytes.
-const LONGEST_LOG: usize = 8192;
-
-/// How long a kernel waits to be loaded for the device to have nothing to do.
-const PATIENCE: Duration = Duration::from_millis(100);
-
-/// The driver waits for the device to be idle before it loads code, and holds up other threads' launches meanwhile.
-/// Waiting here holds up nobody.
-fn enter_to_load(queue: &Queue) -> Result<Current<'_>> {
-    let current = queue.enter()?;
-    poll_until(PATIENCE, || current.has_ended())?;
-    Ok(current)
-}
 
 /// A kernel, loaded on a device.
 pub struct Pipeline {
@@ -47,9 +31,13 @@ pub struct Pipeline {
 }
 
 impl Pipeline {
-    /// Takes charge of a module, whose function is still to be found.
-    fn new(queue: &Arc<Queue>, module: CUmodule, block: [u32; 3]) -> Self {
-        Self {
+    /// Loads a whole cubin, and finds a kernel in it.
+    fn load(queue: &Arc<Queue>, cubin: &[u8], symbol: &CStr, block: [u32; 3]) -> Result<Self> {
+        // The driver loads code lazily, so the second call may be the one that waits for the card.
+        let (_held, current, mut module) = ((queue.hold_back)(), queue.enter()?, ptr::null_mut());
+        // SAFETY: the context is current, and the image is whole.
+        unsafe { call!(current.driver, cuModuleLoadData(&mut module, cubin.as_ptr().cast())) }?;
+        let mut pipeline = Self {
             queue: queue.clone(),
             module: Raw(module),
             function: Raw(ptr::null_mut()),
@@ -59,7 +47,14 @@ impl Pipeline {
             shared_memory: 0,
             overlapped: false,
             resident: 0,
+        };
+        // SAFETY: the module is live, and the pointers are to live values.
+        let status =
+            unsafe { (queue.driver.api.cuModuleGetFunction)(&mut pipeline.function.0, module, symbol.as_ptr()) };
+        if status == CUresult::CUDA_ERROR_NOT_FOUND as c_int {
+            bail!(Kernel, "it has no kernel {symbol:?}; name a `__global__` function or an `.entry`");
         }
+        queue.driver.check("cuModuleGetFunction", status).map(|()| pipeline)
     }
 
     /// Loads one of the writer's kernels, whose only argument is all the parameters.
@@ -70,49 +65,27 @@ impl Pipeline {
         symbol: &CStr,
         multiprocessors: u32,
     ) -> Result<Self> {
-        let current = enter_to_load(queue)?;
-        let (driver, mut module) = (current.driver, ptr::null_mut());
-        // SAFETY: the context is current, and the image is NVRTC's whole output.
-        unsafe { call!(driver, cuModuleLoadData(&mut module, cubin.as_ptr().cast())) }?;
-        let mut pipeline = Self::new(queue, module, source.block);
+        let (mut pipeline, current) = (Self::load(queue, cubin, symbol, source.block)?, queue.enter()?);
         (pipeline.arguments, pipeline.param_words, pipeline.overlapped) =
             (vec![0], source.param_words, source.overlapped);
         let (threads, mut blocks) = (source.block.iter().product::<u32>() as c_int, 0);
-        // SAFETY: the module is live, and the pointers are to live values.
+        // SAFETY: the function is live, and the pointer is to a live local.
         unsafe {
-            call!(driver, cuModuleGetFunction(&mut pipeline.function.0, module, symbol.as_ptr()))?;
-            call!(driver, cuOccupancyMaxActiveBlocksPerMultiprocessor(&mut blocks, pipeline.function.0, threads, 0))?;
-        }
+            call!(
+                current.driver,
+                cuOccupancyMaxActiveBlocksPerMultiprocessor(&mut blocks, pipeline.function.0, threads, 0)
+            )
+        }?;
         pipeline.resident = blocks as u32 * multiprocessors;
         Ok(pipeline)
     }
 
     /// Loads one of the user's kernels, from NVRTC's whole output or from PTX that ends with a NUL.
     pub fn native(queue: &Arc<Queue>, program: &NativeProgram, image: &[u8], symbol: &CStr) -> Result<Self> {
-        let current = enter_to_load(queue)?;
-        let (driver, mut module, mut log) = (current.driver, ptr::null_mut(), vec![0u8; LONGEST_LOG + 1]);
-        let mut options = [CUjit_option::CU_JIT_ERROR_LOG_BUFFER, CUjit_option::CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES];
-        let mut values = [log.as_mut_ptr().cast::<c_void>(), ptr::without_provenance_mut(LONGEST_LOG)];
-        // SAFETY: the context is current, the image is whole, and the log has the size that is given.
-        let loaded = unsafe {
-            let (image, options, values) = (image.as_ptr().cast(), options.as_mut_ptr(), values.as_mut_ptr());
-            call!(driver, cuModuleLoadDataEx(&mut module, image, 2, options, values))
-        };
-        let log = CStr::from_bytes_until_nul(&log).unwrap_or_default().to_string_lossy();
-        match loaded {
-            Err(cause) if cause.kind != ErrorKind::Memory && program.code.language == CudaLanguage::Ptx => {
-                bail!(Kernel, "the driver refused the PTX: {cause}\n{}", log.trim_end())
-            }
-            loaded => loaded?,
-        }
-        let mut pipeline = Self::new(queue, module, program.block);
-        // SAFETY: the module is live, and the pointers are to live values.
-        unsafe { call!(driver, cuModuleGetFunction(&mut pipeline.function.0, module, symbol.as_ptr())) }.map_err(
-            |cause| {
-                error!(Kernel, "it has no kernel {symbol:?} ({cause}); name a `__global__` function or an `.entry`")
-            },
-        )?;
-        native::prepare(driver, pipeline.function.0, program)?;
+        let (current, load) = (queue.enter()?, |cubin: &[u8]| Self::load(queue, cubin, symbol, program.block));
+        let is_ptx = program.code.language == CudaLanguage::Ptx;
+        let mut pipeline = if is_ptx { ptx::compile(&current, image, load) } else { load(image) }?;
+        native::prepare(current.driver, pipeline.function.0, program)?;
         pipeline.arguments = program.arguments.iter().map(|argument| argument.word).collect();
         pipeline.param_words = program.arguments.iter().map(|it| it.word + it.size.div_ceil(4)).max().unwrap_or(0);
         pipeline.shared_memory = program.shared_memory;

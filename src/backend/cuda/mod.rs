@@ -17,6 +17,7 @@ mod nodes;
 mod nvrtc;
 mod pinned;
 mod probe;
+mod ptx;
 mod queue;
 mod replay;
 mod symbols;

@@ -25,6 +25,9 @@ struct Added {
     is_kernel: bool,
 }
 
+/// A node that records an event, and the event.
+pub type Mark = (Raw<CUgraphNode>, Raw<CUevent>);
+
 pub struct Builder<'a> {
     pub current: &'a Current<'a>,
     /// If the replay has loops: the pipeline of [`loops::source`], and the address of the alarm.
@@ -55,12 +58,14 @@ impl Builder<'_> {
         Ok(())
     }
 
-    /// Adds the launches in a line, each between two of the events, and returns the nodes that record those.
-    pub fn timed(&mut self, graph: CUgraph, nodes: &[Node], events: &[Raw<CUevent>]) -> Result<Vec<Raw<CUgraphNode>>> {
-        let mut marks = vec![Raw(self.mark(graph, &[], events[0].0)?)];
+    /// Adds the launches in a line, each between two of the events, and returns the events with the nodes that record them.
+    pub fn timed(&mut self, graph: CUgraph, nodes: &[Node], events: &[Raw<CUevent>]) -> Result<Vec<Mark>> {
+        let mut marks = Vec::new();
+        marks.room_for(events.len(), WHAT)?;
+        marks.push((Raw(self.mark(graph, &[], events[0].0)?), events[0]));
         for (index, launch) in nodes.iter().filter_map(|node| node.work.launch()).enumerate() {
-            let launch = self.launch(graph, &[Added { node: marks[index].0, is_kernel: false }], launch.clone())?;
-            marks.push(Raw(self.mark(graph, &[launch], events[index + 1].0)?));
+            let launch = self.launch(graph, &[Added { node: marks[index].0.0, is_kernel: false }], launch.clone())?;
+            marks.push((Raw(self.mark(graph, &[launch], events[index + 1].0)?), events[index + 1]));
         }
         Ok(marks)
     }

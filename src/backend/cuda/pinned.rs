@@ -1,21 +1,21 @@
 //! Page-locked host memory: staging for writes, and the blocks that submissions put their output in.
 
 use std::ffi::c_void;
+use std::ops::Range;
 use std::ptr;
 use std::sync::Arc;
+use std::time::Duration;
 
 use cudarc::driver::sys::{CU_MEMHOSTALLOC_DEVICEMAP, CUevent, CUevent_flags};
 use parking_lot::Mutex;
+use smallvec::SmallVec;
 
 use super::driver::{Raw, call};
 use super::queue::{Current, Queue, Retired};
-use crate::backend::staging::{Belt, Charge, Ledger, Need, Pieces, Shelf, send_blocks};
+use crate::backend::bulk::{self, MOST_BLOCKS, Target, UPLOAD_BLOCK};
+use crate::backend::staging::{Belt, Charge, Ledger, Need, Shelf};
+use crate::backend::wait::poll_until;
 use crate::error::Result;
-
-/// The size of an upload block. A longer write takes several, and the device copies one while the host fills the next.
-const UPLOAD_BLOCK: u64 = 1 << 20;
-/// The most blocks that are locked ahead of a write. It finds more as it goes, and in the last resort waits for these.
-const MOST_AHEAD: u64 = 32;
 
 /// Host memory that the device can address, and an event that tells when the device has done with it.
 pub struct Block {
@@ -55,13 +55,13 @@ impl Block {
         let (queue, event, mut host) = (queue.clone(), Raw(event), memory.map_or(ptr::null_mut(), |it| it.0));
         let mut block = Self { queue, event, host: Raw(host), address: 0, size, charge: None, recorded: false };
         if size > 0 {
-            // SAFETY: as above.
-            let allocate = || unsafe {
-                call!(current.driver, cuMemHostAlloc(&mut host, size as usize, CU_MEMHOSTALLOC_DEVICEMAP))
-            };
-            memory.map_or_else(allocate, |_| Ok(())).map_err(|error| {
-                error.at(format_args!("locking {size} bytes of host memory; free some, or move less"))
-            })?;
+            if memory.is_none() {
+                // SAFETY: as above.
+                unsafe { call!(current.driver, cuMemHostAlloc(&mut host, size as usize, CU_MEMHOSTALLOC_DEVICEMAP)) }
+                    .map_err(|error| {
+                    error.at(format_args!("locking {size} bytes of host memory; free some, or move less"))
+                })?;
+            }
             (block.host, block.charge) = (Raw(host), ledger.map(|ledger| ledger.charge(size)));
             // SAFETY: the memory was allocated as mapped.
             unsafe { call!(current.driver, cuMemHostGetDevicePointer_v2(&mut block.address, host, 0)) }?;
@@ -80,22 +80,35 @@ impl Block {
         !self.recorded || current.has_passed(self.event).unwrap_or(true)
     }
 
-    fn wait(&self, current: &Current<'_>) {
-        while !self.is_ready(current) {
-            std::thread::yield_now();
-        }
+    fn target(&self) -> Target {
+        Target(self.host.0.cast())
+    }
+
+    /// Queues a copy of some of its bytes.
+    ///
+    /// # Safety
+    ///
+    /// `address` must have room for them, and they must stay as they are until the device has done with them.
+    unsafe fn send(&self, current: &Current<'_>, bytes: Range<usize>, address: u64) -> Result<()> {
+        let from = self.host.0.wrapping_byte_add(bytes.start);
+        // SAFETY: passed on from the caller.
+        unsafe { call!(current.driver, cuMemcpyHtoDAsync_v2(address, from, bytes.len(), current.stream)) }
     }
 
     /// # Safety
     ///
-    /// The device must have done with the block's bytes at `offset`, and `address` must have room for `data`.
-    unsafe fn send(&self, current: &Current<'_>, offset: u64, address: u64, data: &[u8]) -> Result<()> {
-        assert!(offset + data.len() as u64 <= self.size, "a write exceeds its staging");
-        let from = self.host.0.wrapping_byte_add(offset as usize);
-        // SAFETY: the bytes lie in the block, and the caller vouches for the rest.
+    /// The device must have done with the block's bytes from `start` on. They and `address` must have room for `data`.
+    unsafe fn fill_and_send(&self, current: &Current<'_>, start: usize, data: &[u8], address: u64) -> Result<()> {
+        let to = self.target().0.wrapping_add(start);
+        // SAFETY: passed on from the caller.
         unsafe {
-            ptr::copy_nonoverlapping(data.as_ptr(), from.cast(), data.len());
-            call!(current.driver, cuMemcpyHtoDAsync_v2(address, from, data.len(), current.stream))
+            if data.len() < bulk::LEAST_BYTES {
+                to.copy_from_nonoverlapping(data.as_ptr(), data.len());
+                return self.send(current, start..start + data.len(), address);
+            }
+            bulk::fill(&[Target(to)], data, true, |_, part| {
+                self.send(&self.queue.enter()?, start + part.start..start + part.end, address + part.start as u64)
+            })
         }
     }
 }
@@ -163,7 +176,8 @@ impl Staging {
                     .refuse(need.uploads.next_multiple_of(size) + self.ledger.output_size(need.output) + need.later);
             }
         }
-        for _ in 0..lacking.0.min(MOST_AHEAD) {
+        // A longer write finds more as it goes, and in the last resort waits for these.
+        for _ in 0..lacking.0.min(MOST_BLOCKS as u64) {
             let block = self.block(size)?;
             self.belt.lock().blocks.push_front(block);
         }
@@ -183,11 +197,15 @@ impl Staging {
 
     fn empty_block(&self, current: &Current<'_>) -> Result<Block> {
         let mut belt = self.belt.lock();
-        if let Some(block) = belt.take(|block| block.is_ready(current)) {
-            return Ok(block);
-        }
-        self.block(belt.block_size)
-            .or_else(|fault| belt.blocks.pop_front().inspect(|oldest| oldest.wait(current)).ok_or(fault))
+        belt.take(|block| block.is_ready(current)).map_or_else(|| self.block(belt.block_size), Ok)
+    }
+
+    /// The same, but if no more memory can be locked it waits for the oldest block.
+    fn next_block(&self, current: &Current<'_>) -> Result<Block> {
+        self.empty_block(current).or_else(|fault| {
+            let oldest = self.belt.lock().blocks.pop_front().ok_or(fault)?;
+            poll_until(Duration::MAX, || Ok(oldest.is_ready(current))).map(|_| oldest)
+        })
     }
 
     fn close(&self, current: &Current<'_>, mut block: Block) -> Result<()> {
@@ -195,26 +213,25 @@ impl Staging {
         block.record(current).map(|()| belt.blocks.push_back(block))
     }
 
-    /// If the stream `was_idle`, blocks come back at the speed of the bus. So a thread then takes turns with two, which
-    /// stay in its cache.
+    /// Sends some blocks' worth from the start of `data`, and gives their bytes.
     ///
     /// # Safety
     ///
-    /// The pieces must lie in a live heap of the queue, with their offsets counted from `address`.
-    unsafe fn send_pieces(&self, mut pieces: Pieces<'_, '_>, address: u64, was_idle: bool) -> Result<()> {
-        let (current, mut older, mut newer) = (self.queue.enter()?, None::<Block>, None);
-        let sent = (&mut pieces).try_for_each(|(offset, piece)| {
-            let own = older.take().inspect(|block| block.wait(&current));
-            let mut block = own.map_or_else(|| self.empty_block(&current), Ok)?;
-            // SAFETY: the block is ours until the event that is recorded next has passed.
-            unsafe { block.send(&current, 0, address + offset, piece) }?;
-            if !was_idle {
-                return self.close(&current, block);
-            }
-            block.record(&current).map(|()| older = newer.replace(block))
-        });
-        self.belt.lock().blocks.extend(older.into_iter().chain(newer));
-        sent
+    /// As for [`Self::write`].
+    unsafe fn send_blocks(&self, current: &Current<'_>, address: u64, data: &[u8]) -> Result<usize> {
+        let first = self.next_block(current)?;
+        let size = first.size as usize;
+        let more = (1..data.len().min(bulk::most_bytes(size)) / size).map_while(|_| self.empty_block(current).ok());
+        let blocks: SmallVec<[Block; MOST_BLOCKS]> = [first].into_iter().chain(more).collect();
+        let (targets, data): (SmallVec<[_; MOST_BLOCKS]>, _) =
+            (blocks.iter().map(Block::target).collect(), &data[..blocks.len() * size]);
+        // SAFETY: the blocks are ours until the events that are recorded next have passed.
+        unsafe {
+            bulk::fill(&targets, data, true, |index, bytes| {
+                blocks[index].send(&self.queue.enter()?, bytes.clone(), address + (index * size + bytes.start) as u64)
+            })
+        }?;
+        blocks.into_iter().try_for_each(|block| self.close(current, block)).map(|()| data.len())
     }
 
     /// Queues a copy of `data` to device memory.
@@ -223,18 +240,18 @@ impl Staging {
     ///
     /// `data.len()` bytes from `address` on must lie in a live heap of the queue.
     pub unsafe fn write(&self, current: &Current<'_>, mut address: u64, data: &[u8]) -> Result<()> {
-        let size = self.belt.lock().block_size as usize;
-        let (whole_blocks, mut rest) = data.split_at(data.len() / size * size);
-        let is_idle = !whole_blocks.is_empty() && current.is_idle();
-        // SAFETY: the caller vouches for the address.
-        send_blocks(&self.belt, whole_blocks, |pieces| unsafe { self.send_pieces(pieces, address, is_idle) })?;
-        address += whole_blocks.len() as u64;
+        let (mut whole_blocks, mut rest) = self.belt.lock().divide(data);
+        while !whole_blocks.is_empty() {
+            // SAFETY: the caller vouches for the address.
+            let sent = unsafe { self.send_blocks(current, address, whole_blocks) }?;
+            (address, whole_blocks) = (address + sent as u64, &whole_blocks[sent..]);
+        }
         let mut open = self.open.lock();
         while !rest.is_empty() {
-            let (block, used) = open.take().map_or_else(|| self.empty_block(current).map(|block| (block, 0)), Ok)?;
+            let (block, used) = open.take().map_or_else(|| self.next_block(current).map(|block| (block, 0)), Ok)?;
             let (piece, left) = rest.split_at(rest.len().min((block.size - used) as usize));
-            // SAFETY: as above.
-            unsafe { block.send(current, used, address, piece) }?;
+            // SAFETY: as above, and the piece fits in the part of the block that has not been sent.
+            unsafe { block.fill_and_send(current, used as usize, piece, address) }?;
             (address, rest) = (address + piece.len() as u64, left);
             match (used + piece.len() as u64).next_multiple_of(Need::PADDING) {
                 used if used < block.size => *open = Some((block, used)),

@@ -11,10 +11,11 @@ use cudarc::driver::sys::{
 };
 use parking_lot::Mutex;
 
-use super::driver::{Driver, Raw, call};
+use super::driver::{Card, Driver, Raw, call};
 use super::interop::Event;
 use super::ticket::Marks;
 use crate::backend::staging::Charge;
+use crate::backend::{Opaque, Settings};
 use crate::error::Result;
 
 /// The most retired graphs that wait for the stream to be idle, which it may never be.
@@ -39,6 +40,8 @@ pub struct Queue {
     /// Where heaps come from. The card's default pool is the host program's too, so it is not ours to open to peers.
     pub memory: Raw<CUmemoryPool>,
     pub marks: Marks,
+    /// [`Settings::hold_back`], for this card.
+    pub hold_back: Box<dyn Fn() -> Option<Opaque> + Send + Sync>,
     retired: Mutex<Vec<Retired>>,
 }
 
@@ -113,7 +116,8 @@ impl Current<'_> {
 }
 
 impl Queue {
-    pub fn new(driver: &'static Driver, card: CUdevice) -> Result<Self> {
+    pub fn new(driver: &'static Driver, Card { info, handle, .. }: &'static Card, settings: &Settings) -> Result<Self> {
+        let (card, hold_back) = (*handle, settings.hold_back);
         let (mut context, mut stream, mut memory) = (ptr::null_mut(), ptr::null_mut(), ptr::null_mut());
         // SAFETY: the pointer is to a live local. The queue's drop releases the context.
         unsafe { call!(driver, cuDevicePrimaryCtxRetain(&mut context, card)) }?;
@@ -124,6 +128,7 @@ impl Queue {
             stream: Raw(stream),
             memory: Raw(memory),
             marks: Marks::default(),
+            hold_back: Box::new(move || hold_back.map(|hold_back| hold_back(info))),
             retired: Mutex::default(),
         };
         let current = queue.enter()?;

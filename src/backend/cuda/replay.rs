@@ -3,17 +3,17 @@
 use std::ptr;
 use std::sync::{Arc, OnceLock};
 
-use cudarc::driver::sys::{CUevent, CUgraph, CUgraphExec, CUgraphNode};
+use cudarc::driver::sys::{CUgraph, CUgraphExec, CUgraphNode};
 use parking_lot::Mutex;
 
 use super::driver::{Raw, call};
 use super::launch::{self, describe};
-use super::nodes::Builder;
+use super::nodes::{Builder, Mark};
 use super::queue::{Current, Queue, Retired};
 use super::timing::{Stopwatch, Stopwatches};
 use crate::backend::{Launch, Node, Opaque, Replay};
 use crate::error::Result;
-use crate::reserve::Reserve;
+use crate::reserve::{Reserve, try_list_of};
 
 fn set_output(launch: &mut Launch, address: u64) {
     launch.params[..2].copy_from_slice(&[address as u32, (address >> 32) as u32]);
@@ -61,7 +61,9 @@ impl Prepared {
         if self.graph.get().is_none() && self.launches().count() > FEW_LAUNCHES {
             let mut nodes = Vec::new();
             nodes.room_for(self.nodes.len(), "a launch graph")?;
-            nodes.extend_from_slice(&self.nodes);
+            for Node { work, after } in &self.nodes {
+                nodes.push(Node { work: work.clone(), after: try_list_of(after.iter().copied(), "a launch graph")? });
+            }
             _ = self.graph.set(Mutex::new(Graph::new(queue, Replay { nodes, timed: false }, None)?));
         }
         Ok(())
@@ -90,7 +92,7 @@ pub struct Graph {
     /// Present if the replay is timed.
     stopwatches: Option<Arc<Stopwatches>>,
     /// The nodes that record events, and the event that the executable holds for each.
-    marks: Vec<(Raw<CUgraphNode>, Raw<CUevent>)>,
+    marks: Vec<Mark>,
 }
 
 impl Graph {
@@ -113,7 +115,7 @@ impl Graph {
         let mut builder = Builder { current: &current, loop_test, launches: Vec::new() };
         if let Some(stopwatches) = &graph.stopwatches {
             let events = &stopwatches.take(&current)?.events;
-            graph.marks = builder.timed(template, &replay.nodes, events)?.into_iter().zip(events.clone()).collect();
+            graph.marks = builder.timed(template, &replay.nodes, events)?;
         } else {
             builder.nodes(template, replay.nodes)?;
         }

@@ -48,8 +48,8 @@ pub struct Submitted {
     number: u64,
     size: usize,
     stopwatch: Option<Stopwatch>,
-    /// The timings, if any, once the submission is known to have finished.
-    finished: OnceLock<Vec<f64>>,
+    /// Set once the submission is known to have finished.
+    finished: OnceLock<()>,
     outputs: Arc<Mutex<Shelf<Block>>>,
 }
 
@@ -85,7 +85,7 @@ impl Pending for Submitted {
         })?;
         if ready {
             marks.ended.fetch_max(self.number, Ordering::AcqRel);
-            _ = self.finished.set(self.stopwatch.as_ref().map_or(Ok(Vec::new()), |watch| watch.read(&current))?);
+            _ = self.finished.set(());
         }
         Ok(ready)
     }
@@ -99,8 +99,9 @@ impl Pending for Submitted {
         unsafe { slice::from_raw_parts(self.block().host.0.cast(), self.size) }
     }
 
-    fn timings(&self) -> Vec<f64> {
-        self.finished.get().expect("the timings of an unfinished submission were asked for").clone()
+    fn timings(&self) -> Result<Vec<f64>> {
+        assert!(self.finished.get().is_some(), "the timings of an unfinished submission were asked for");
+        self.stopwatch.as_ref().map_or(Ok(Vec::new()), |watch| watch.read(&self.block().queue.enter()?))
     }
 }
 

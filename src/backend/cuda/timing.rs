@@ -11,6 +11,9 @@ use parking_lot::Mutex;
 use super::driver::{Raw, call};
 use super::queue::{Current, Queue, Retired};
 use crate::error::Result;
+use crate::reserve::Reserve;
+
+const WHAT: &str = "the launches' times";
 
 /// One replay's sets of events that no ticket holds. They last as long as its graph, which refers to them.
 ///
@@ -29,6 +32,8 @@ impl Stopwatches {
     /// The set that was given back last, which the graph may hold already.
     pub fn take(self: &Arc<Self>, current: &Current<'_>) -> Result<Stopwatch> {
         let mut watch = Stopwatch { events: self.idle.lock().pop().unwrap_or_default(), home: self.clone() };
+        let lacking = self.events - watch.events.len();
+        watch.events.room_for(lacking, WHAT)?;
         while watch.events.len() < self.events {
             let mut event = ptr::null_mut();
             // SAFETY: the context is current, and the pointer is to a live local.
@@ -54,13 +59,15 @@ pub struct Stopwatch {
 impl Stopwatch {
     /// The nanoseconds between neighbouring events, once the run has finished.
     pub fn read(&self, current: &Current<'_>) -> Result<Vec<f64>> {
-        let between = |pair: &[Raw<CUevent>]| {
+        let mut times = Vec::new();
+        times.room_for(self.events.len(), WHAT)?;
+        for pair in self.events.windows(2) {
             let mut milliseconds = 0.0;
             // SAFETY: the events are live, and the pointer is to a live local.
             unsafe { call!(current.driver, cuEventElapsedTime(&mut milliseconds, pair[0].0, pair[1].0)) }?;
-            Ok(f64::from(milliseconds).max(0.0) * 1e6)
-        };
-        self.events.windows(2).map(between).collect()
+            times.push(f64::from(milliseconds).max(0.0) * 1e6);
+        }
+        Ok(times)
     }
 }
 

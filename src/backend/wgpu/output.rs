@@ -96,7 +96,7 @@ impl Pending for Submitted {
         &self.mapped()[..self.size]
     }
 
-    fn timings(&self) -> Vec<f64> {
+    fn timings(&self) -> Result<Vec<f64>> {
         durations(&self.mapped()[self.size..], self.period)
     }
 }

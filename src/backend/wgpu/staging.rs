@@ -8,14 +8,14 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU8, Ordering};
 
 use parking_lot::Mutex;
+use smallvec::SmallVec;
 use wgpu::{Buffer, BufferUsages, CommandBuffer, MapMode, PollType, Queue, SubmissionIndex};
 
 use super::bind::{Binder, Memory};
-use crate::backend::staging::{Belt, Charge, Ledger, Need, Shelf, send_blocks};
+use crate::backend::bulk::{self, MOST_BLOCKS, Target, UPLOAD_BLOCK};
+use crate::backend::staging::{Belt, Charge, Ledger, Need, Shelf};
 use crate::error::{Result, error};
 
-/// The size of a block of the belt. Each is a submission.
-const UPLOAD_BLOCK: u64 = 8 << 20;
 /// The most bytes of small writes that wgpu is left to hold before they are submitted. Each counts for a page more.
 const MOST_UNSUBMITTED: u64 = 32 << 20;
 
@@ -143,30 +143,50 @@ impl Staging {
         if is_much { self.submit(None).map(drop) } else { self.binder.gpu.check() }
     }
 
-    pub fn write(&self, to: &Buffer, offset: u64, data: &[u8]) -> Result<()> {
-        let (size, gpu) = (self.belt.lock().block_size, &self.binder.gpu);
-        let (whole_blocks, rest) = data.split_at(data.len() / size as usize * size as usize);
-        send_blocks(&self.belt, whole_blocks, |pieces| {
-            for (start, piece) in pieces {
-                gpu.poll(PollType::Poll)?;
-                let (ready, usage) =
-                    (self.belt.lock().take(Block::is_mapped), BufferUsages::MAP_WRITE | BufferUsages::COPY_SRC);
-                let block = ready.map_or_else(|| self.block("an upload", size, usage), Ok)?;
-                let buffer = &block.memory.buffer;
-                buffer.get_mapped_range_mut(..).map_err(|fault| error!(Device, "{fault}"))?.copy_from_slice(piece);
-                block.unmap();
-                let mut encoder = gpu.device.create_command_encoder(&Default::default());
-                encoder.copy_buffer_to_buffer(buffer, 0, to, offset + start, size);
-                self.submit(Some(encoder.finish()))?;
-                block.map(MapMode::Write, size);
-                self.belt.lock().blocks.push_back(block);
-            }
+    /// Divides data evenly among as few blocks of a `size` as hold them, and sends each in a submission of its own.
+    fn send_blocks(&self, to: &Buffer, offset: u64, data: &[u8], size: u64) -> Result<()> {
+        let (gpu, usage) = (&self.binder.gpu, BufferUsages::MAP_WRITE | BufferUsages::COPY_SRC);
+        let (mut blocks, mut targets) = (SmallVec::<[_; MOST_BLOCKS]>::new(), SmallVec::<[_; MOST_BLOCKS]>::new());
+        gpu.poll(PollType::Poll)?;
+        let count = (data.len() as u64).div_ceil(size);
+        let part = data.len() as u64 / count;
+        for _ in 0..count {
+            let ready = self.belt.lock().take(Block::is_mapped);
+            let block = ready.map_or_else(|| self.block("an upload", size, usage), Ok)?;
+            let mut view = block.memory.buffer.get_mapped_range_mut(..).map_err(|fault| error!(Device, "{fault}"))?;
+            targets.push(Target(view.slice(..).as_raw_element_ptr().as_ptr()));
+            blocks.push(Mutex::new(Some((view, block))));
+        }
+        let send = |index: usize, _| {
+            let (view, block) = blocks[index].lock().take().expect("a block is sent once");
+            drop(view);
+            block.unmap();
+            let mut encoder = gpu.device.create_command_encoder(&Default::default());
+            encoder.copy_buffer_to_buffer(&block.memory.buffer, 0, to, offset + index as u64 * part, part);
+            self.submit(Some(encoder.finish()))?;
+            block.map(MapMode::Write, size);
+            self.belt.lock().blocks.push_back(block);
             Ok(())
-        })?;
+        };
+        // SAFETY: each view has `size` bytes, and lives until its block is sent.
+        unsafe { bulk::fill(&targets, data, false, send) }
+    }
+
+    pub fn write(&self, to: &Buffer, offset: u64, data: &[u8]) -> Result<()> {
+        let (whole_blocks, rest) = self.belt.lock().divide(data);
+        let size = self.belt.lock().block_size;
+        let most = bulk::most_bytes(size as usize);
+        for (start, part) in (offset..).step_by(most).zip(whole_blocks.chunks(most)) {
+            self.send_blocks(to, start, part, size)?;
+        }
+        let offset = offset + whole_blocks.len() as u64;
         if rest.is_empty() {
             return Ok(());
+        } else if rest.len() as u64 >= size / 4 && !self.ledger.has_budget() {
+            // A budget has counted only the bytes, and not the rest of the block.
+            return self.send_blocks(to, offset, rest, size);
         }
-        self.queue.write_buffer(to, offset + whole_blocks.len() as u64, rest);
+        self.queue.write_buffer(to, offset, rest);
         self.count(rest.len() as u64)
     }
 

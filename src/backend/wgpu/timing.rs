@@ -6,6 +6,7 @@ use wgpu::{
 };
 
 use crate::error::Result;
+use crate::reserve::try_list_of;
 
 /// The bytes of one launch's two timestamps.
 pub const STAMP_BYTES: u64 = 16;
@@ -68,7 +69,7 @@ impl Timer {
 }
 
 /// Each launch's nanoseconds, from the copied timestamps and the nanoseconds in a tick.
-pub fn durations(stamps: &[u8], period: f32) -> Vec<f64> {
+pub fn durations(stamps: &[u8], period: f32) -> Result<Vec<f64>> {
     let mut previous_end = 0;
     let duration = |pair| {
         let [start, end]: [u64; 2] = bytemuck::pod_read_unaligned(pair);
@@ -76,5 +77,5 @@ pub fn durations(stamps: &[u8], period: f32) -> Vec<f64> {
         let start = start.max(std::mem::replace(&mut previous_end, end));
         end.saturating_sub(start) as f64 * f64::from(period)
     };
-    stamps.chunks_exact(STAMP_BYTES as usize).map(duration).collect()
+    try_list_of(stamps.chunks_exact(STAMP_BYTES as usize).map(duration), "the launches' times")
 }

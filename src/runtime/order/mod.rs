@@ -1,6 +1,7 @@
 //! Puts calls in order, and hands them to the devices.
 
 pub mod flight;
+pub mod hold;
 pub mod lines;
 pub mod loss;
 pub mod pace;

@@ -2,12 +2,13 @@
 //!
 //! A call normally goes straight to a device's own queue. A plan on several devices may have to wait for transfers or
 //! for a device's turn, and no call may wait for that. So the plan and the calls after it stand in a backlog, which
-//! the watchers and every later call move on as far as they can.
+//! the watchers and every later call move on as far as they can. Calls stand there while a kernel is being loaded, too.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
 
 use super::flight::Flight;
+use super::hold::is_held_back;
 use super::lines::Lines;
 use super::loss::after;
 use crate::backend::{Need, Signal};
@@ -24,6 +25,8 @@ use crate::runtime::run::{Progress, Run, Started};
 use crate::runtime::traffic::gather;
 use crate::runtime::traffic::uploads::Demand;
 use crate::solve::bits;
+
+const WAITING: &str = "the calls that wait their turn";
 
 /// New bytes for a buffer, from an offset on.
 pub type Change<'a> = (&'a Arc<Storage>, u64, &'a [u8]);
@@ -56,7 +59,7 @@ pub struct Queue {
     promised: u64,
     /// How far the first call of the backlog has got.
     flight: Option<Flight>,
-    /// The failure of a signal whose call had returned already. Every later run reports it.
+    /// The failure of a signal or a write whose call had returned already. Every later run reports it.
     late_failure: Option<Error>,
     pub lines: Lines,
 }
@@ -109,9 +112,7 @@ impl Queue {
         run.and(self.late_failure.clone()).map_or(Ok(()), Err)?;
         run.map_or(Ok(()), |((plan, _), _)| plan.layout(0).check(&self.lines.devices))?;
         let bytes = self.admit(writes.clone(), run.map(|(turn, _)| turn))?;
-        if self.lines.devices.len() > 1 {
-            self.backlog.room_for(4, "the calls that wait their turn")?;
-        }
+        self.backlog.room_for(4, WAITING)?;
         if is_clear {
             self.signal(before, true)?;
             self.apply(writes)?;
@@ -147,11 +148,12 @@ impl Queue {
 
     fn signal(&mut self, signals: &[(usize, Signal)], waits: bool) -> Result<()> {
         // A stream must be told to wait before the call returns, and so after all that it is to wait for.
-        while signals.iter().any(|(_, it)| matches!(it, Signal::Stream(_))) && !self.advance() {
+        let is_urgent = signals.iter().any(|(_, it)| matches!(it, Signal::Stream(_)));
+        while is_urgent && !self.work_off() {
             self.lines.reap();
             std::thread::yield_now();
         }
-        if self.backlog.is_empty() || signals.is_empty() {
+        if is_urgent || signals.is_empty() || self.is_open() {
             self.lines.signal(signals, waits)
         } else {
             let mut list = Reused::new(&SPARE_SIGNALS);
@@ -163,11 +165,9 @@ impl Queue {
     /// Starts a run that has been admitted, or need not be. If it `is_accepted`, a failure is the run's and not the call's.
     pub fn start(&mut self, turn @ (plan, measure): Turn<'_>, run: &Run, is_accepted: bool) -> Result<()> {
         run.stamp();
-        if self.lines.devices.len() > 1 {
-            // A plan that has begun to go to its devices must be able to wait.
-            self.backlog.room_for(1, "the calls that wait their turn")?;
-        }
-        if self.backlog.is_empty()
+        // A plan that has begun to go to its devices must be able to wait.
+        self.backlog.room_for(1, WAITING)?;
+        if self.is_open()
             && let Some(outcome) = self.try_to_start(turn, is_accepted).transpose()
         {
             _ = run.progress.started.set(if is_accepted { after(&self.lines.devices, outcome) } else { Ok(outcome?) });
@@ -195,11 +195,8 @@ impl Queue {
         }
         let (mut list, bytes) =
             (Reused::new(&SPARE_READS), ranges.clone().fold(0u64, |sum, (_, span)| sum.saturating_add(span.size)));
-        self.lines.reserve(
-            self.lines.stand_in(0, !0)?,
-            Demand::default(),
-            Need { later: bytes, promised: self.promised, ..Need::default() },
-        )?;
+        let need = Need { later: bytes, promised: self.promised, ..Need::default() };
+        self.lines.reserve(self.lines.stand_in(0, !0)?, Demand::default(), need)?;
         list.try_extend(ranges.map(|(storage, span)| (storage.clone(), span)), "the reads that wait their turn")?;
         self.defer(Work::Read(list, run.progress.clone()), bytes)
     }
@@ -223,7 +220,7 @@ impl Queue {
     }
 
     fn defer(&mut self, work: Work, promised: u64) -> Result<()> {
-        self.backlog.room_for(1, "the calls that wait their turn")?;
+        self.backlog.room_for(1, WAITING)?;
         self.backlog.push_back(Call { work, promised });
         self.promised += promised;
         Ok(())
@@ -233,8 +230,17 @@ impl Queue {
         self.backlog.is_empty()
     }
 
-    /// Works through the backlog without waiting, and tells whether it is empty.
+    /// Whether a call can go straight to the devices.
+    fn is_open(&self) -> bool {
+        self.is_clear() && !is_held_back(&self.lines.devices)
+    }
+
+    /// Works through the backlog without waiting, and tells whether a call can then go straight to the devices.
     pub fn advance(&mut self) -> bool {
+        !is_held_back(&self.lines.devices) && self.work_off()
+    }
+
+    fn work_off(&mut self) -> bool {
         while let Some(call) = self.backlog.pop_front() {
             self.lines.bury();
             self.lines.changed.notify_all();
@@ -274,12 +280,19 @@ impl Queue {
             let data = bytes.split_off(..*length).expect("the bytes of all the writes are there");
             let mut attempt = || {
                 let outcome = catching(|| self.apply([(storage, *offset, data)].into_iter()));
-                after(&self.lines.devices, outcome).map_err(|_| self.lines.bury())
+                after(&self.lines.devices, outcome).map_err(|fault| (fault, self.lines.bury()))
             };
             // If it has run into a device that has failed, another may take it.
-            if attempt().or_else(|was_news| if was_news { attempt() } else { Err(false) }).is_err() {
-                storage.replicas.lock().spoil(span_of(*offset..offset + *length as u64).words());
-                self.lines.version += 1;
+            match attempt().or_else(|(fault, was_news)| if was_news { attempt() } else { Err((fault, false)) }) {
+                Ok(()) => {}
+                // A pool of one device keeps no record of which bytes are current.
+                Err((fault, _)) if self.lines.devices.len() == 1 => {
+                    self.late_failure.get_or_insert(fault.at(format_args!("an earlier write to {storage} was lost")));
+                }
+                Err(_) => {
+                    storage.replicas.lock().spoil(span_of(*offset..offset + *length as u64).words());
+                    self.lines.version += 1;
+                }
             }
         }
     }

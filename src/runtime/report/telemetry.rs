@@ -5,7 +5,7 @@ use std::sync::Arc;
 use crate::error::Result;
 use crate::guard::catching;
 use crate::plan::{Extent, Measurement, Recording, Region, Slot, Step, TaskView};
-use crate::reserve::{Grow, GrowMap, filled, list_of};
+use crate::reserve::{Grow, GrowMap, filled, list_of, or_unwind};
 use crate::runtime::build::prepare::{Measured, Prepared};
 use crate::runtime::build::seat::Variant;
 use crate::runtime::pool::Pool;
@@ -84,7 +84,7 @@ impl Telemetry {
     fn add(&mut self, pool: &Pool, recording: &Recording, variant: &Variant, ran: &Ran) -> Vec<Measurement> {
         let (schedule, linked) =
             (&variant.schedule, variant.measured.get().expect("a measured run has been linked so"));
-        let (operations, timings) = (&schedule.operations, ran.ticket.timings());
+        let (operations, timings) = (&schedule.operations, or_unwind(ran.ticket.timings()));
         let (overhead, blank) = (timings[1], Timing { device: ran.device as u32, ..Timing::default() });
         let mut totals = filled(blank, schedule.launch_count as usize, WHAT);
         for (owner, time) in

@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 use super::memory::Block;
 use super::storage::Storage;
 use crate::error::{ErrorKind, Result, bail};
+use crate::runtime::order::hold::is_held_back;
 use crate::runtime::pool::Pool;
 
 /// How long a call that needs the whole budget waits for other threads to let go of the plans that they are submitting.
@@ -35,20 +36,21 @@ pub struct MemoryStats {
     pub evictions: u64,
 }
 
-/// Tries again for a while if memory runs out.
-fn patiently<T>(attempt: impl Fn() -> Result<T>) -> Result<T> {
-    let start = Instant::now();
-    loop {
-        match attempt() {
-            Err(fault) if fault.kind == ErrorKind::Memory && start.elapsed() < PATIENCE => {
-                thread::sleep(start.elapsed() / 2)
+impl Pool {
+    /// Tries again for a while if memory runs out. Calls that are held back keep their plans, so that time does not count.
+    fn patiently<T>(&self, attempt: impl Fn() -> Result<T>) -> Result<T> {
+        let mut start = Instant::now();
+        loop {
+            match attempt() {
+                Err(fault) if fault.kind == ErrorKind::Memory && start.elapsed() < PATIENCE => {
+                    thread::sleep((start.elapsed() / 2).max(Duration::from_micros(100)));
+                    start = if is_held_back(self.open_devices()) { Instant::now() } else { start };
+                }
+                outcome => return outcome,
             }
-            outcome => return outcome,
         }
     }
-}
 
-impl Pool {
     /// The figures of one of the pool's devices.
     pub fn memory_stats(&self, device: u32) -> Result<MemoryStats> {
         let (number, open) = self.device_numbered(device)?;
@@ -71,7 +73,7 @@ impl Pool {
         let ((number, open), _alone) = (self.device_numbered(device)?, self.layout_gate().write());
         let before = open.arenas.usage().budget;
         open.arenas.set_budget(budget);
-        let outcome = patiently(|| {
+        let outcome = self.patiently(|| {
             if !self.clear_out(number, || open.arenas.trim())? {
                 bail!(
                     Memory,
@@ -116,7 +118,7 @@ impl Pool {
             outcome => return outcome,
         }
         let _alone = self.layout_gate().write();
-        patiently(|| {
+        self.patiently(|| {
             for device in budgeted() {
                 let arenas = &self.open_devices()[device].arenas;
                 self.clear_out(device, || arenas.trim() && arenas.usage().reserved == 0)?;
