@@ -162,9 +162,12 @@ fn lineage_and_telemetry() {
     assert_eq!(persist(&mut purposes, || plan.range_lineage(&all.whole())), writers);
     assert_eq!(persist(&mut purposes, || plan.slot_lineage(0)).len(), 4);
 
-    let run = finished(plan.submit_with(&Submit { measure: true, ..Submit::default() }).unwrap());
-    let telemetry = persist(&mut purposes, || run.telemetry());
-    assert_eq!(telemetry.launches[0].steps, plan.launch(0).unwrap().steps);
+    // One has large launches, and the other many.
+    for plan in [plan, wide_frame(&POOL, ISLANDS / 2).0.plan(UNFUSED).unwrap()] {
+        let run = finished(plan.submit_with(&Submit { measure: true, ..Submit::default() }).unwrap());
+        let launches = &persist(&mut purposes, || run.telemetry()).launches;
+        assert!((0..).zip(launches).all(|(number, it)| it.steps == plan.launch(number).unwrap().steps));
+    }
     assert_among(&purposes, &["a launch's steps", "the lineage", "the run's telemetry", "a launch's costs"]);
 }
 
@@ -212,11 +215,12 @@ fn the_closure_on_a_device() {
     if !is_alone() {
         return;
     }
-    let pool = &*POOL;
     let (tags, mut purposes) = (Vec::from_iter((0..2000).map(|item| item % 70)), BTreeSet::new());
     let edges = Vec::from_iter((1..2000).map(|to| Edge { from: to / 2, to }));
-    let (found, wanted) =
-        (persist(&mut purposes, || pool.closure(&tags, &edges, LONG)), Closure::new(&tags, &edges).unwrap());
+    // The first call's working memory is kept, and would shift the numbers of the later allocations.
+    POOL.closure(&tags, &edges, LONG).unwrap();
+    let found = persist(&mut purposes, || POOL.closure(&tags, &edges, LONG));
+    let wanted = Closure::new(&tags, &edges).unwrap();
     assert!((0..2000).all(|item| found.tags(item).unwrap().eq(wanted.tags(item).unwrap())));
     assert_among(&purposes, &["a slab of the closure"]);
 }

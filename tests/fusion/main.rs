@@ -12,6 +12,7 @@ mod programs;
 mod repeats;
 mod scratch;
 mod specialised;
+mod stack;
 #[path = "../support/api.rs"]
 mod support;
 mod types;

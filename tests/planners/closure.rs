@@ -73,7 +73,7 @@ fn deep_chains_and_rings_need_little_stack() {
             assert_matches_breadth_first_search(&tags, &edges, [0, 1, 4321, 9998, 9999]);
         }
     };
-    std::thread::Builder::new().stack_size(128 << 10).spawn(all).unwrap().join().unwrap();
+    std::thread::Builder::new().stack_size(64 << 10).spawn(all).unwrap().join().unwrap();
 }
 
 #[test]

@@ -1,0 +1,44 @@
+//! A whole frame, from opening a pool to its results, on a thread with a small stack.
+
+use std::thread;
+
+use sinter::{Backend, Binding, Format, Pool, Repeat, Submit};
+
+use crate::support::*;
+
+const STACK: usize = 64 << 10;
+/// Without optimisation, wgpu's own functions take 51 KiB to encode a pass.
+const STACK_FOR_UNOPTIMISED_WGPU: usize = 96 << 10;
+
+fn on_stack<T: Send>(size: usize, work: impl FnOnce() -> T + Send) -> T {
+    thread::scope(|scope| thread::Builder::new().stack_size(size).spawn_scoped(scope, work).unwrap().join().unwrap())
+}
+
+fn frame(devices: &str) {
+    let pool = Pool::new(Some(devices)).unwrap();
+    let (graph, body, mixer) = (pool.graph(""), pool.graph(""), kernel(&pool, MIX));
+    let (src, dst, one) = (zeros(&pool, 1 << 12), zeros(&pool, 1 << 12), buffer(&pool, &[1]));
+    let bindings = [Binding::range("src", src.whole()), Binding::range("dst", dst.whole())];
+    (0..2).for_each(|_| body.run(&mixer, [64, 1, 1], &bindings).unwrap());
+    graph.repeat(&Repeat { label: None, body: &body, most: 1, condition: one.whole() }).unwrap();
+    // Enough reads, and out of order, to be sorted by their digits.
+    (0..1 << 12).rev().for_each(|word| _ = graph.read(&dst.range(4 * word, 4)).unwrap());
+    let counted = graph.read_counted("", &dst.range(4, 64), &one.whole(), 4).unwrap();
+    let plan = graph.plan(EAGER).unwrap();
+    assert!(plan.explain(Format::Json).unwrap().contains("chain"));
+
+    let submit = || plan.submit_with(&Submit { measure: true, ..Submit::default() }).unwrap();
+    let is_unoptimised = cfg!(debug_assertions) && pool.devices()[0].backend == Backend::Wgpu;
+    let run = finished(if is_unoptimised { on_stack(STACK_FOR_UNOPTIMISED_WGPU, submit) } else { submit() });
+    assert_eq!([result(&run, 0), result(&run, counted)], [[4 * 4095], [4]]);
+    assert_eq!(run.telemetry().unwrap().steps[1].readback_bytes, 4);
+}
+
+#[test]
+fn a_frame_needs_no_more_than_64_kib() {
+    // What a process does only once must happen here.
+    if is_alone() {
+        let device = on_stack(STACK, || POOL.devices()[0].id());
+        on_stack(STACK, || [device.clone(), format!("{device},{device}")].iter().for_each(|devices| frame(devices)));
+    }
+}
