@@ -4,7 +4,7 @@
 #     run.sh                        every test on cuda:0, on wgpu:0 and on both together, then the benchmarks
 #     run.sh test [DEVICES...]      the tests, once for each device list
 #     run.sh bench [ARGUMENT...]    the benchmarks
-#     run.sh sanitize               some tests on cuda:0 under compute-sanitizer's memcheck and racecheck
+#     run.sh sanitize               the tests on cuda:0 under compute-sanitizer's memcheck and racecheck
 set -uo pipefail
 cd "$(dirname "$0")" || exit
 export PATH=$PWD/tools:$PATH LOCPATH=$PWD/tools
@@ -73,21 +73,22 @@ run_benchmarks() {
 
 # sanitize TOOL COMMAND...: sinter tries calls that may fail, and handles that, so those are not faults.
 sanitize() {
-    check "$1 ${*:2}" timeout 110 compute-sanitizer --tool "$1" --error-exitcode 9 --report-api-errors no \
-        --print-limit 10 "${@:2}" &
+    check "$1 ${*:2}" timeout "${SINTER_SANITIZE_SECONDS:-3600}" compute-sanitizer --tool "$1" --error-exitcode 9 \
+        --report-api-errors no --print-limit 10 "${@:2}" &
 }
 
 run_sanitizers() {
-    export SINTER_DEVICES=cuda:0 PATH=$PATH:/usr/local/cuda/bin
-    local tool
+    export SINTER_DEVICES=cuda:0 PATH=$PATH:/usr/local/cuda/bin RUST_TEST_THREADS=4 SINTER_RANDOM_CASES=32
+    local tool suite
     for tool in memcheck racecheck; do
-        sanitize "$tool" tests/fusion megakernels::solvers megakernels::a_stage
-        sanitize "$tool" tests/wgsl variables:: atomics::integers_32
+        for suite in sinter fusion interop lineage memory random runtime vello wgsl; do
+            sanitize "$tool" "tests/$suite"
+        done
+        # Those tests cap the memory of a process below what the tool needs.
+        sanitize "$tool" tests/kernels --skip limits::
+        sanitize "$tool" bin/c-abi-test
         sanitize "$tool" bin/engine --patches 6 --frames 2 --unfused-frames 1 --output "$scratch/$tool.png"
     done
-    sanitize memcheck tests/runtime bounds:: batching:: transfers::
-    sanitize memcheck tests/fusion repeats:: hazards::
-    SINTER_RANDOM_CASES=16 sanitize memcheck tests/random plans_agree
     wait
 }
 
