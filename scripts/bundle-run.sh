@@ -79,13 +79,13 @@ sanitize() {
 
 run_sanitizers() {
     export SINTER_DEVICES=cuda:0 PATH=$PATH:/usr/local/cuda/bin RUST_TEST_THREADS=4 SINTER_RANDOM_CASES=32
-    local tool suite
+    export RUST_MIN_STACK=$((64 << 20))
+    # The tool needs more memory and stack than some tests allow, drops the variables of others, and ends a capture.
+    local tool suite skipped=(--skip limits::absurd --skip stack:: --skip cache::a_ --skip cache::damaged --skip its_capture)
     for tool in memcheck racecheck; do
-        for suite in sinter fusion interop lineage memory random runtime vello wgsl; do
-            sanitize "$tool" "tests/$suite"
+        for suite in sinter fusion interop kernels lineage memory random runtime vello wgsl; do
+            sanitize "$tool" "tests/$suite" "${skipped[@]}"
         done
-        # Those tests cap the memory of a process below what the tool needs.
-        sanitize "$tool" tests/kernels --skip limits::
         sanitize "$tool" bin/c-abi-test
         sanitize "$tool" bin/engine --patches 6 --frames 2 --unfused-frames 1 --output "$scratch/$tool.png"
     done

@@ -22,6 +22,9 @@ pub fn print(platform: &Platform, benchmarks: &[&Benchmark], settings: &Settings
         match report.attempt(&what, || (benchmark.build)(settings)) {
             None => note(FAILED),
             Some(Err(why)) => note(&format!("skipped: {why}")),
+            Some(Ok(workload)) if workload.pins_writes && matches!(platform.native, Native::Wgpu(_)) => {
+                note("skipped: only CUDA pins a program's memory")
+            }
             Some(Ok(workload)) => {
                 let versions = Versions { platform, workload: &workload, quick: settings.quick };
                 stood_in |= versions.sinter_stands_in();
@@ -96,6 +99,12 @@ impl Versions<'_> {
     fn sinter(&self, flags: u64) -> (Timing, u64) {
         let frame = &self.workload.plain;
         let mut session = Session::new(&self.platform.device, &frame.case, flags);
-        (frame_time(&mut session, frame, self.quick), session.launches())
+        let mut measure = || (frame_time(&mut session, frame, self.quick), session.launches());
+        match &self.platform.native {
+            Native::Cuda(gpu) if self.workload.pins_writes => {
+                gpu.pinning(&Vec::from_iter(frame.case.submissions.iter().flat_map(|it| &it.writes)), measure)
+            }
+            _ => measure(),
+        }
     }
 }

@@ -97,7 +97,9 @@ impl Ledger {
     pub fn admits(&self, new: u64, need: Need) -> bool {
         let (held, new) =
             (self.held.load(Ordering::Relaxed).saturating_add(need.promised), new.saturating_add(need.later));
-        new == 0 || self.budget.map_or(held < DEFAULT_BUDGET, |budget| held.saturating_add(new) <= budget)
+        // Calls that wait their turn take no idle block yet, so the same one must not be counted on for them all.
+        new | need.promised == 0
+            || self.budget.map_or(held < DEFAULT_BUDGET, |budget| held.saturating_add(new) <= budget)
     }
 
     /// Refuses a call that takes `total` bytes by itself, and that the budget does not admit.

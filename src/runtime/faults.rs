@@ -241,3 +241,16 @@ fn a_hung_run_times_out_and_holds_up_no_release() {
         hangs.store(false, Ordering::SeqCst);
     }
 }
+
+#[test]
+fn a_run_without_steps_ends_only_after_its_writes() {
+    for devices in [1, 2] {
+        let (pool, scripts) = faulty_pool(devices, None);
+        let (word, plan) = (buffer(&pool, "word", &[1], Some(0)).unwrap(), pool.graph("").plan(DEFAULT).unwrap());
+        scripts[0].hangs.store(true, Ordering::SeqCst);
+        let run = plan.submit(&[Write { buffer: &word, offset: 1, data: &[1] }]).unwrap();
+        assert_eq!(run.wait(Duration::from_millis(3)).unwrap_err().kind, ErrorKind::Timeout);
+        scripts[0].hangs.store(false, Ordering::SeqCst);
+        run.wait(LONG).unwrap();
+    }
+}

@@ -73,17 +73,39 @@ fn a_compile_holds_up_neither_submits_nor_plans_that_do_without_it() {
     assert_eq!(launches(&islands(&pool, &[80_000]), true), 1);
 }
 
+/// A pool on the best device, passed off as a card that no other test has.
+fn pool_on(card: &DeviceInfo, staging_budget: Option<u64>) -> Pool {
+    let open = |info: &DeviceInfo, settings: &Settings| -> Result<Box<dyn Device>> {
+        Ok(Box::new(Faulty { device: open(info, settings)?, info: card.clone(), script: Arc::default() }))
+    };
+    let options = PoolOptions { devices: Some(&pool().devices()[0].id()), staging_budget, ..PoolOptions::default() };
+    Pool::with_drivers(&options, open).unwrap()
+}
+
+#[test]
+fn calls_that_wait_for_a_load_stay_within_the_staging_budget() {
+    const BUDGET: u64 = 1 << 20;
+    for (index, size) in [(100, 3), (101, 5000), (102, 30_000)] {
+        let card = DeviceInfo { index, ..pool().devices().remove(0) };
+        let (pool, data) = (pool_on(&card, Some(BUDGET)), vec![7; size]);
+        let (buffer, plan) =
+            (pool.buffer("", 1 << 26, None).unwrap(), islands(&pool, &[100]).plan(PlanOptions::default()).unwrap());
+        let submit = |turn: u64| plan.submit(&[Write { buffer: &buffer, offset: 32_768 * turn + 1, data: &data }]);
+        submit(0).unwrap().wait(PATIENCE).unwrap();
+        let hold = hold_back(&card);
+        let runs = Vec::from_iter((1..2000).map_while(|turn| submit(turn).ok()));
+        assert!(runs.len() > 10 && submit(0).err().unwrap().kind == ErrorKind::StagingFull);
+        drop(hold);
+        runs.iter().for_each(|run| run.wait(PATIENCE).unwrap());
+        assert!(pool.memory_stats(0).unwrap().peak_staging <= BUDGET, "{:?}", pool.memory_stats(0));
+    }
+}
+
 #[test]
 fn calls_wait_their_turn_while_a_kernel_loads_and_then_go_on_unattended() {
-    // The pools' card is one that no other test has.
-    let card = DeviceInfo { index: u32::MAX, ..pool().devices().remove(0) };
-    let open = |info: &DeviceInfo, settings: &Settings| -> Result<Box<dyn Device>> {
-        let device = open(info, &Settings { hold_back: None, ..settings.clone() })?;
-        Ok(Box::new(Faulty { device, info: card.clone(), script: Arc::default() }))
-    };
-    let options = PoolOptions { devices: Some(&pool().devices()[0].id()), ..PoolOptions::default() };
+    let card = DeviceInfo { index: 99, ..pool().devices().remove(0) };
     let frames = [(); 2].map(|()| {
-        let pool = Pool::with_drivers(&options, open).unwrap();
+        let pool = pool_on(&card, None);
         (islands(&pool, &[100]).plan(PlanOptions::default()).unwrap(), pool.buffer("byte", 1, None).unwrap())
     });
 

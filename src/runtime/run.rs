@@ -4,6 +4,8 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
+use smallvec::SmallVec;
+
 use super::build::blame::Origin;
 use super::build::prepare::Prepared;
 use super::order::loss::after;
@@ -55,13 +57,15 @@ pub(super) struct Started {
     /// The number of the plan's layout that runs.
     pub layout: usize,
     pub parts: Reused<Ran>,
+    /// Empty submissions on other devices, which it also waits for.
+    pub fences: SmallVec<[Ticket; 2]>,
 }
 
 impl Started {
     /// It has room for so many `parts`.
     pub fn new(layout: usize, parts: usize) -> Result<Self> {
         static SPARE: Spares<Vec<Ran>> = Spares::new();
-        let mut started = Self { layout, parts: Reused::new(&SPARE) };
+        let mut started = Self { layout, parts: Reused::new(&SPARE), fences: SmallVec::new() };
         started.parts.room_for(parts, "the shares of a run").map(|()| started)
     }
 }
@@ -171,8 +175,9 @@ impl Run {
                 }
             }
         };
-        for ran in started.parts.iter() {
-            if !ran.ticket.wait(left()).map_err(|fault| blame(Some((started.layout, ran.share)), fault))? {
+        let parts = started.parts.iter().map(|ran| (&ran.ticket, Some((started.layout, ran.share))));
+        for (ticket, part) in parts.chain(started.fences.iter().map(|ticket| (ticket, None))) {
+            if !ticket.wait(left()).map_err(|fault| blame(part, fault))? {
                 return Err(late());
             }
         }

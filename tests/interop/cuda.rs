@@ -123,6 +123,32 @@ fn runs_take_their_place_in_the_hosts_stream() {
 }
 
 #[test]
+fn pinned_memory_is_the_hosts_again_when_a_write_returns() {
+    const SIZE: usize = 8 * BYTES as usize;
+    let Some(host) = Host::new("cuda:0") else { return };
+    let (mut buffer, mut runs) = (Default::default(), [sinter_run::default(); 4]);
+    call!(sinter_buffer_create(host.pool, &sized!(sinter_buffer_desc { size: SIZE as u64 }), &mut buffer));
+    for (turn, run) in (1..).zip(&mut runs) {
+        // SAFETY: the host has so many pinned bytes.
+        unsafe { host.pinned.write_bytes(turn, SIZE) };
+        call!(sinter_buffer_write(buffer, 0, host.pinned, SIZE));
+        // SAFETY: as above.
+        unsafe { host.pinned.write_bytes(0, SIZE) };
+        call!(sinter_buffer_read(sinter_range { buffer, offset: 0, size: SINTER_WHOLE_SIZE }, run));
+        // The next write finds the stream idle in every other turn.
+        _ = sinter_run_wait(*run, if turn % 2 == 1 { SINTER_FOREVER } else { 0 });
+    }
+    for (turn, run) in (1..).zip(runs) {
+        let mut data = null();
+        call!(sinter_run_wait(run, SINTER_FOREVER));
+        call!(sinter_run_result(run, 0, &mut data, null_mut()));
+        // SAFETY: the run holds so many bytes.
+        assert!(unsafe { std::slice::from_raw_parts(data.cast::<u8>(), SIZE) } == vec![turn; SIZE]);
+        call!(sinter_run_release(run));
+    }
+}
+
+#[test]
 fn memory_that_cannot_be_wrapped_is_refused() {
     let Some(host) = Host::new("cuda:0") else { return };
     let local = 0u128;

@@ -66,11 +66,13 @@ pub fn contents(buffer: &Buffer) -> Vec<u32> {
 /// Tells whether the calling test has its process to itself. If it has not, this runs it in one.
 #[allow(dead_code)]
 pub fn is_alone() -> bool {
-    if std::env::var_os("SINTER_TEST_ALONE").is_some() {
+    // It is told by an argument that names no test, since some tools keep new variables from a child process.
+    const ALONE: &str = "alone";
+    if std::env::args().any(|argument| argument == ALONE) {
         return true;
     }
     let (test, mut command) = (std::thread::current(), std::process::Command::new(std::env::current_exe().unwrap()));
-    command.args([test.name().unwrap(), "--exact", "--nocapture"]).env("SINTER_TEST_ALONE", "");
+    command.args([test.name().unwrap(), ALONE, "--exact", "--nocapture"]);
     // Debug builds of wgpu capture backtraces if they may, and a counting allocator's own capture would wait for that.
     let output = command.env("RUST_LIB_BACKTRACE", "0").output().unwrap();
     let [report, notes] = [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());

@@ -61,6 +61,19 @@ impl Gpu {
     pub fn can_run(&self, program: &Program) -> bool {
         program.schedule != Schedule::Overlapped || self.capability >= 90
     }
+
+    /// Pins the bytes of some writes for as long as `work` takes.
+    pub fn pinning<T>(&self, writes: &[&Write], work: impl FnOnce() -> T) -> T {
+        cuda!(cuCtxSetCurrent(self.context));
+        for Write { data, .. } in writes {
+            cuda!(cuMemHostRegister_v2(data.as_ptr().cast_mut().cast(), data.len(), 0));
+        }
+        let outcome = work();
+        for Write { data, .. } in writes {
+            cuda!(cuMemHostUnregister(data.as_ptr().cast_mut().cast()));
+        }
+        outcome
+    }
 }
 
 /// What a submit does.

@@ -51,6 +51,7 @@ fn workload(n: u32, row: Option<u32>) -> Workload {
         )
     };
     Workload {
+        pins_writes: false,
         plain: frame(include_str!("../kernels/chain.wgsl"), [groups, 1, 1], STEPS),
         stock_wgpu: row.map(|_| folded(1)),
         tuned_wgpu: Some(folded(STEPS)),

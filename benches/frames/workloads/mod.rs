@@ -49,6 +49,11 @@ pub const BENCHMARKS: &[Benchmark] = &[
     Benchmark { name: "writes", targets: Some([10.0; 2]), build: |s| Ok(transfers::scattered_writes(s)) },
     Benchmark { name: "bulk-read", targets: Some([0.9; 2]), build: |s| Ok(transfers::bulk_read(s)) },
     Benchmark { name: "bulk-write", targets: Some([0.9; 2]), build: |s| Ok(transfers::bulk_write(s)) },
+    Benchmark {
+        name: "bulk-pinned",
+        targets: Some([0.9; 2]),
+        build: |s| Ok(Workload { pins_writes: true, ..transfers::bulk_write(s) }),
+    },
     Benchmark { name: "single-copy", targets: Some([0.9; 2]), build: |s| Ok(single::copy(s)) },
     Benchmark { name: "single-matmul", targets: Some([0.9; 2]), build: |s| Ok(single::matmul(s)) },
     Benchmark { name: "single-nbody", targets: Some([0.9; 2]), build: |s| Ok(single::nbody(s)) },
@@ -69,11 +74,13 @@ pub struct Workload {
     pub stock_cuda: Option<Program>,
     /// A program, and the frame whose buffers and checks it uses.
     pub tuned_cuda: Option<(Frame, Program)>,
+    /// Whether sinter's writes start from pinned memory, as stock's do.
+    pub pins_writes: bool,
 }
 
 impl Workload {
     fn new(plain: Frame) -> Self {
-        Self { plain, stock_wgpu: None, tuned_wgpu: None, stock_cuda: None, tuned_cuda: None }
+        Self { plain, stock_wgpu: None, tuned_wgpu: None, stock_cuda: None, tuned_cuda: None, pins_writes: false }
     }
 }
 

@@ -79,9 +79,18 @@ fn refusal(kind: ErrorKind, advice: &str) -> impl Fn(Error) -> Error {
     }
 }
 
-impl Interop for Sharing {
-    fn wrap(&self, address: u64, size: u64) -> Result<Heap> {
-        let (current, mut kind, mut card, mut start, mut length) = (self.0.enter()?, 0u32, 0 as c_int, 0u64, 0usize);
+/// What the driver knows of an address of the host program's.
+pub struct Whereabouts {
+    /// A `CUmemorytype`.
+    pub kind: u32,
+    card: c_int,
+    /// The bytes from there to the end of its allocation.
+    pub room: u64,
+}
+
+impl Whereabouts {
+    pub fn of(current: &Current<'_>, address: u64) -> Option<Self> {
+        let (mut kind, mut card, mut start, mut length) = (0u32, 0 as c_int, 0u64, 0usize);
         let attributes: [(Attribute, *mut std::ffi::c_void); 4] = [
             (Attribute::CU_POINTER_ATTRIBUTE_MEMORY_TYPE, (&raw mut kind).cast()),
             (Attribute::CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, (&raw mut card).cast()),
@@ -90,11 +99,17 @@ impl Interop for Sharing {
         ];
         for (attribute, value) in attributes {
             // SAFETY: each pointer is to a live local of the attribute's type.
-            unsafe { call!(current.driver, cuPointerGetAttribute(value, attribute, address)) }.map_err(|_| {
-                error!(Argument, "{address:#x} is not in memory that CUDA allocated; pass a device pointer")
-            })?;
+            unsafe { call!(current.driver, cuPointerGetAttribute(value, attribute, address)) }.ok()?;
         }
-        let room = (start + length as u64).saturating_sub(address);
+        (start <= address).then(|| Self { kind, card, room: (start + length as u64).saturating_sub(address) })
+    }
+}
+
+impl Interop for Sharing {
+    fn wrap(&self, address: u64, size: u64) -> Result<Heap> {
+        let Some(Whereabouts { kind, card, room }) = Whereabouts::of(&self.0.enter()?, address) else {
+            bail!(Argument, "{address:#x} is not in memory that CUDA allocated; pass a device pointer");
+        };
         if kind != CUmemorytype::CU_MEMORYTYPE_DEVICE as u32 || card != self.0.card {
             bail!(
                 Argument,

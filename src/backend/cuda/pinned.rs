@@ -6,11 +6,12 @@ use std::ptr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use cudarc::driver::sys::{CU_MEMHOSTALLOC_DEVICEMAP, CUevent, CUevent_flags};
+use cudarc::driver::sys::{CU_MEMHOSTALLOC_DEVICEMAP, CUevent, CUevent_flags, CUmemorytype};
 use parking_lot::Mutex;
 use smallvec::SmallVec;
 
 use super::driver::{Raw, call};
+use super::interop::Whereabouts;
 use super::queue::{Current, Queue, Retired};
 use crate::backend::bulk::{self, MOST_BLOCKS, Target, UPLOAD_BLOCK};
 use crate::backend::staging::{Belt, Charge, Ledger, Need, Shelf};
@@ -125,6 +126,11 @@ impl Drop for Block {
     }
 }
 
+fn is_pinned(current: &Current<'_>, data: &[u8]) -> bool {
+    Whereabouts::of(current, data.as_ptr().addr() as u64)
+        .is_some_and(|it| it.kind == CUmemorytype::CU_MEMORYTYPE_HOST as u32 && it.room >= data.len() as u64)
+}
+
 /// One device's staging.
 pub struct Staging {
     queue: Arc<Queue>,
@@ -160,6 +166,7 @@ impl Staging {
 
     pub fn reserve(&self, need: Need) -> Result<()> {
         let (mut lacking, size) = (self.lacking(need)?, self.belt.lock().block_size);
+        let need = Need { promised: need.promised.next_multiple_of(size), ..need };
         let admitted = |(blocks, output): (u64, u64)| self.ledger.admits(blocks * size + output, need);
         if !admitted(lacking) {
             // Freeing locked memory waits for the device, so idle blocks can make way only while that has no work.
@@ -240,6 +247,14 @@ impl Staging {
     ///
     /// `data.len()` bytes from `address` on must lie in a live heap of the queue.
     pub unsafe fn write(&self, current: &Current<'_>, mut address: u64, data: &[u8]) -> Result<()> {
+        // The caller's own pinned memory needs no staging, if waiting for the copy is waiting for nothing else.
+        if data.len() >= bulk::LEAST_BYTES && is_pinned(current, data) && current.is_idle() {
+            // SAFETY: the caller vouches for the address, and the copy has ended before the data are given back.
+            unsafe {
+                call!(current.driver, cuMemcpyHtoDAsync_v2(address, data.as_ptr().cast(), data.len(), current.stream))
+            }?;
+            return poll_until(Duration::MAX, || current.has_ended()).map(drop);
+        }
         let (mut whole_blocks, mut rest) = self.belt.lock().divide(data);
         while !whole_blocks.is_empty() {
             // SAFETY: the caller vouches for the address.

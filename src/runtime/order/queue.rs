@@ -11,7 +11,7 @@ use super::flight::Flight;
 use super::hold::is_held_back;
 use super::lines::Lines;
 use super::loss::after;
-use crate::backend::{Need, Signal};
+use crate::backend::{Need, Signal, Submission};
 use crate::error::{Error, Result, error};
 use crate::guard::catching;
 use crate::plan::Span;
@@ -61,16 +61,30 @@ pub struct Queue {
     flight: Option<Flight>,
     /// The failure of a signal or a write whose call had returned already. Every later run reports it.
     late_failure: Option<Error>,
+    /// The devices on which shared buffers have been written since the last run, as bits.
+    shared_writes: u64,
     pub lines: Lines,
 }
 
 impl Queue {
     pub fn new(devices: Arc<[OpenDevice]>) -> Self {
-        Self { backlog: VecDeque::new(), promised: 0, flight: None, late_failure: None, lines: Lines::new(devices) }
+        Self {
+            backlog: VecDeque::new(),
+            promised: 0,
+            flight: None,
+            late_failure: None,
+            shared_writes: 0,
+            lines: Lines::new(devices),
+        }
     }
 
-    /// Refuses writes and a run that the staging has no room for, and else gives the bytes of the writes.
-    pub fn admit<'a>(&mut self, writes: impl Iterator<Item = Change<'a>>, turn: Option<Turn<'_>>) -> Result<usize> {
+    /// Refuses writes and a run that the staging has no room for, and else gives the bytes of the writes and the
+    /// staging that they take.
+    pub fn admit<'a>(
+        &mut self,
+        writes: impl Iterator<Item = Change<'a>>,
+        turn: Option<Turn<'_>>,
+    ) -> Result<(usize, u64)> {
         let (mut demand, mut written, mut count, mut bytes) = (Demand::default(), 0, 0, 0);
         let devices = self.lines.devices.len();
         let may_be_cold =
@@ -88,7 +102,7 @@ impl Queue {
             let demand = if written >> device & 1 == 1 { demand } else { Demand::default() };
             self.lines.reserve(device, demand, Need { promised: self.promised, ..need })?;
         }
-        Ok(bytes)
+        Ok((bytes, demand.staging()))
     }
 
     /// Waits for the first list of signals, applies writes, starts a run and sets off the second list, or does nothing.
@@ -111,7 +125,7 @@ impl Queue {
         let is_clear = self.advance();
         run.and(self.late_failure.clone()).map_or(Ok(()), Err)?;
         run.map_or(Ok(()), |((plan, _), _)| plan.layout(0).check(&self.lines.devices))?;
-        let bytes = self.admit(writes.clone(), run.map(|(turn, _)| turn))?;
+        let (bytes, staging) = self.admit(writes.clone(), run.map(|(turn, _)| turn))?;
         self.backlog.room_for(4, WAITING)?;
         if is_clear {
             self.signal(before, true)?;
@@ -126,7 +140,7 @@ impl Queue {
             }
             self.signal(before, true)?;
             if bytes > 0 {
-                self.defer(Work::Writes(list, all), bytes as u64)?;
+                self.defer(Work::Writes(list, all), staging)?;
             }
         }
         if let Some((turn, run)) = run {
@@ -143,6 +157,7 @@ impl Queue {
             storage.write(&mut self.lines, offset, data)?;
             shared |= if storage.is_shared { storage.devices } else { 0 };
         }
+        self.shared_writes |= shared;
         bits(shared).try_for_each(|device| self.lines.flush(device))
     }
 
@@ -173,7 +188,10 @@ impl Queue {
             _ = run.progress.started.set(if is_accepted { after(&self.lines.devices, outcome) } else { Ok(outcome?) });
             return Ok(());
         }
-        let outputs = plan.layout(0).outputs.iter().map(|(_, need)| need.output + need.later);
+        let outputs =
+            plan.layout(0).outputs.iter().map(|&(device, need)| {
+                self.lines.devices[device].driver.staging().output_size(need.output + need.later)
+            });
         self.defer(Work::Plan(plan.clone(), measure, run.progress.clone()), outputs.max().unwrap_or(0))
     }
 
@@ -198,7 +216,7 @@ impl Queue {
         let need = Need { later: bytes, promised: self.promised, ..Need::default() };
         self.lines.reserve(self.lines.stand_in(0, !0)?, Demand::default(), need)?;
         list.try_extend(ranges.map(|(storage, span)| (storage.clone(), span)), "the reads that wait their turn")?;
-        self.defer(Work::Read(list, run.progress.clone()), bytes)
+        self.defer(Work::Read(list, run.progress.clone()), self.lines.devices[0].driver.staging().output_size(bytes))
     }
 
     /// Ends the runs that have not gone to their devices, or not whole. Those that only move bytes end by themselves, and
@@ -306,6 +324,17 @@ impl Queue {
         gather::read(&mut self.lines, ranges.map(|(storage, span)| (&**storage, span)), admit)
     }
 
+    /// Makes a run end after the writes before it even where it has no work: on every device if it has none at all, and
+    /// else on those whose buffers other code can see.
+    fn fence(&mut self, mut started: Started) -> Result<Started> {
+        let busy = started.parts.iter().fold(0, |all, ran| all | 1 << ran.device);
+        let written = std::mem::take(&mut self.shared_writes);
+        for device in bits(if busy == 0 { self.lines.alive } else { self.lines.alive & written & !busy }) {
+            started.fences.push(self.lines.submit(device, Submission::default())?);
+        }
+        Ok(started)
+    }
+
     /// Hands a plan to its devices, or as much of it as can go now. If it `is_late`, its call can no longer be refused.
     fn try_to_start(&mut self, (plan, measure): Turn<'_>, is_late: bool) -> Result<Option<Started>> {
         self.late_failure.clone().map_or(Ok(()), Err)?;
@@ -315,7 +344,7 @@ impl Queue {
             for share in 0..layout.spread.shares.len() {
                 started.parts.push(layout.submit(&plan.frame, &mut self.lines, share, 0, measure)?);
             }
-            return Ok(Some(started));
+            return self.fence(started).map(Some);
         }
         let mut flight = self.flight.take().map_or_else(|| Flight::new(plan, measure), Ok)?;
         let outcome = catching(|| flight.advance(&mut self.lines));
@@ -324,7 +353,7 @@ impl Queue {
             flight.abandon(&mut self.lines);
         }
         if outcome? {
-            return Ok(Some(flight.started));
+            return self.fence(flight.started).map(Some);
         }
         self.flight = Some(flight);
         Ok(None)

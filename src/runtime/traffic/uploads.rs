@@ -60,6 +60,10 @@ impl Demand {
         self.lines += if size == 0 { 0 } else { in_lines / LINE + 2 };
         self.bytes += if size == 0 || in_lines > 0 { 0 } else { size as u64 + Need::PADDING };
     }
+
+    pub fn staging(self) -> u64 {
+        self.bytes + self.lines * size_of::<Line>() as u64 + self.lines.div_ceil(MOST_LINES as u64) * Need::PADDING
+    }
 }
 
 #[derive(Default)]
@@ -103,7 +107,7 @@ impl Uploads {
             self.by_index.room_for(most - self.lines.len(), "small writes")?;
             self.sorted.try_reserve_exact(most).map_err(|_| out_of_memory::<Line>(most as u128, "small writes"))?;
         }
-        Ok(demand.bytes + all * size_of::<Line>() as u64 + all.div_ceil(MOST_LINES as u64) * Need::PADDING)
+        Ok(Demand { lines: all, ..demand }.staging())
     }
 
     pub fn write(&mut self, device: &OpenDevice, block: &Block, offset: u64, data: &[u8]) -> Result<()> {
