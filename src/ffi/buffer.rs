@@ -120,7 +120,8 @@ pub unsafe extern "C" fn sinter_pool_read(
         // SAFETY: the header's rule for pointers.
         let (ranges, out) = unsafe { (slice(ranges, count, "ranges")?, output(out, "out")?) };
         let (pool, buffers) = (POOLS.get(pool.id)?, Resolved::new("range", ranges.iter().map(|range| range.buffer))?);
-        let run = pool.read_each(ranges.iter().map(|range| (buffers.get(range.buffer), range.offset, range.size)))?;
+        let run =
+            pool.read_each(buffers.iter().zip(ranges).map(|(buffer, range)| (buffer, range.offset, range.size)))?;
         out.write(sinter_run { id: RUNS.insert(run)? });
         Ok(())
     })

@@ -178,10 +178,10 @@ pub unsafe extern "C" fn sinter_plan_submit(
             )
         };
         let buffers = Resolved::new("write", given.iter().map(|write| write.buffer))?;
-        let writes = given.iter().map(|write| {
-            // SAFETY: the header's rule for pointers.
-            let data = unsafe { bytes(write.data, write.size, "data") }.expect("it has been checked");
-            Write { buffer: buffers.get(write.buffer), offset: write.offset, data }
+        let writes = buffers.iter().zip(given).map(|(buffer, &sinter_write { offset, data, size, .. })| {
+            // SAFETY: the header's rule for pointers, and each has been checked.
+            let data = if size == 0 { &[] } else { unsafe { std::slice::from_raw_parts(data.cast(), size) } };
+            Write { buffer, offset, data }
         });
         let out = out.map(|out| RUNS.vacancy().map(|vacancy| (out, vacancy))).transpose()?;
         let measure = flags & SINTER_SUBMIT_MEASURE != 0;

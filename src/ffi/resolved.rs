@@ -9,33 +9,55 @@ use crate::reserve::Reserve;
 use crate::reuse::Spares;
 use crate::runtime::Buffer;
 
-static SPARE: Spares<FxHashMap<u64, Buffer>> = Spares::new();
+const WHAT: &str = "the buffers that the call names";
 
-pub struct Resolved(FxHashMap<u64, Buffer>);
+#[derive(Default)]
+struct Lists {
+    /// Each buffer once, and its number among them by its id.
+    distinct: Vec<Buffer>,
+    by_id: FxHashMap<u64, u32>,
+    /// That number for each entry of the caller's.
+    numbers: Vec<u32>,
+}
+
+static SPARE: Spares<Lists> = Spares::new();
+
+pub struct Resolved(Lists);
 
 impl Resolved {
     /// An error names the `kind` of entry and its index.
     pub fn new(kind: &str, handles: impl ExactSizeIterator<Item = sinter_buffer>) -> Result<Self> {
-        let mut all = Self(if handles.len() == 0 { FxHashMap::default() } else { SPARE.take().unwrap_or_default() });
+        let mut all = Self(if handles.len() == 0 { Lists::default() } else { SPARE.take().unwrap_or_default() });
+        let Lists { distinct, by_id, numbers } = &mut all.0;
         for (index, sinter_buffer { id }) in handles.enumerate() {
-            if !all.0.contains_key(&id) {
-                all.0.room_for(1, "the buffers that the call names")?;
-                all.0.insert(id, BUFFERS.get(id).map_err(|fault| fault.at(format_args!("{kind} {index}")))?);
-            }
+            let number = match by_id.get(&id) {
+                Some(&number) => number,
+                None => {
+                    by_id.room_for(1, WHAT).and_then(|()| distinct.room_for(1, WHAT))?;
+                    distinct.push(BUFFERS.get(id).map_err(|fault| fault.at(format_args!("{kind} {index}")))?);
+                    *by_id.entry(id).or_insert(distinct.len() as u32 - 1)
+                }
+            };
+            numbers.room_for(1, WHAT)?;
+            numbers.push(number);
         }
         Ok(all)
     }
 
-    pub fn get(&self, handle: sinter_buffer) -> &Buffer {
-        &self.0[&handle.id]
+    /// The buffer of each entry.
+    pub fn iter(&self) -> impl ExactSizeIterator<Item = &Buffer> + Clone {
+        self.0.numbers.iter().map(|&number| &self.0.distinct[number as usize])
     }
 }
 
 impl Drop for Resolved {
     fn drop(&mut self) {
-        let bytes = self.0.capacity() * size_of::<(u64, Buffer)>();
+        let Lists { distinct, by_id, numbers } = &mut self.0;
+        let bytes = size_of::<Buffer>() * distinct.capacity() + 16 * by_id.capacity() + 4 * numbers.capacity();
         if bytes > 0 {
-            self.0.clear();
+            distinct.clear();
+            by_id.clear();
+            numbers.clear();
             SPARE.give(std::mem::take(&mut self.0), bytes);
         }
     }

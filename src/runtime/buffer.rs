@@ -143,12 +143,14 @@ impl Buffer {
         Ok(())
     }
 
+    #[inline(always)]
     pub(super) fn check_write(&self, offset: u64, data: &[u8]) -> Result<()> {
         self.storage.require_kept("written by the host")?;
         self.check(offset, data.len() as u64).map(drop)
     }
 
     /// The size of a range, if it lies inside the buffer.
+    #[inline]
     pub(super) fn check(&self, offset: u64, size: u64) -> Result<u64> {
         let (storage, total) = (&self.storage, self.size());
         match total.checked_sub(offset) {

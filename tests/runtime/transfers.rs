@@ -128,6 +128,22 @@ fn more_small_writes_than_are_held_back_all_arrive() {
 }
 
 #[test]
+fn small_writes_to_few_or_many_large_buffers_find_their_own() {
+    let mut random = fastrand::Rng::with_seed(12);
+    let buffers = [(); 6].map(|()| POOL.buffer("large", 9 << 20, None).unwrap());
+    let mut models = [[0u8; 2000]; 6];
+    for count in [1, 2, 3, 6] {
+        for _ in 0..200 {
+            let (which, range) = (random.usize(..count), some_range(&mut random, 2000, 1));
+            random.fill(&mut models[which][range.clone()]);
+            buffers[which].write(range.start as u64, &models[which][range]).unwrap();
+        }
+        let run = finished(POOL.read(&buffers.each_ref().map(|buffer| buffer.range(0, 2000))).unwrap());
+        (0..6).for_each(|which| assert!(run.result(which as u32).unwrap() == models[which], "{which} of {count}"));
+    }
+}
+
+#[test]
 fn long_writes_of_odd_sizes_arrive_whole_and_in_order() {
     const MIB: usize = 1 << 20;
     let (mut model, mut noise) = (vec![0u8; 44 * MIB], vec![0u8; 44 * MIB]);

@@ -3,6 +3,7 @@ struct Line {
     // Bit n says that byte n is to be replaced.
     mask: array<u32, 2>,
     index: u32,
+    // Records for another destination than the first one's are passed over.
     destination: u32,
     words: array<u32, 16>,
 }
@@ -16,7 +17,9 @@ fn sinter_scatter(@builtin(global_invocation_id) id: vec3u) {
     let word = id.x % 16u;
     let bytes = extractBits((*line).mask[word / 8u], word % 8u * 4u, 4u);
     let at = (*line).index * 16u + word;
-    if bytes == 15u {
+    if (*line).destination != lines[0].destination {
+        return;
+    } else if bytes == 15u {
         destination[at] = (*line).words[word];
     } else if bytes != 0u {
         // Spreads four bits to four bytes.

@@ -13,6 +13,7 @@ use crate::error::{ErrorKind, Result};
 use crate::runtime::device::OpenDevice;
 use crate::runtime::resident::evict::Residents;
 use crate::runtime::resident::memory::Block;
+use crate::runtime::resident::storage::Storage;
 use crate::runtime::traffic::gather::Gather;
 use crate::runtime::traffic::uploads::{Demand, Uploads};
 
@@ -131,7 +132,7 @@ impl Lines {
     }
 
     pub fn forget_uploads(&mut self, device: usize) {
-        self.lines[device].uploads = Uploads::default();
+        self.lines[device].uploads.forget();
     }
 
     pub fn count_eviction(&mut self, device: usize) {
@@ -144,6 +145,21 @@ impl Lines {
 
     pub fn write(&mut self, device: usize, block: &Block, offset: u64, data: &[u8]) -> Result<()> {
         self.lines[device].uploads.write(&self.devices[device], block, offset, data)
+    }
+
+    /// Writes to a buffer of a pool that has one device.
+    #[inline]
+    pub fn write_alone(&mut self, storage: &Storage, offset: u64, data: &[u8]) -> Result<()> {
+        let (open, uploads) = (&self.devices[0], &mut self.lines[0].uploads);
+        if uploads.take_shortcut(&storage.shortcut, offset, data) {
+            return Ok(());
+        }
+        open.check()?;
+        storage.replicas.lock().all().try_for_each(|replica| {
+            uploads.write(open, &replica.block, offset, data)?;
+            uploads.find_shortcut(open, &replica.block, &storage.shortcut);
+            Ok(())
+        })
     }
 
     pub fn submit(&mut self, device: usize, submission: Submission<'_>) -> Result<Ticket> {

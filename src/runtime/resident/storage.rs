@@ -15,6 +15,7 @@ use crate::reserve::{TryExtend, try_list_of};
 use crate::reuse::{Reused, Spares};
 use crate::runtime::order::lines::Lines;
 use crate::runtime::pool::Named;
+use crate::runtime::traffic::uploads::Shortcut;
 
 /// The largest buffer whose bytes are kept on the host too, for the access analysis to look at.
 const LARGEST_MIRRORED: u64 = 64 << 10;
@@ -34,6 +35,7 @@ pub struct Storage {
     pub replicas: Mutex<Replicas>,
     /// When it was last used, by the clock of its pool's residents.
     pub used: AtomicU64,
+    pub shortcut: Shortcut,
     /// What the host has written, if the buffer is small and no plan writes it. Bytes past the end are zero.
     mirror: Mutex<Option<Vec<u8>>>,
 }
@@ -58,11 +60,13 @@ impl Storage {
             export: OnceLock::new(),
             replicas: Mutex::default(),
             used: AtomicU64::new(0),
+            shortcut: Shortcut::default(),
             mirror,
         }
     }
 
     /// Refuses a scratch buffer, which cannot be `used` in some way.
+    #[inline]
     pub fn require_kept(&self, used: &str) -> Result<()> {
         if self.scratch {
             bail!(
@@ -143,49 +147,46 @@ impl Storage {
     }
 
     /// Writes bytes wherever they are current.
+    #[inline]
     pub fn write(&self, lines: &mut Lines, offset: u64, data: &[u8]) -> Result<()> {
-        let (end, devices) = (offset + data.len() as u64, lines.devices.len());
-        let write = |lines: &mut Lines, replica: &Replica, part: Range<u64>| {
-            let [first, last] = [part.start, part.end].map(|at| at.clamp(offset, end));
-            let bytes = &data[(first - offset) as usize..(last - offset) as usize];
-            lines.write(replica.device, &replica.block, first - replica.bytes.start, bytes)
-        };
         lines.residents.touch(self);
-        if data.is_empty() {
-            return Ok(());
-        } else if devices == 1 {
-            lines.devices[0].check()?;
-            self.replicas.lock().all().try_for_each(|replica| write(lines, replica, offset..end))?;
-        } else {
-            let words = span_of(offset..end).words();
-            let _homes = self.make_homes(lines, offset..end)?;
-            let mut replicas = self.replicas.lock();
-            static SPARE: Spares<Vec<(Arc<Replica>, Span)>> = Spares::new();
-            let mut places = Reused::new(&SPARE);
-            places.try_extend(replicas.current(words).map(|(replica, part)| (replica.clone(), part)), PLACES)?;
-            replicas.written_everywhere(words);
-            for (index, (replica, part)) in places.iter().enumerate() {
-                if let Err(fault) = write(lines, replica, part.offset..part.end()) {
-                    // Only the replicas that took the new bytes are current now, so that all agree.
-                    let taken = &places[..index];
-                    lines.version += 1;
-                    taken.first().into_iter().for_each(|_| replicas.spoil(words));
-                    taken.iter().for_each(|(replica, part)| _ = replicas.written_in(replica, *part));
-                    lines.devices[replica.device].examine();
-                    if !taken.iter().any(|(_, part)| *part == words) {
-                        return Err(fault);
-                    }
-                    break;
-                }
-            }
+        match lines.devices.len() {
+            _ if data.is_empty() => return Ok(()),
+            1 => lines.write_alone(self, offset, data)?,
+            _ => self.write_replicas(lines, offset, data)?,
         }
         if self.size <= LARGEST_MIRRORED {
-            let mirror = &mut *self.mirror.lock();
+            let (mirror, end) = (&mut *self.mirror.lock(), offset as usize + data.len());
             // Without the host's bytes, plans just take less for granted.
-            mirror.take_if(|bytes| bytes.try_reserve((end as usize).saturating_sub(bytes.len())).is_err());
+            mirror.take_if(|bytes| bytes.try_reserve(end.saturating_sub(bytes.len())).is_err());
             if let Some(bytes) = mirror {
-                bytes.resize(bytes.len().max(end as usize), 0);
-                bytes[offset as usize..end as usize].copy_from_slice(data);
+                bytes.resize(bytes.len().max(end), 0);
+                bytes[offset as usize..end].copy_from_slice(data);
+            }
+        }
+        Ok(())
+    }
+
+    fn write_replicas(&self, lines: &mut Lines, offset: u64, data: &[u8]) -> Result<()> {
+        static SPARE: Spares<Vec<(Arc<Replica>, Span)>> = Spares::new();
+        let end = offset + data.len() as u64;
+        let (words, _homes) = (span_of(offset..end).words(), self.make_homes(lines, offset..end)?);
+        let (mut replicas, mut places) = (self.replicas.lock(), Reused::new(&SPARE));
+        places.try_extend(replicas.current(words).map(|(replica, part)| (replica.clone(), part)), PLACES)?;
+        replicas.written_everywhere(words);
+        for (index, (replica, part)) in places.iter().enumerate() {
+            let [first, last] = [part.offset, part.end()].map(|at| at.clamp(offset, end));
+            let bytes = &data[(first - offset) as usize..(last - offset) as usize];
+            if let Err(fault) = lines.write(replica.device, &replica.block, first - replica.bytes.start, bytes) {
+                // Only the replicas that took the new bytes are current now, so that all agree.
+                let taken = &places[..index];
+                lines.version += 1;
+                if !taken.is_empty() {
+                    replicas.spoil(words);
+                }
+                taken.iter().for_each(|(replica, part)| _ = replicas.written_in(replica, *part));
+                lines.devices[replica.device].examine();
+                return if taken.iter().any(|(_, part)| *part == words) { Ok(()) } else { Err(fault) };
             }
         }
         Ok(())

@@ -4,10 +4,14 @@
 //! kernel scatters those at the front of the next submission. Lines therefore land after every copy, so a copy first
 //! cancels the bytes of earlier lines that it replaces.
 
+use std::hash::BuildHasher;
 use std::ops::Range;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU32, AtomicU64};
 
 use bytemuck::{Pod, Zeroable};
-use rustc_hash::FxHashMap;
+use hashbrown::HashTable;
+use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use super::table::{LARGEST_KEPT, Table, place};
 use crate::backend::{Heap, Launch, Need, Submission, Ticket};
@@ -23,7 +27,9 @@ const LINE: u64 = 64;
 const WORTH_A_COPY: usize = 8192;
 /// Scattering takes a copy and a launch, so this many small writes before each submission are simply copied.
 const FEW_COPIES: u32 = 2;
-/// The most lines that are held back.
+/// With more destinations the lines are sorted, so that no launch passes over those of the others.
+const FEW_DESTINATIONS: usize = 3;
+/// The most lines that are held back. Their numbers fit in 16 bits.
 const MOST_LINES: usize = LARGEST_KEPT as usize / size_of::<Line>();
 
 /// The record that `scatter.wgsl` reads.
@@ -36,11 +42,35 @@ struct Line {
     bytes: [u8; LINE as usize],
 }
 
-/// A part of a heap that one binding can hold, and how many lines go to it.
+impl Line {
+    fn key(&self) -> u64 {
+        key(self.destination, self.index)
+    }
+}
+
+fn key(destination: u32, index: u32) -> u64 {
+    u64::from(destination) << 32 | u64::from(index)
+}
+
+fn hash(key: u64) -> u64 {
+    FxBuildHasher.hash_one(key)
+}
+
+/// A part of a heap that one binding can hold, and the first of the lines that go to it.
 struct Destination {
     heap: Heap,
     start: u64,
-    lines: usize,
+    first: usize,
+}
+
+/// Where a buffer starts among the destinations, until the lines that are held back have gone. It saves a buffer's later
+/// writes from looking for its memory, and is used under the pool's lock.
+#[derive(Default)]
+pub struct Shortcut {
+    /// The [`Uploads::batch`] in which it holds, plus one.
+    batch: AtomicU64,
+    destination: AtomicU32,
+    start: AtomicU32,
 }
 
 /// The staging and the lines that some writes take at the most.
@@ -55,6 +85,7 @@ impl Demand {
     pub const LARGE: usize = WORTH_A_COPY;
 
     /// Counts a write. One that `may_be_cold` may go to a buffer on the host, which only lines reach.
+    #[inline]
     pub fn add(&mut self, size: usize, may_be_cold: bool) {
         let in_lines = if size < WORTH_A_COPY || may_be_cold { size as u64 } else { 0 };
         self.lines += if size == 0 { 0 } else { in_lines / LINE + 2 };
@@ -71,17 +102,15 @@ pub struct Uploads {
     destinations: Vec<Destination>,
     /// The number of each destination by its heap and start, and of each line by its destination and index.
     by_window: FxHashMap<(usize, u64), u32>,
-    by_index: FxHashMap<u64, u32>,
+    by_index: HashTable<u16>,
     lines: Vec<Line>,
+    /// How often lines have been submitted.
+    batch: u64,
     small_copies: u32,
     table: Table,
     /// Room for a submission's lines in the order of their destinations, and for its launches.
     sorted: Vec<Line>,
     launches: Vec<Launch>,
-}
-
-fn key(destination: u32, index: u32) -> u64 {
-    u64::from(destination) << 32 | u64::from(index)
 }
 
 /// The size of a destination.
@@ -104,7 +133,10 @@ impl Uploads {
         if most > self.sorted.capacity() {
             self.table.fit(device, (most * size_of::<Line>()) as u64)?;
             self.lines.room_for(most - self.lines.len(), "small writes")?;
-            self.by_index.room_for(most - self.lines.len(), "small writes")?;
+            let (lines, more) = (&self.lines, most - self.lines.len());
+            self.by_index
+                .try_reserve(more, |&line| hash(lines[usize::from(line)].key()))
+                .map_err(|_| out_of_memory::<u16>(most as u128, "small writes"))?;
             self.sorted.try_reserve_exact(most).map_err(|_| out_of_memory::<Line>(most as u128, "small writes"))?;
         }
         Ok(Demand { lines: all, ..demand }.staging())
@@ -141,37 +173,69 @@ impl Uploads {
         Ok(())
     }
 
+    /// Sets up a shortcut to a block, if lines for all of it would go to one destination that has some already.
+    pub fn find_shortcut(&self, device: &OpenDevice, block: &Block, shortcut: &Shortcut) {
+        let (window, start) = (window(device), block.offset % window(device));
+        let destination = self.by_window.get(&(block.heap.raw.id(), block.offset - start));
+        if let Some(&destination) = destination.filter(|_| start + block.size <= window) {
+            shortcut.batch.store(self.batch + 1, Relaxed);
+            shortcut.destination.store(destination, Relaxed);
+            shortcut.start.store(start as u32, Relaxed);
+        }
+    }
+
+    /// Holds back a small write, if the shortcut is still good.
+    #[inline]
+    pub fn take_shortcut(&mut self, shortcut: &Shortcut, offset: u64, data: &[u8]) -> bool {
+        let is_good = shortcut.batch.load(Relaxed) == self.batch + 1
+            && data.len() < WORTH_A_COPY
+            && self.lines.len() + data.len() / LINE as usize + 2 <= MOST_LINES;
+        if is_good {
+            self.put(shortcut.destination.load(Relaxed), u64::from(shortcut.start.load(Relaxed)) + offset, data);
+        }
+        is_good
+    }
+
     fn hold(&mut self, device: &OpenDevice, heap: &Heap, mut offset: u64, mut data: &[u8]) -> Result<()> {
-        let window = window(device);
-        let mut known = None;
         while !data.is_empty() {
             if self.lines.len() == MOST_LINES {
-                known = self.flush(device).map(|_| None)?;
+                self.flush(device)?;
             }
-            let (start, within) = (offset & !(window - 1), (offset % LINE) as usize);
-            let (_, destination) = *known.insert(
-                known.filter(|&(last, _)| last == start).unwrap_or_else(|| (start, self.destination(heap, start))),
-            );
-            let (index, next) = (((offset - start) / LINE) as u32, self.lines.len() as u32);
-            let line = *self.by_index.entry(key(destination, index)).or_insert(next);
+            let (window, free) = (window(device), (MOST_LINES - self.lines.len()) as u64);
+            let (within, room) = (offset % window, free * LINE - offset % LINE);
+            let (part, rest) = data.split_at(data.len().min(room.min(window - within) as usize));
+            let destination = *self.by_window.entry((heap.raw.id(), offset - within)).or_insert_with(|| {
+                self.destinations.push(Destination {
+                    heap: heap.clone(),
+                    start: offset - within,
+                    first: self.lines.len(),
+                });
+                self.destinations.len() as u32 - 1
+            });
+            self.put(destination, within, part);
+            (offset, data) = (offset + part.len() as u64, rest);
+        }
+        Ok(())
+    }
+
+    /// Puts bytes in the lines of a destination.
+    #[inline]
+    fn put(&mut self, destination: u32, offset: u64, mut data: &[u8]) {
+        let (mut index, mut within) = ((offset / LINE) as u32, (offset % LINE) as usize);
+        while !data.is_empty() {
+            let (key, next, key_of) =
+                (key(destination, index), self.lines.len() as u16, |&line: &u16| self.lines[usize::from(line)].key());
+            let line =
+                *self.by_index.entry(hash(key), |it| key_of(it) == key, |it| hash(key_of(it))).or_insert(next).get();
             if line == next {
-                self.destinations[destination as usize].lines += 1;
                 self.lines.push(Line { index, destination, ..Line::zeroed() });
             }
             let (part, rest) = data.split_at(data.len().min(LINE as usize - within));
             let line = &mut self.lines[line as usize];
             line.bytes[within..][..part.len()].copy_from_slice(part);
             line.mask |= u64::MAX >> (LINE as usize - part.len()) << within;
-            (offset, data) = (offset + part.len() as u64, rest);
+            (index, within, data) = (index + 1, 0, rest);
         }
-        Ok(())
-    }
-
-    fn destination(&mut self, heap: &Heap, start: u64) -> u32 {
-        *self.by_window.entry((heap.raw.id(), start)).or_insert_with(|| {
-            self.destinations.push(Destination { heap: heap.clone(), start, lines: 0 });
-            self.destinations.len() as u32 - 1
-        })
     }
 
     fn cancel(&mut self, device: &OpenDevice, heap: &Heap, range: Range<u64>) {
@@ -182,8 +246,13 @@ impl Uploads {
                 [range.start, range.end + LINE - 1].map(|at| at.saturating_sub(start).min(window) / LINE);
             let cancel = |line: &mut Line| line.mask &= !mask(start + u64::from(line.index) * LINE, &range);
             if end - first < self.lines.len() as u64 {
-                let held = (first..end).filter_map(|index| self.by_index.get(&key(destination, index as u32)));
-                held.for_each(|&line| cancel(&mut self.lines[line as usize]));
+                for key in (first..end).map(|index| key(destination, index as u32)) {
+                    if let Some(&line) =
+                        self.by_index.find(hash(key), |&line| self.lines[usize::from(line)].key() == key)
+                    {
+                        cancel(&mut self.lines[usize::from(line)]);
+                    }
+                }
             } else {
                 self.lines.iter_mut().filter(|line| line.destination == destination).for_each(cancel);
             }
@@ -203,35 +272,37 @@ impl Uploads {
         }
         let (encoder, bytes) =
             (Encoder::new(device, device.scatter.clone())?, |lines| (lines * size_of::<Line>()) as u64);
-        let (table, mut end) = (self.table.fit(device, bytes(self.lines.len()))?, 0);
-        // A counting sort, after which each destination's count has turned into the place of its first line.
-        for to in &mut self.destinations {
+        let (table, is_sorted) =
+            (self.table.fit(device, bytes(self.lines.len()))?, self.destinations.len() > FEW_DESTINATIONS);
+        if is_sorted {
+            self.sorted.extend_from_slice(&self.lines);
+            self.sorted.sort_unstable_by_key(|line| line.destination);
+        }
+        let lines = if is_sorted { &self.sorted } else { &self.lines };
+        for (number, to) in (0..).zip(&self.destinations) {
+            let before = |number| lines.partition_point(|line| line.destination < number);
+            let own = if is_sorted { before(number)..before(number + 1) } else { to.first..lines.len() };
             let window = place(&to.heap, to.start, window(device).min(to.heap.size - to.start));
             let (lines, groups) =
-                (place(&table, bytes(end), bytes(to.lines)), to.lines.div_ceil(LINES_PER_SCATTER_GROUP));
+                (place(&table, bytes(own.start), bytes(own.len())), own.len().div_ceil(LINES_PER_SCATTER_GROUP));
             encoder.direct([groups as u32, 1, 1], &[lines, window], |launch| self.launches.push(launch));
-            end += to.lines;
-            to.lines = end;
         }
-        self.sorted.resize(self.lines.len(), Line::zeroed());
-        for line in &self.lines {
-            let next = &mut self.destinations[line.destination as usize].lines;
-            *next -= 1;
-            self.sorted[*next] = *line;
-        }
-        let written = device.driver.write(&table, 0, bytemuck::cast_slice(&self.sorted));
+        let written = device.driver.write(&table, 0, bytemuck::cast_slice(lines));
         let ticket = written.and_then(|()| device.driver.submit(&Submission { prologue: &self.launches, ..work }));
         self.sorted.clear();
         self.launches.clear();
         if ticket.is_ok() {
-            self.destinations.clear();
-            self.by_window.clear();
-            self.by_index.clear();
-            self.lines.clear();
-        } else {
-            self.destinations.iter_mut().for_each(|to| to.lines = 0);
-            self.lines.iter().for_each(|line| self.destinations[line.destination as usize].lines += 1);
+            self.forget();
         }
         ticket
+    }
+
+    /// Drops the lines that were held back.
+    pub fn forget(&mut self) {
+        self.destinations.clear();
+        self.by_window.clear();
+        self.by_index.clear();
+        self.lines.clear();
+        self.batch += 1;
     }
 }
