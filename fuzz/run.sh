@@ -3,11 +3,14 @@
 #
 #     fuzz/run.sh SECONDS [TARGET...]
 #
-# FUZZ_OPTIONS replaces the options of `cargo fuzz run`. Those by default work with stable Rust.
+# FUZZ_OPTIONS replaces the options of `cargo fuzz run`. Those by default work with stable Rust. For AddressSanitizer:
+#
+#     RUSTC_BOOTSTRAP=1 FUZZ_OPTIONS='--sanitizer address' fuzz/run.sh SECONDS
 set -euo pipefail
 cd "$(dirname "$0")"
 seconds=${1:?usage: $0 SECONDS [TARGET...]}
 read -ra options <<<"${FUZZ_OPTIONS---sanitizer none}"
+export LSAN_OPTIONS=suppressions=$PWD/../tests/sanitize/leaks.txt:print_suppressions=0
 (($# > 1)) || set -- "$seconds" api cache devices planners translate
 
 # The library's own versions of its dependencies, and real kernels to start from.

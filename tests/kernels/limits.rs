@@ -116,12 +116,16 @@ fn beyond_the_limits() -> Vec<(String, Vec<u8>, &'static str)> {
         ),
         (wgsl(&buffers, &list(300, |n| format!("dst[0] += b{n};"))), "301 buffers"),
     ];
+    // For an earlier Vulkan, glslang would write out each element's copy itself.
+    let matrices = "layout(binding = 0, row_major) buffer M { mat2 a[70000], b[70000]; };
+        layout(local_size_x = 1) in; void main() { a = b; }";
     let modules = [
         (
             glsl(&format!("void f0() {{ dst.v[0]++; }} {}", doubling("void f#() { f$(); f$(); }", 60)), "f60();"),
             "inlined",
         ),
         (glsl("", "uint a[500000000]; a[x] = 1; dst.v[0] = a[dst.v[2]];"), "large variables"),
+        (compile(matrices, &["--target-env", "vulkan1.3"]), "70000 elements"),
         (nested_branches(30_000), "nest more than 1000"),
         ([nested_branches(1), vec![0; 16 << 20]].concat(), "the limit is 16777216"),
     ];

@@ -16,6 +16,8 @@ const MAX_BYTES: usize = 16 << 20;
 const MAX_BOUND: u32 = 1 << 22;
 /// The most instructions that rewriting adds, and expressions that naga makes of nothing.
 const MOST_ADDED: u64 = 1 << 21;
+/// The most parts that one instruction can put together.
+const MOST_PARTS: u32 = 65_532;
 
 pub type Id = u32;
 
@@ -292,16 +294,23 @@ impl Binary {
         })
     }
 
-    /// How many members, elements, columns or components a type has.
+    /// How many members, elements, columns or components a type has, for a value that is to be taken apart.
     pub fn part_count(&self, ty: Id) -> Result<u32> {
         let it = self.definition(ty)?;
-        match it.op {
+        let count = match it.op {
             Op::TypeStruct => Some(it.from(1).len() as u32),
             Op::TypeVector | Op::TypeMatrix => Some(it.at(2)),
             Op::TypeArray => self.bits(it.at(2)).and_then(|count| count.try_into().ok()),
             _ => None,
+        };
+        match count {
+            None => Err(malformed(format_args!("%{ty} is no composite type of a known size"))),
+            Some(count @ ..=MOST_PARTS) => Ok(count),
+            Some(count) => bail!(
+                Unsupported,
+                "it copies {count} elements one by one, and the limit is {MOST_PARTS}; copy them in a loop"
+            ),
         }
-        .ok_or_else(|| malformed(format_args!("%{ty} is no composite type of a known size")))
     }
 
     pub fn part_type(&self, ty: Id, index: u32) -> Result<Id> {
