@@ -21,6 +21,8 @@ pub enum Call {
     Write,
     Copy,
     Submit,
+    /// A submission that finds no staging for its output.
+    Output,
     Wait,
 }
 
@@ -42,7 +44,9 @@ impl Script {
             .is_some()
         {
             match call {
-                Call::Allocate | Call::Prepare | Call::Reserve => bail!(Memory, "an injected lack of memory"),
+                Call::Allocate | Call::Prepare | Call::Reserve | Call::Output => {
+                    bail!(Memory, "an injected lack of memory")
+                }
                 Call::Compile => bail!(Internal, "an injected fault of the compiler"),
                 _ => self.is_lost.store(true, Ordering::SeqCst),
             }
@@ -111,6 +115,7 @@ impl Device for Faulty {
     }
 
     fn submit(&self, submission: &Submission<'_>) -> Result<Ticket> {
+        self.script.pass(Call::Output)?;
         self.script.pass(Call::Submit)?;
         Ok(ticket(Unsure(self.device.submit(submission)?, self.script.clone(), AtomicBool::new(false))))
     }

@@ -5,7 +5,7 @@ use std::sync::{Arc, Barrier};
 use std::time::Duration;
 
 use super::order::hold::hold_back;
-use crate::backend::faulty::Faulty;
+use crate::backend::faulty::{Call, Faulty, Script};
 use crate::backend::{Device, Settings, open};
 use crate::*;
 
@@ -75,8 +75,12 @@ fn a_compile_holds_up_neither_submits_nor_plans_that_do_without_it() {
 
 /// A pool on the best device, passed off as a card that no other test has.
 fn pool_on(card: &DeviceInfo, staging_budget: Option<u64>) -> Pool {
+    scripted_pool_on(card, staging_budget, &Arc::default())
+}
+
+fn scripted_pool_on(card: &DeviceInfo, staging_budget: Option<u64>, script: &Arc<Script>) -> Pool {
     let open = |info: &DeviceInfo, settings: &Settings| -> Result<Box<dyn Device>> {
-        Ok(Box::new(Faulty { device: open(info, settings)?, info: card.clone(), script: Arc::default() }))
+        Ok(Box::new(Faulty { device: open(info, settings)?, info: card.clone(), script: script.clone() }))
     };
     let options = PoolOptions { devices: Some(&pool().devices()[0].id()), staging_budget, ..PoolOptions::default() };
     Pool::with_drivers(&options, open).unwrap()
@@ -86,7 +90,7 @@ fn pool_on(card: &DeviceInfo, staging_budget: Option<u64>) -> Pool {
 fn calls_that_wait_for_a_load_stay_within_the_staging_budget() {
     const BUDGET: u64 = 1 << 20;
     for (index, size) in [(100, 3), (101, 5000), (102, 30_000)] {
-        let card = DeviceInfo { index, ..pool().devices().remove(0) };
+        let card = card(index);
         let (pool, data) = (pool_on(&card, Some(BUDGET)), vec![7; size]);
         let (buffer, plan) =
             (pool.buffer("", 1 << 26, None).unwrap(), islands(&pool, &[100]).plan(PlanOptions::default()).unwrap());
@@ -103,7 +107,7 @@ fn calls_that_wait_for_a_load_stay_within_the_staging_budget() {
 
 #[test]
 fn calls_wait_their_turn_while_a_kernel_loads_and_then_go_on_unattended() {
-    let card = DeviceInfo { index: 99, ..pool().devices().remove(0) };
+    let card = card(99);
     let frames = [(); 2].map(|()| {
         let pool = pool_on(&card, None);
         (islands(&pool, &[100]).plan(PlanOptions::default()).unwrap(), pool.buffer("byte", 1, None).unwrap())
@@ -124,4 +128,54 @@ fn calls_wait_their_turn_while_a_kernel_loads_and_then_go_on_unattended() {
         run.wait(PATIENCE).unwrap();
         assert_eq!(run.result(0).unwrap()[0], first_byte);
     }
+}
+
+fn card(index: u32) -> DeviceInfo {
+    DeviceInfo { index, ..pool().devices().remove(0) }
+}
+
+#[test]
+fn a_run_that_is_lost_in_the_backlog_leaves_no_stale_bytes() {
+    let (card, script) = (card(110), Arc::<Script>::default());
+    let pool = scripted_pool_on(&card, None, &script);
+    let (buffer, graph) = (pool.buffer("word", 4, None).unwrap(), pool.graph("frame"));
+    graph.fill(&buffer.whole(), 7).unwrap();
+    let (plan, hold) = (graph.plan(PlanOptions::default()).unwrap(), hold_back(&card));
+    drop(plan.submit(&[]).unwrap());
+    *script.doom.lock() = Some((Call::Output, 0));
+    drop(hold);
+    assert!(buffer.whole().read().err().unwrap().message.contains("an earlier run was lost"));
+}
+
+#[test]
+fn a_read_under_a_budget_and_a_write_that_others_see_are_never_held_back() {
+    let card = card(111);
+    let pool = pool_on(&card, Some(1 << 20));
+    let (plain, sharing) = (pool.buffer("plain", 100_000, None).unwrap(), Some(Sharing::Pointer));
+    let shared = pool.buffer_with(&BufferDesc { size: 4, sharing, ..BufferDesc::default() });
+    let _hold = hold_back(&card);
+    plain.write(0, &[1]).unwrap();
+    assert!(!pool.queue().is_clear());
+    let run = pool.read(&vec![plain.whole(); 100]).unwrap();
+    run.wait(PATIENCE).unwrap();
+    assert_eq!(run.result(99).unwrap()[..2], [1, 0]);
+    let Ok(shared) = shared else { return eprintln!("skipped the write: only CUDA has pointers") };
+    plain.write(0, &[2]).and_then(|()| shared.write(0, &[2])).unwrap();
+    assert!(pool.queue().is_clear());
+}
+
+#[test]
+fn small_buffers_and_plans_are_made_without_the_driver_while_a_kernel_loads() {
+    let (card, script) = (card(112), Arc::<Script>::default());
+    let pool = scripted_pool_on(&card, None, &script);
+    assert_eq!(launches(&islands(&pool, &[3000, 4000]), false), 1);
+    let hold = hold_back(&card);
+    *script.doom.lock() = Some((Call::Write, 0));
+    let (graph, filled) = (islands(&pool, &[3000, 4000]), pool.buffer("filled", 9000, Some(&[5; 9000])).unwrap());
+    let run = graph.plan(PlanOptions { no_compile: true, ..PlanOptions::default() }).unwrap().submit(&[]).unwrap();
+    assert!(script.doom.lock().take().is_some());
+    drop(hold);
+    let read = filled.whole().read().unwrap();
+    [&run, &read].into_iter().for_each(|run| run.wait(PATIENCE).unwrap());
+    assert!(run.result(1).unwrap() == 3u32.to_le_bytes() && read.result(0).unwrap() == [5; 9000]);
 }

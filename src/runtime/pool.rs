@@ -55,6 +55,12 @@ struct Shared {
     devices: Arc<[OpenDevice]>,
 }
 
+impl Drop for Shared {
+    fn drop(&mut self) {
+        self.journal.close();
+    }
+}
+
 impl Pool {
     /// Opens `"all"` GPUs, or a list such as `"cuda:0,wgpu:1"`. `None` takes `SINTER_DEVICES`, else the best device.
     pub fn new(devices: Option<&str>) -> Result<Self> {

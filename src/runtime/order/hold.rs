@@ -31,11 +31,11 @@ pub fn enlist(queue: &Arc<Mutex<Queue>>, devices: &[OpenDevice]) {
 }
 
 /// Holds back the calls of one pool, for one of its devices. They go on even if the pool is released meanwhile.
-pub struct Hold(Arc<Mutex<Queue>>, usize);
+struct Hold(Arc<Mutex<Queue>>, usize);
 
 impl Hold {
     /// Once it has the pool's lock, no call is on its way into the driver.
-    pub fn new(queue: Arc<Mutex<Queue>>, device: usize) -> Self {
+    fn new(queue: Arc<Mutex<Queue>>, device: usize) -> Self {
         queue.lock().lines.devices[device].loads.fetch_add(1, Ordering::Relaxed);
         Self(queue, device)
     }
@@ -57,6 +57,12 @@ pub fn hold_back(card: &DeviceInfo) -> Opaque {
     Opaque::new(Vec::from_iter(seats.into_iter().map(|(queue, device)| Hold::new(queue, device))))
 }
 
+impl OpenDevice {
+    pub fn is_held_back(&self) -> bool {
+        self.loads.load(Ordering::Relaxed) > 0
+    }
+}
+
 pub fn is_held_back(devices: &[OpenDevice]) -> bool {
-    devices.iter().any(|device| device.loads.load(Ordering::Relaxed) > 0)
+    devices.iter().any(OpenDevice::is_held_back)
 }

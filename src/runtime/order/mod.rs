@@ -1,5 +1,6 @@
 //! Puts calls in order, and hands them to the devices.
 
+pub mod backlog;
 pub mod flight;
 pub mod hold;
 pub mod lines;

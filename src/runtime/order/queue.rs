@@ -1,32 +1,25 @@
-//! Puts a pool's writes and runs in call order.
-//!
-//! A call normally goes straight to a device's own queue. A plan on several devices may have to wait for transfers or
-//! for a device's turn, and no call may wait for that. So the plan and the calls after it stand in a backlog, which
-//! the watchers and every later call move on as far as they can. Calls stand there while a kernel is being loaded, too.
+//! Puts a pool's writes and runs in call order. A call goes straight to a device's own queue, or else into the backlog.
 
-use std::collections::VecDeque;
 use std::sync::Arc;
 
+use super::backlog::{Backlog, Work};
 use super::flight::Flight;
-use super::hold::is_held_back;
 use super::lines::Lines;
 use super::loss::after;
 use crate::backend::{Need, Signal, Submission};
-use crate::error::{Error, Result, error};
+use crate::error::{Error, Result};
 use crate::guard::catching;
 use crate::plan::Span;
-use crate::reserve::{Reserve, TryExtend};
-use crate::reuse::{Counted, Reused, Spares};
 use crate::runtime::build::prepare::Prepared;
 use crate::runtime::device::OpenDevice;
-use crate::runtime::resident::replicas::span_of;
 use crate::runtime::resident::storage::Storage;
-use crate::runtime::run::{Progress, Run, Started};
+use crate::runtime::run::{Run, Started};
 use crate::runtime::traffic::gather;
 use crate::runtime::traffic::uploads::Demand;
 use crate::solve::bits;
 
-const WAITING: &str = "the calls that wait their turn";
+/// The staging that a range of a read may take beyond its own bytes, for its alignment and its row in a gather's table.
+const RANGE_OVERHEAD: u64 = 96;
 
 /// New bytes for a buffer, from an offset on.
 pub type Change<'a> = (&'a Arc<Storage>, u64, &'a [u8]);
@@ -34,34 +27,13 @@ pub type Change<'a> = (&'a Arc<Storage>, u64, &'a [u8]);
 /// A plan to run, and whether to measure it.
 pub type Turn<'a> = (&'a Arc<Prepared>, bool);
 
-enum Work {
-    /// Each buffer, offset and length, and all their bytes.
-    Writes(Reused<(Arc<Storage>, u64, usize)>, Reused<u8>),
-    /// Signals of devices, to wait for or else to set off.
-    Signals(Reused<(usize, Signal)>, bool),
-    Plan(Arc<Prepared>, bool, Counted<Progress>),
-    Read(Reused<(Arc<Storage>, Span)>, Counted<Progress>),
-}
-
-static SPARE_WRITES: Spares<Vec<(Arc<Storage>, u64, usize)>> = Spares::new();
-static SPARE_BYTES: Spares<Vec<u8>> = Spares::new();
-static SPARE_SIGNALS: Spares<Vec<(usize, Signal)>> = Spares::new();
-static SPARE_READS: Spares<Vec<(Arc<Storage>, Span)>> = Spares::new();
-
-struct Call {
-    work: Work,
-    /// The bytes of staging that it has been promised.
-    promised: u64,
-}
-
 pub struct Queue {
-    backlog: VecDeque<Call>,
-    promised: u64,
+    pub(super) backlog: Backlog,
     /// How far the first call of the backlog has got.
-    flight: Option<Flight>,
-    /// The failure of a signal or a write whose call had returned already. Every later run reports it.
-    late_failure: Option<Error>,
-    /// The devices on which shared buffers have been written since the last run, as bits.
+    pub(super) flight: Option<Flight>,
+    /// The failure of a call that had returned already. Every later run reports it.
+    pub(super) late_failure: Option<Error>,
+    /// The devices on which shared buffers have been written, as bits.
     shared_writes: u64,
     pub lines: Lines,
 }
@@ -69,8 +41,7 @@ pub struct Queue {
 impl Queue {
     pub fn new(devices: Arc<[OpenDevice]>) -> Self {
         Self {
-            backlog: VecDeque::new(),
-            promised: 0,
+            backlog: Backlog::default(),
             flight: None,
             late_failure: None,
             shared_writes: 0,
@@ -100,7 +71,7 @@ impl Queue {
         for device in bits(concerned & self.lines.alive) {
             let need = outputs.iter().find(|(other, _)| *other == device).map_or(Need::default(), |(_, need)| *need);
             let demand = if written >> device & 1 == 1 { demand } else { Demand::default() };
-            self.lines.reserve(device, demand, Need { promised: self.promised, ..need })?;
+            self.lines.reserve(device, demand, Need { promised: self.backlog.promised, ..need })?;
         }
         Ok((bytes, demand.staging()))
     }
@@ -112,7 +83,10 @@ impl Queue {
         run: Option<(Turn<'_>, &Run)>,
         signals: [&[(usize, Signal)]; 2],
     ) -> Result<()> {
-        let outcome = self.try_to_submit(writes, run, signals);
+        // Other code may wait for a signal, and so keep a load from ending, or free the memory of a shared buffer.
+        let is_seen = signals.iter().any(|list| !list.is_empty())
+            || !self.is_open() && writes.clone().any(|(storage, ..)| storage.is_shared);
+        let outcome = self.call(is_seen, |queue| queue.try_to_submit(writes, run, signals));
         after(&self.lines.devices, outcome)
     }
 
@@ -122,26 +96,16 @@ impl Queue {
         run: Option<(Turn<'_>, &Run)>,
         [before, after]: [&[(usize, Signal)]; 2],
     ) -> Result<()> {
-        let is_clear = self.advance();
+        let is_open = self.advance();
         run.and(self.late_failure.clone()).map_or(Ok(()), Err)?;
         run.map_or(Ok(()), |((plan, _), _)| plan.layout(0).check(&self.lines.devices))?;
         let (bytes, staging) = self.admit(writes.clone(), run.map(|(turn, _)| turn))?;
-        self.backlog.room_for(4, WAITING)?;
-        if is_clear {
-            self.signal(before, true)?;
-            self.apply(writes)?;
-        } else {
-            let (mut list, mut all) = (Reused::new(&SPARE_WRITES), Reused::new(&SPARE_BYTES));
-            list.room_for(writes.clone().count(), "the writes that wait their turn")?;
-            all.room_for(bytes, "the writes that wait their turn")?;
-            for (storage, offset, data) in writes {
-                list.push((storage.clone(), offset, data.len()));
-                all.extend_from_slice(data);
-            }
-            self.signal(before, true)?;
-            if bytes > 0 {
-                self.defer(Work::Writes(list, all), staging)?;
-            }
+        self.backlog.make_room(4)?;
+        let waiting = (!is_open && bytes > 0).then(|| Work::writes(writes.clone(), bytes)).transpose()?;
+        self.signal(before, true)?;
+        match waiting {
+            Some(work) => self.backlog.push(work, staging)?,
+            None => self.apply(writes)?,
         }
         if let Some((turn, run)) = run {
             // Once writes have gone in the call cannot be refused, so on several devices it is the run that fails.
@@ -163,17 +127,14 @@ impl Queue {
 
     fn signal(&mut self, signals: &[(usize, Signal)], waits: bool) -> Result<()> {
         // A stream must be told to wait before the call returns, and so after all that it is to wait for.
-        let is_urgent = signals.iter().any(|(_, it)| matches!(it, Signal::Stream(_)));
-        while is_urgent && !self.work_off() {
+        while signals.iter().any(|(_, it)| matches!(it, Signal::Stream(_))) && !self.advance() {
             self.lines.reap();
             std::thread::yield_now();
         }
-        if is_urgent || signals.is_empty() || self.is_open() {
+        if signals.is_empty() || self.is_open() {
             self.lines.signal(signals, waits)
         } else {
-            let mut list = Reused::new(&SPARE_SIGNALS);
-            list.extend_from_slice(signals);
-            self.defer(Work::Signals(list, waits), 0)
+            self.backlog.push(Work::signals(signals, waits), 0)
         }
     }
 
@@ -181,7 +142,7 @@ impl Queue {
     pub fn start(&mut self, turn @ (plan, measure): Turn<'_>, run: &Run, is_accepted: bool) -> Result<()> {
         run.stamp();
         // A plan that has begun to go to its devices must be able to wait.
-        self.backlog.room_for(1, WAITING)?;
+        self.backlog.make_room(1)?;
         if self.is_open()
             && let Some(outcome) = self.try_to_start(turn, is_accepted).transpose()
         {
@@ -192,7 +153,7 @@ impl Queue {
             plan.layout(0).outputs.iter().map(|&(device, need)| {
                 self.lines.devices[device].driver.staging().output_size(need.output + need.later)
             });
-        self.defer(Work::Plan(plan.clone(), measure, run.progress.clone()), outputs.max().unwrap_or(0))
+        self.backlog.push(Work::Plan(plan.clone(), measure, run.progress.clone()), outputs.max().unwrap_or(0))
     }
 
     pub fn read<'a>(
@@ -201,7 +162,8 @@ impl Queue {
         run: &Run,
     ) -> Result<()> {
         run.stamp();
-        if self.advance() {
+        // What a read takes of a budget is known only when its turn has come, so that should be now.
+        if self.call(self.lines.devices[0].driver.staging().has_budget(), Self::advance) {
             // If it runs into a device that has failed, the bytes may be on another too.
             let first = self.start_reading(ranges.clone(), true);
             let started = match after(&self.lines.devices, first) {
@@ -211,111 +173,24 @@ impl Queue {
             _ = run.progress.started.set(Ok(started));
             return Ok(());
         }
-        let (mut list, bytes) =
-            (Reused::new(&SPARE_READS), ranges.clone().fold(0u64, |sum, (_, span)| sum.saturating_add(span.size)));
-        let need = Need { later: bytes, promised: self.promised, ..Need::default() };
-        self.lines.reserve(self.lines.stand_in(0, !0)?, Demand::default(), need)?;
-        list.try_extend(ranges.map(|(storage, span)| (storage.clone(), span)), "the reads that wait their turn")?;
-        self.defer(Work::Read(list, run.progress.clone()), self.lines.devices[0].driver.staging().output_size(bytes))
-    }
-
-    /// Ends the runs that have not gone to their devices, or not whole. Those that only move bytes end by themselves, and
-    /// may be restoring the buffers after a trial of tuning.
-    pub fn cancel_backlog(&mut self) {
-        let computes = |plan: &Prepared| !plan.frame.recording.kernels.is_empty();
-        self.flight.take_if(|flight| computes(&flight.plan));
-        self.backlog.retain(|call| {
-            let Work::Plan(plan, _, progress) = &call.work else { return true };
-            if !computes(plan) {
-                return true;
-            }
-            _ = progress.started.set(Err(error!(Cancelled, "the run was cancelled before it had started")));
-            self.promised -= call.promised;
-            false
-        });
-        self.lines.changed.notify_all();
-        self.advance();
-    }
-
-    fn defer(&mut self, work: Work, promised: u64) -> Result<()> {
-        self.backlog.room_for(1, WAITING)?;
-        self.backlog.push_back(Call { work, promised });
-        self.promised += promised;
-        Ok(())
+        let device = self.lines.stand_in(0, !0)?;
+        let ledger = self.lines.devices[device].driver.staging();
+        let guess = ranges.clone().fold(0u64, |sum, (_, span)| sum.saturating_add(span.size + RANGE_OVERHEAD));
+        // A guess is no reason to say that the read could never fit.
+        let later = ledger.output_size(guess.min(1 << 62)).min(ledger.figures()[0]);
+        self.lines.reserve(
+            device,
+            Demand::default(),
+            Need { later, promised: self.backlog.promised, ..Need::default() },
+        )?;
+        self.backlog.push(Work::read(ranges, run)?, later)
     }
 
     pub fn is_clear(&self) -> bool {
         self.backlog.is_empty()
     }
 
-    /// Whether a call can go straight to the devices.
-    fn is_open(&self) -> bool {
-        self.is_clear() && !is_held_back(&self.lines.devices)
-    }
-
-    /// Works through the backlog without waiting, and tells whether a call can then go straight to the devices.
-    pub fn advance(&mut self) -> bool {
-        !is_held_back(&self.lines.devices) && self.work_off()
-    }
-
-    fn work_off(&mut self) -> bool {
-        while let Some(call) = self.backlog.pop_front() {
-            self.lines.bury();
-            self.lines.changed.notify_all();
-            let (progress, outcome) = match &call.work {
-                Work::Writes(writes, bytes) => {
-                    self.write_late(writes, bytes);
-                    self.promised -= call.promised;
-                    continue;
-                }
-                Work::Signals(signals, waits) => {
-                    let outcome = catching(|| self.lines.signal(signals, *waits));
-                    if let Some(fault) = after(&self.lines.devices, outcome).err().filter(|_| !self.lines.bury()) {
-                        self.late_failure.get_or_insert(fault.at("an earlier submit's semaphore or stream was lost"));
-                    }
-                    continue;
-                }
-                Work::Plan(plan, measure, progress) => {
-                    (progress, catching(|| self.try_to_start((plan, *measure), true)))
-                }
-                Work::Read(ranges, progress) => {
-                    let ranges = ranges.iter().map(|(storage, span)| (storage, *span));
-                    (progress, catching(|| self.start_reading(ranges, false).map(Some)))
-                }
-            };
-            let Some(outcome) = after(&self.lines.devices, outcome).transpose() else {
-                self.backlog.push_front(call);
-                return false;
-            };
-            _ = progress.started.set(outcome);
-            self.promised -= call.promised;
-        }
-        true
-    }
-
-    fn write_late(&mut self, writes: &[(Arc<Storage>, u64, usize)], mut bytes: &[u8]) {
-        for (storage, offset, length) in writes {
-            let data = bytes.split_off(..*length).expect("the bytes of all the writes are there");
-            let mut attempt = || {
-                let outcome = catching(|| self.apply([(storage, *offset, data)].into_iter()));
-                after(&self.lines.devices, outcome).map_err(|fault| (fault, self.lines.bury()))
-            };
-            // If it has run into a device that has failed, another may take it.
-            match attempt().or_else(|(fault, was_news)| if was_news { attempt() } else { Err((fault, false)) }) {
-                Ok(()) => {}
-                // A pool of one device keeps no record of which bytes are current.
-                Err((fault, _)) if self.lines.devices.len() == 1 => {
-                    self.late_failure.get_or_insert(fault.at(format_args!("an earlier write to {storage} was lost")));
-                }
-                Err(_) => {
-                    storage.replicas.lock().spoil(span_of(*offset..offset + *length as u64).words());
-                    self.lines.version += 1;
-                }
-            }
-        }
-    }
-
-    fn start_reading<'a>(
+    pub(super) fn start_reading<'a>(
         &mut self,
         ranges: impl Iterator<Item = (&'a Arc<Storage>, Span)>,
         admit: bool,
@@ -328,15 +203,14 @@ impl Queue {
     /// else on those whose buffers other code can see.
     fn fence(&mut self, mut started: Started) -> Result<Started> {
         let busy = started.parts.iter().fold(0, |all, ran| all | 1 << ran.device);
-        let written = std::mem::take(&mut self.shared_writes);
-        for device in bits(if busy == 0 { self.lines.alive } else { self.lines.alive & written & !busy }) {
+        for device in bits(if busy == 0 { self.lines.alive } else { self.lines.alive & self.shared_writes & !busy }) {
             started.fences.push(self.lines.submit(device, Submission::default())?);
         }
         Ok(started)
     }
 
     /// Hands a plan to its devices, or as much of it as can go now. If it `is_late`, its call can no longer be refused.
-    fn try_to_start(&mut self, (plan, measure): Turn<'_>, is_late: bool) -> Result<Option<Started>> {
+    pub(super) fn try_to_start(&mut self, (plan, measure): Turn<'_>, is_late: bool) -> Result<Option<Started>> {
         self.late_failure.clone().map_or(Ok(()), Err)?;
         if self.lines.devices.len() == 1 {
             let layout = plan.layout(0);

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
-use parking_lot::{Mutex, MutexGuard};
+use parking_lot::{Mutex, MutexGuard, RwLock};
 use serde_json::Value;
 
 /// The most slices in a trace. Later ones are counted and left out.
@@ -49,18 +49,23 @@ pub struct Slices {
 
 #[derive(Default)]
 pub struct Journal {
-    log: Option<Log>,
+    log: RwLock<Option<Log>>,
     is_tracing: AtomicBool,
     slices: Mutex<Slices>,
 }
 
 impl Journal {
     pub fn new(log: Option<Log>) -> Self {
-        Self { log, ..Self::default() }
+        Self { log: log.into(), ..Self::default() }
+    }
+
+    /// Ends the log. A backlog may outlast its pool, and the caller's function need not.
+    pub fn close(&self) {
+        *self.log.write() = None;
     }
 
     pub fn log(&self, level: Level, line: fmt::Arguments<'_>) {
-        self.log.iter().for_each(|log| log(level, &line.to_string()));
+        self.log.read().iter().for_each(|log| log(level, &line.to_string()));
     }
 
     pub fn is_tracing(&self) -> bool {

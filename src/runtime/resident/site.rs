@@ -8,7 +8,7 @@ use super::replicas::Replica;
 use super::storage::{Storage, even_share};
 use crate::error::{Result, bail};
 use crate::plan::{Span, Spread};
-use crate::reserve::{Reserve, refill};
+use crate::reserve::{refill, try_list_of};
 use crate::runtime::build::prepare::Frame;
 use crate::runtime::order::lines::Lines;
 use crate::runtime::pool::Pool;
@@ -26,15 +26,13 @@ pub struct Site {
 
 /// For each buffer that the shares planned for a device name, the bytes that it must have room for.
 fn hulls(frame: &Frame, spread: &Spread, device: usize) -> Result<Vec<Span>> {
-    let (mut hulls, mut all) = (Vec::new(), Vec::new());
+    let mut hulls = Vec::new();
     refill(&mut hulls, frame.buffers.len(), None::<Span>, WHAT)?;
     for &span in spread.shares.iter().filter(|it| spread.lanes[it.lane].device == device).flat_map(|it| &it.holds) {
         let hull = &mut hulls[span.buffer as usize];
         *hull = Some(hull.map_or(span, |hull| hull.hull(span)));
     }
-    all.room_for(hulls.len(), WHAT)?;
-    all.extend(hulls.into_iter().flatten());
-    Ok(all)
+    try_list_of(hulls.into_iter().flatten(), WHAT)
 }
 
 /// Refuses a frame whose buffers alone are over a device's budget.

@@ -130,6 +130,7 @@ impl Uploads {
     pub fn reserve(&mut self, device: &OpenDevice, demand: Demand) -> Result<u64> {
         let all = self.lines.len() as u64 + demand.lines;
         let most = all.min(MOST_LINES as u64) as usize;
+        // The last of these reservations stands for them all.
         if most > self.sorted.capacity() {
             self.table.fit(device, (most * size_of::<Line>()) as u64)?;
             self.lines.room_for(most - self.lines.len(), "small writes")?;
@@ -147,7 +148,11 @@ impl Uploads {
         let (head, rest) = data.split_at(data.len().min((offset.wrapping_neg() % 4) as usize));
         let (words, tail) = rest.split_at(rest.len() & !3);
         let one_of_few = words.len() == data.len() && self.lines.is_empty() && self.small_copies < FEW_COPIES;
-        if heap.on_host || words.is_empty() || data.len() < WORTH_A_COPY && !one_of_few {
+        if heap.on_host
+            || words.is_empty()
+            || self.would_block(device, data.len() as u64)
+            || data.len() < WORTH_A_COPY && !one_of_few
+        {
             return self.hold(device, heap, offset, data);
         }
         let start = offset + head.len() as u64;
@@ -159,6 +164,14 @@ impl Uploads {
         self.hold(device, heap, end, tail)
     }
 
+    /// Whether a command for so many bytes would wait for a kernel to be loaded, where lines would not. A budget has not
+    /// counted such lines.
+    fn would_block(&self, device: &OpenDevice, bytes: u64) -> bool {
+        device.is_held_back()
+            && self.lines.len() as u64 + bytes / LINE + 2 <= MOST_LINES as u64
+            && !device.driver.staging().has_budget()
+    }
+
     /// Says that many small writes are coming, so that not even the first is worth a command of its own.
     pub fn expect(&mut self, writes: usize) {
         self.small_copies = self.small_copies.max(if writes > FEW_COPIES as usize { FEW_COPIES } else { 0 });
@@ -166,7 +179,10 @@ impl Uploads {
 
     /// Makes a new block read as zero.
     pub fn clear(&mut self, device: &OpenDevice, block: &Block) -> Result<()> {
-        if block.recycled {
+        if block.recycled && self.would_block(device, block.size) {
+            let mut starts = (block.offset..block.offset + block.size).step_by(LINE as usize);
+            starts.try_for_each(|start| self.hold(device, &block.heap, start, &[0; LINE as usize]))?;
+        } else if block.recycled {
             device.driver.clear(&block.heap, block.offset, block.size)?;
             self.cancel(device, &block.heap, block.offset..block.offset + block.size);
         }
