@@ -5,33 +5,12 @@ use std::ptr;
 
 use sinter::ffi::*;
 
+use crate::calls::{call, outcome, sized};
 use crate::case::{Case, Grid, Range, Resource, Step, Variable, Write};
 use crate::measure::Runner;
 
 /// Far longer than any frame, so that a hung device fails its row and not the whole run.
 const TIMEOUT_NS: u64 = 120_000_000_000;
-
-/// Calls a C function and panics with sinter's message if it fails.
-macro_rules! call {
-    ($function:ident($($argument:expr),*)) => {{
-        #[allow(unused_unsafe)]
-        // SAFETY: every pointer that this module passes is null, or is to live data of the size passed with it.
-        let status = unsafe { $function($($argument),*) };
-        assert!(status == SINTER_OK, "{}: {}", stringify!($function), last_error());
-    }};
-}
-
-/// A struct with its `struct_size` set, and zero in the fields that are not given.
-macro_rules! sized {
-    ($type:ident { $($field:ident: $value:expr),* $(,)? }) => {
-        $type { struct_size: size_of::<$type>() as u32, $($field: $value,)* ..Default::default() }
-    };
-}
-
-fn last_error() -> String {
-    // SAFETY: the message ends with a NUL and is valid until this thread's next failure.
-    unsafe { CStr::from_ptr(sinter_last_error()) }.to_string_lossy().into_owned()
-}
 
 fn c_string(text: &str) -> CString {
     CString::new(text).expect("names and sources hold no NUL")
@@ -46,8 +25,9 @@ pub struct Device {
 
 /// The best device of a `SINTER_BACKEND_*`, or the reason why it has none.
 pub fn best_device(backend: u32) -> Result<Device, String> {
-    if sinter_backend_check(backend) != SINTER_OK {
-        return Err(last_error());
+    let (status, message) = outcome!(sinter_backend_check(backend));
+    if status != SINTER_OK {
+        return Err(message());
     }
     let mut count = 0;
     call!(sinter_device_count(&mut count));
@@ -109,17 +89,8 @@ impl<'a> Session<'a> {
             call!(sinter_buffer_create(session.pool, &desc, out));
         }
         for (kernel, out) in case.kernels.iter().zip(&mut session.kernels) {
-            let [label, wgsl, entry_point] = [&kernel.name, &kernel.wgsl, &kernel.entry_point].map(|it| c_string(it));
-            let overrides: Vec<_> = kernel.overrides.iter().map(|(name, value)| (c_string(name), *value)).collect();
-            let constants: Vec<_> =
-                overrides.iter().map(|(name, value)| sinter_constant { name: name.as_ptr(), value: *value }).collect();
-            let desc = sized!(sinter_kernel_desc {
-                label: label.as_ptr(),
-                wgsl: wgsl.as_ptr(),
-                entry_point: entry_point.as_ptr(),
-                constants: constants.as_ptr(),
-                constant_count: constants.len(),
-            });
+            let [label, wgsl] = [&kernel.name, &kernel.wgsl].map(|it| c_string(it));
+            let desc = sized!(sinter_kernel_desc { label: label.as_ptr(), wgsl: wgsl.as_ptr() });
             call!(sinter_kernel_create(session.pool, &desc, out));
         }
         for step in &case.steps {
@@ -168,7 +139,6 @@ impl<'a> Session<'a> {
                     }
                     call!(sinter_graph_dispatch(self.graph, &desc));
                 }
-                Step::Copy { to, from } => call!(sinter_graph_copy(self.graph, self.range(to), self.range(from))),
                 Step::Fill { to, word } => call!(sinter_graph_fill(self.graph, self.range(to), word)),
                 Step::Read(from) => {
                     let mut slot = 0;
@@ -211,6 +181,13 @@ impl<'a> Session<'a> {
         sinter_run_release(std::mem::take(&mut self.run));
         sinter_plan_release(std::mem::take(&mut self.plan));
         sinter_graph_release(std::mem::take(&mut self.graph));
+    }
+
+    /// Asks where each result of the last run is, and does not look at its bytes.
+    pub fn locate_results(&mut self) {
+        for &slot in &self.slots {
+            call!(sinter_run_result(self.run, slot, &mut ptr::null(), &mut 0));
+        }
     }
 
     pub fn launches(&self) -> u64 {
@@ -273,6 +250,10 @@ impl Runner for Session<'_> {
 
     fn results(&mut self) -> Vec<Vec<u8>> {
         self.slots.iter().map(|&slot| result(self.run, slot)).collect()
+    }
+
+    fn upload(&mut self, buffer: usize, bytes: &[u8]) {
+        call!(sinter_buffer_write(self.buffers[buffer], 0, bytes.as_ptr().cast(), bytes.len()));
     }
 
     fn download(&mut self, range: Range) -> Vec<u8> {

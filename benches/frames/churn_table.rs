@@ -14,11 +14,11 @@ const COUNT: &str = "
 
 pub fn print(platform: &Platform, settings: &Settings, report: &mut Report) {
     println!("KiB held while every frame resizes a buffer and makes a new plan.\n");
-    header(&["After frame", "Resident set", "Device memory", "Staging"]);
+    header(&["After frame", "Resident set", "Device memory", "In use, beyond the buffers", "Staging"]);
     let what = format!("{}, churn", platform.backend.name());
     let rows = report.attempt(&what, || churn(&platform.device.id, settings.size(100_000, 50)));
     // The first fifth warms up. The heap's own slack is allowed for.
-    let is_flat = rows.map(|rows| (0..3).all(|column| rows[4][column] <= rows[0][column] + [2048, 0, 64][column]));
+    let is_flat = rows.map(|rows| (0..4).all(|column| rows[4][column] <= rows[0][column] + [2048, 0, 64, 64][column]));
     println!("\nFlat: {}\n", report.verdict(is_flat));
 }
 
@@ -28,7 +28,7 @@ fn resident_set() -> Option<u64> {
     Some(status.split_once("VmRSS:")?.1.split_whitespace().next()?.parse::<u64>().ok()? << 10)
 }
 
-fn churn(device: &str, frames: u32) -> Vec<[u64; 3]> {
+fn churn(device: &str, frames: u32) -> Vec<[u64; 4]> {
     let (pool, mut random) = (Pool::new(Some(device)).unwrap(), fastrand::Rng::with_seed(11));
     let kernel = pool.kernel(&KernelDesc { wgsl: COUNT, ..KernelDesc::default() }).unwrap();
     // Each buffer, and how often its words have been counted up.
@@ -52,14 +52,14 @@ fn churn(device: &str, frames: u32) -> Vec<[u64; 3]> {
         assert_eq!(run.result(0).unwrap()[..4], count.to_le_bytes(), "wrong result in frame {frame}");
 
         if frame % (frames / 5) == 0 {
-            // Large buffers come and go, so the figures are taken without them.
-            let kept = |(buffer, _): &(Buffer, u32)| {
-                if buffer.size() > 8 << 20 { buffer.size().next_multiple_of(256) } else { 0 }
-            };
-            let (stats, large) = (pool.memory_stats(0).unwrap(), buffers.iter().map(kept).sum::<u64>());
+            // Large buffers come and go, so the figures are taken without them. Small ones share arenas, in which only
+            // the bytes in use show a slow leak.
+            let sizes = buffers.iter().map(|(buffer, _)| buffer.size().next_multiple_of(256));
+            let (large, all) = (sizes.clone().filter(|&size| size > 8 << 20).sum::<u64>(), sizes.sum());
+            let (stats, resident) = (pool.memory_stats(0).unwrap(), resident_set().unwrap_or(0));
             let figures =
-                [resident_set().unwrap_or(0), stats.allocated - large, stats.staging].map(|bytes| bytes >> 10);
-            let cells = [frame.into(), figures[0], figures[1], figures[2]].map(|it| it.to_string());
+                [resident, stats.allocated - large, stats.used.saturating_sub(all), stats.staging].map(|it| it >> 10);
+            let cells = [frame.into(), figures[0], figures[1], figures[2], figures[3]].map(|it| it.to_string());
             row(&cells.each_ref().map(String::as_str));
             rows.push(figures);
         }

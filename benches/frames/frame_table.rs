@@ -52,11 +52,10 @@ impl Versions<'_> {
         let ratio = stock.zip(sinter).map(|(stock, (sinter, _))| stock.median / sinter.median);
         let target = benchmark.targets.map(|targets| self.platform.backend.pick(targets));
 
-        let failed = || [FAILED.to_owned(), String::new()];
         let mut line = vec![format!("{}{}", benchmark.name, if self.sinter_stands_in() { " †" } else { "" })];
-        line.extend(stock.map_or_else(failed, cells));
-        line.extend(tuned.map_or_else(failed, |tuned| tuned.map(cells).unwrap_or_default()));
-        line.extend(sinter.map_or_else(failed, |(timing, _)| cells(timing)));
+        line.extend(cells(stock));
+        line.extend(if let Some(None) = tuned { Default::default() } else { cells(tuned.flatten()) });
+        line.extend(cells(sinter.map(|(timing, _)| timing)));
         line.push(sinter.map(|(_, launches)| launches.to_string()).unwrap_or_default());
         line.push(ratio.map(|ratio| format!("{ratio:.2}×")).unwrap_or_default());
         line.push(target.map(|target| format!("{target}×")).unwrap_or_default());

@@ -4,11 +4,11 @@ use std::time::Instant;
 
 use crate::c_api::Session;
 use crate::heap;
-use crate::measure::{Runner, Timing, sample, verify};
+use crate::measure::{Runner, Timing, sample, verified};
 use crate::plain_wgpu::Prepared;
-use crate::platform::{Native, Platform};
+use crate::platform::{Backend, Native, Platform};
 use crate::report::{FAILED, Report, cells, header, row};
-use crate::workloads::{self, Frame, Settings, Workload, islands, programs};
+use crate::workloads::{Frame, Settings, Workload, chain, islands, programs, readback, transfers};
 
 #[derive(Clone, Copy)]
 struct Cost {
@@ -25,11 +25,27 @@ pub fn print(platform: &Platform, settings: &Settings, report: &mut Report) {
 
     let limit = platform.backend.pick([5.0, 25.0]);
     let submit = || {
-        let frame = workloads::fusible(settings).plain;
+        let frame = chain::small(settings).plain;
         let mut session = Session::new(&platform.device, &frame.case, 0);
         cost(&mut session, &frame, quick, |_| {}, |session| session.submit(&[]))
     };
-    table.row("Submit the fused chain-small", &format!("{limit} µs"), submit, |cost| Some(cost.time.median <= limit));
+    // wgpu allocates for every submit, and its share cannot be told from sinter's.
+    let may_allocate = platform.backend == Backend::Wgpu;
+    let met = |cost: Cost| Some(cost.time.median <= limit && (may_allocate || cost.heap.allocations == 0));
+    table.row("Submit the fused chain-small", &format!("{limit} µs"), submit, met);
+
+    // A frame's time ends with its wait, so it leaves these out. A result that had to be copied would show here.
+    for (name, build) in [("readback", readback::workload as fn(&_) -> _), ("bulk-read", transfers::bulk_read)] {
+        let locate = || {
+            let frame = build(settings).plain;
+            let run = |session: &mut Session| {
+                session.submit(&[]);
+                session.wait();
+            };
+            cost(&mut Session::new(&platform.device, &frame.case, 0), &frame, quick, run, Session::locate_results)
+        };
+        table.row(&format!("Take every result of {name}"), "", locate, |_| None);
+    }
 
     let base = settings.size(1000, 20);
     let mut limit: f64 = 1000.0;
@@ -75,11 +91,10 @@ fn dispatches(count: u32) -> Frame {
     islands::of_size(count / islands::STEPS, 256).plain
 }
 
-/// Verifies the frame, then measures `work`, which must submit it. `reset` and the wait are not counted.
+/// Measures `work`. It or `reset` must submit the frame. `reset` and the wait are not counted.
 fn cost<R: Runner>(runner: &mut R, frame: &Frame, quick: bool, reset: fn(&mut R), work: fn(&mut R)) -> Cost {
-    verify(runner, frame);
     let mut usage = heap::Usage::default();
-    let time = sample(quick, || {
+    let mut once = |runner: &mut R| {
         reset(runner);
         heap::take();
         let start = Instant::now();
@@ -88,7 +103,8 @@ fn cost<R: Runner>(runner: &mut R, frame: &Frame, quick: bool, reset: fn(&mut R)
         usage = heap::take();
         runner.wait();
         time
-    });
+    };
+    let time = verified(runner, frame, |runner| sample(quick, || once(runner)));
     Cost { time, heap: usage }
 }
 
@@ -109,7 +125,7 @@ impl Table<'_> {
             row(&[name, "", "", "", "", target, FAILED]);
             return None;
         };
-        let [median, p99] = cells(cost.time);
+        let [median, p99] = cells(Some(cost.time));
         let [allocations, kib] = [cost.heap.allocations, cost.heap.bytes.div_ceil(1024)].map(|it| it.to_string());
         row(&[name, &median, &p99, &allocations, &kib, target, self.report.verdict(met(cost))]);
         Some(cost)

@@ -1,8 +1,11 @@
 //! Times frames on sinter beside stock and hand-tuned versions, and checks each against a CPU reference.
 
 mod c_api;
+#[path = "../../tests/support/calls.rs"]
+mod calls;
 #[path = "../../tests/support/case.rs"]
 mod case;
+mod case_file;
 mod churn_table;
 mod cuda;
 mod frame_table;
@@ -42,7 +45,7 @@ result, but not if a target is missed. A NAME selects the rows that start with i
   --profile            in place of the tables: sinter's time for each launch, and what tuning finds
   --compile-cuda       only compile the hand-written CUDA kernels, which needs NVRTC but no GPU";
 
-/// The names that select the tables of host costs, of the changing world, of submits beside compiles, and of memory under churn.
+// The names that select the tables other than that of frame times.
 const HOST: &str = "host";
 const WORLD: &str = "world";
 const HITCH: &str = "hitch";

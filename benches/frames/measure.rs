@@ -1,8 +1,8 @@
-//! Checks one version of a frame, then times it.
+//! Checks and times one version of a frame.
 
 use std::time::{Duration, Instant};
 
-use crate::case::{Range, Write};
+use crate::case::{Case, Range, Write};
 use crate::workloads::Frame;
 
 /// One version of a frame, ready on a device. Any failure is a panic.
@@ -13,6 +13,8 @@ pub trait Runner {
     fn wait(&mut self);
     /// The last frame's reads.
     fn results(&mut self) -> Vec<Vec<u8>>;
+    /// Replaces all of a buffer before the next frame.
+    fn upload(&mut self, buffer: usize, bytes: &[u8]);
     /// The present contents of `range`.
     fn download(&mut self, range: Range) -> Vec<u8>;
 }
@@ -24,8 +26,16 @@ pub struct Timing {
     pub p99: f64,
 }
 
+impl Timing {
+    pub fn of(mut times: Vec<Duration>) -> Self {
+        times.sort_unstable();
+        let at = |index: usize| times[index].as_secs_f64() * 1e6;
+        Self { median: at(times.len() / 2), p99: at((times.len() * 99).div_ceil(100) - 1) }
+    }
+}
+
 /// Runs the frame's submissions and panics unless they agree with its CPU reference.
-pub fn verify(runner: &mut dyn Runner, frame: &Frame) {
+fn verify(runner: &mut dyn Runner, frame: &Frame) {
     for (n, submission) in frame.case.submissions.iter().enumerate() {
         runner.submit(&submission.writes);
         runner.wait();
@@ -35,15 +45,44 @@ pub fn verify(runner: &mut dyn Runner, frame: &Frame) {
     (frame.check)(&outputs).unwrap_or_else(|why| panic!("wrong result: {why}"));
 }
 
-/// Verifies the frame, then times it from submit to completion, repeating its last submission's writes.
-pub fn frame_time(runner: &mut dyn Runner, frame: &Frame, quick: bool) -> Timing {
+/// Puts back what the buffers held at the start.
+pub fn restore(runner: &mut dyn Runner, case: &Case) {
+    for (n, buffer) in case.buffers.iter().enumerate() {
+        match &buffer.init {
+            Some(bytes) => runner.upload(n, bytes),
+            None => runner.upload(n, &vec![0; buffer.size as usize]),
+        }
+    }
+}
+
+/// Verifies the frame before `work` times it, and again afterwards, since warm runs take other paths than the first.
+pub fn verified<R: Runner, T>(runner: &mut R, frame: &Frame, work: impl FnOnce(&mut R) -> T) -> T {
+    let case = &frame.case;
     verify(runner, frame);
+    let outcome = work(runner);
+    // Reads alone always give the same, so the results of an earlier run would pass. They are replaced with zeros.
+    if case.kernels.is_empty() && case.reads().next().is_some() {
+        case.buffers.iter().enumerate().for_each(|(n, buffer)| runner.upload(n, &vec![0; buffer.size as usize]));
+        for _ in 0..3 {
+            runner.submit(&[]);
+            runner.wait();
+        }
+    }
+    restore(runner, case);
+    verify(runner, frame);
+    outcome
+}
+
+/// Times the frame from submit to completion, repeating its last submission's writes.
+pub fn frame_time(runner: &mut impl Runner, frame: &Frame, quick: bool) -> Timing {
     let writes = frame.case.submissions.last().map_or(&[][..], |submission| &submission.writes);
-    sample(quick, || {
-        let start = Instant::now();
-        runner.submit(writes);
-        runner.wait();
-        start.elapsed()
+    verified(runner, frame, |runner| {
+        sample(quick, || {
+            let start = Instant::now();
+            runner.submit(writes);
+            runner.wait();
+            start.elapsed()
+        })
     })
 }
 
@@ -57,14 +96,12 @@ pub fn sample(quick: bool, mut once: impl FnMut() -> Duration) -> Timing {
     let mut repeat = |done: &dyn Fn(usize, Duration) -> bool| {
         let (start, mut times) = (Instant::now(), Vec::new());
         while !done(times.len(), start.elapsed()) {
-            times.push(once().as_secs_f64() * 1e6);
+            times.push(once());
         }
         times
     };
     repeat(&|count, spent| count >= 2 && (quick || spent >= WARM_UP));
-    let mut times = repeat(&|count, spent| {
+    Timing::of(repeat(&|count, spent| {
         (quick && count >= 3) || (count >= 100 && spent >= ENOUGH) || (count >= 20 && spent >= TOO_LONG)
-    });
-    times.sort_by(f64::total_cmp);
-    Timing { median: times[times.len() / 2], p99: times[(times.len() * 99).div_ceil(100) - 1] }
+    }))
 }

@@ -1,5 +1,5 @@
 //! Runs a case in plain wgpu: a buffer for each buffer, pipelines and bind groups made in advance, dispatches in one
-//! pass, and reads as copies into one mapped buffer after it. Only a copy, a fill or a read of a buffer that a later
+//! pass, and reads as copies into one mapped buffer after it. Only a fill or a read of a buffer that a later
 //! step writes divides the pass.
 
 use std::collections::{BTreeMap, HashMap};
@@ -86,20 +86,18 @@ impl Pipeline {
     fn new(gpu: &Gpu, kernel: &Kernel) -> Self {
         let label = Some(kernel.name.as_str());
         let source = wgpu::ShaderSource::Wgsl(kernel.wgsl.as_str().into());
-        let constants: Vec<_> = kernel.overrides.iter().map(|(name, value)| (name.as_str(), *value)).collect();
         let raw = gpu.device.create_compute_pipeline(&wgpu::ComputePipelineDescriptor {
             label,
             layout: None,
             module: &gpu.device.create_shader_module(wgpu::ShaderModuleDescriptor { label, source }),
-            entry_point: Some(&kernel.entry_point),
-            compilation_options: wgpu::PipelineCompilationOptions { constants: &constants, ..Default::default() },
+            entry_point: None,
+            compilation_options: Default::default(),
             cache: None,
         });
         let module = naga::front::wgsl::parse_str(&kernel.wgsl).expect("wgpu accepted the source");
         let mut validator = naga::valid::Validator::new(Default::default(), naga::valid::Capabilities::all());
         let info = validator.validate(&module).expect("wgpu accepted the module");
-        let entry = module.entry_points.iter().position(|entry| entry.name == kernel.entry_point);
-        let uses = info.get_entry_point(entry.expect("wgpu found the entry point"));
+        let uses = info.get_entry_point(0);
         let used = module.global_variables.iter().filter(|(handle, _)| !uses[*handle].is_empty());
         let variables = used.filter_map(|(handle, it)| {
             let written = uses[handle].contains(naga::valid::GlobalUse::WRITE);
@@ -165,7 +163,6 @@ impl<'a> Prepared<'a> {
                     }
                     Command::Pass(vec![dispatch])
                 }
-                Step::Copy { to, from } => Command::Copy { from: place(from), to: place(to), size: from.size },
                 Step::Fill { to, word: 0 } => Command::Clear(to),
                 Step::Fill { to, word } => {
                     let words = gpu.holding("fill", &word.to_le_bytes().repeat(to.size as usize / 4), Usage::COPY_SRC);
@@ -200,7 +197,7 @@ impl<'a> Prepared<'a> {
                         }
                     }
                 }
-                Step::Copy { to, .. } | Step::Fill { to, .. } => last[to.buffer] = n,
+                Step::Fill { to, .. } => last[to.buffer] = n,
                 Step::Read(_) => {}
             }
         }
@@ -308,6 +305,10 @@ impl Runner for Prepared<'_> {
     fn results(&mut self) -> Vec<Vec<u8>> {
         let mut bytes = if self.mapped { contents(&self.results) } else { vec![] }.into_iter();
         self.case.reads().map(|read| bytes.by_ref().take(read.size as usize).collect()).collect()
+    }
+
+    fn upload(&mut self, buffer: usize, bytes: &[u8]) {
+        self.gpu.queue.write_buffer(&self.buffers[buffer], 0, bytes);
     }
 
     fn download(&mut self, range: Range) -> Vec<u8> {

@@ -45,7 +45,8 @@ pub fn row(cells: &[&str]) {
     println!("| {} |", cells.join(" | "));
 }
 
-/// The cells for a median and a 99th percentile.
-pub fn cells(timing: Timing) -> [String; 2] {
+/// The cells for a median and a 99th percentile, or for a measurement that failed.
+pub fn cells(timing: Option<Timing>) -> [String; 2] {
+    let Some(timing) = timing else { return [FAILED.to_owned(), String::new()] };
     [timing.median, timing.p99].map(|time| format!("{time:.*}", usize::from(time < 100.0)))
 }

@@ -10,14 +10,14 @@ use fastrand::Rng;
 use crate::c_api::Session;
 use crate::case::{Case, Range};
 use crate::cuda::{self, Program, sources};
-use crate::measure::{Runner, Timing, sample};
+use crate::measure::{Runner, Timing, restore};
 use crate::plain_wgpu;
 use crate::platform::{Native, Platform};
-use crate::report::{FAILED, Report, cells, header, row};
+use crate::report::{Report, cells, header, row};
 use crate::workloads::{Settings, all_floats, islands, random};
 
 const TARGET: f64 = 3.0;
-/// The frames that are checked against the CPU before any is timed.
+/// The frames that are checked against the CPU before those that are timed, and again after them.
 const CHECKED_FRAMES: usize = 6;
 /// In each frame, one in so many of the islands that are awake is replaced, and as many others are resized.
 const CHURN: usize = 20;
@@ -99,7 +99,8 @@ struct Start {
     case: Case,
     values: Vec<f32>,
     fronts: Vec<Range>,
-    quick: bool,
+    /// How many frames warm up, and how many are timed. Frames differ in size, so every version must get the same.
+    frames: (usize, usize),
 }
 
 impl Start {
@@ -113,15 +114,15 @@ impl Start {
             front
         };
         let fronts = values.chunks(world.capacity as usize).map(buffers).collect();
-        Self { world, case, values, fronts, quick: settings.quick }
+        Self { world, case, values, fronts, frames: settings.size((250, 300), (2, 3)) }
     }
 
-    /// Checks the first frames that `submit` runs, and then times further ones.
-    fn time<R: Runner>(&self, mut runner: R, mut submit: impl FnMut(&mut R, &[Island])) -> Timing {
-        let (mut world, mut expected) = (self.world.clone(), self.values.clone());
+    /// Checks the next frames that `submit` runs. The buffers must be as at the start.
+    fn verify<R: Runner>(&self, world: &mut World, runner: &mut R, submit: &mut impl FnMut(&mut R, &[Island])) {
+        let mut expected = self.values.clone();
         for _ in 0..CHECKED_FRAMES {
             world.advance();
-            submit(&mut runner, &world.awake);
+            submit(runner, &world.awake);
             runner.wait();
             for island in &world.awake {
                 let own = &mut expected[island.number * world.capacity as usize..][..island.values as usize];
@@ -130,13 +131,22 @@ impl Start {
         }
         let outputs: Vec<_> = self.fronts.iter().map(|&front| runner.download(front)).collect();
         all_floats(expected, 1e-5)(&outputs).unwrap_or_else(|why| panic!("wrong result: {why}"));
-        sample(self.quick, || {
+    }
+
+    fn time<R: Runner>(&self, mut runner: R, mut submit: impl FnMut(&mut R, &[Island])) -> Timing {
+        let (mut world, (warming, timed)) = (self.world.clone(), self.frames);
+        self.verify(&mut world, &mut runner, &mut submit);
+        let frame = |_| {
             world.advance();
             let start = Instant::now();
             submit(&mut runner, &world.awake);
             runner.wait();
             start.elapsed()
-        })
+        };
+        let times = Vec::from_iter((0..warming + timed).map(frame)).split_off(warming);
+        restore(&mut runner, &self.case);
+        self.verify(&mut world, &mut runner, &mut submit);
+        Timing::of(times)
     }
 
     fn sinter(&self, platform: &Platform) -> Timing {
@@ -193,8 +203,7 @@ pub fn print(platform: &Platform, settings: &Settings, report: &mut Report) {
     });
     let sinter = report.attempt(&format!("{backend}, world, sinter"), || start.sinter(platform));
     let ratio = plain.zip(sinter).map(|(plain, sinter)| plain.median / sinter.median);
-    let [[plain, plain_p99], [sinter, sinter_p99]] =
-        [plain, sinter].map(|timing| timing.map_or_else(|| [FAILED.to_owned(), String::new()], cells));
+    let [[plain, plain_p99], [sinter, sinter_p99]] = [plain, sinter].map(cells);
     let (over, verdict) = (ratio.map(|it| format!("{it:.2}×")), report.verdict(ratio.map(|it| it >= TARGET)));
     row(&[
         "world",

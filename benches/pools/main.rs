@@ -99,8 +99,9 @@ fn main() -> Outcome<()> {
         }
     }
     let [first, second] = &devices[..] else {
+        // Plain `cargo bench` comes here with no devices.
         println!("{USAGE}");
-        return Ok(());
+        std::process::exit(if devices.iter().all(|it| it == "--help") { 0 } else { 2 });
     };
     let [first_pool, second_pool, both] =
         [first, second, &format!("{first},{second}")].map(|list| Pool::new(Some(list)));

@@ -51,7 +51,7 @@ fn record(pool: &Pool, case: &Case, kernels: &[sinter::Kernel]) -> sinter::Resul
                 })?;
             }
             Step::Fill { to, word } => graph.fill(&range(to), *word)?,
-            Step::Copy { .. } | Step::Read(_) => unreachable!("Vello's frame has no copies or reads"),
+            Step::Read(_) => unreachable!("Vello's frame has no reads"),
         }
     }
     for buffer in &buffers {

@@ -294,6 +294,12 @@ impl Runner for Prepared {
         self.reads.iter().map(take).collect()
     }
 
+    fn upload(&mut self, buffer: usize, bytes: &[u8]) {
+        cuda!(cuMemcpyHtoD_v2(self.buffers[buffer], bytes.as_ptr().cast(), bytes.len()));
+        // The copy may still be on the default stream, which ours does not wait for.
+        cuda!(cuCtxSynchronize());
+    }
+
     fn download(&mut self, range: Range) -> Vec<u8> {
         let mut bytes = vec![0u8; range.size as usize];
         cuda!(cuMemcpyDtoH_v2(bytes.as_mut_ptr().cast(), self.address(range), bytes.len()));

@@ -26,8 +26,10 @@ extern "C" __global__ void matmul(const float *__restrict__ a, const float *__re
     c[y * n + x] = sum;
 }
 
-extern "C" __global__ void nbody(const float4 *__restrict__ bodies, float4 *__restrict__ velocities,
-                                 float4 *__restrict__ moved, unsigned n, float dt, float softening) {
+// Told that one block on a multiprocessor will do, ptxas overlaps the loads of several turns. sinter tells it the same.
+extern "C" __global__ void __launch_bounds__(256, 1)
+    nbody(const float4 *__restrict__ bodies, float4 *__restrict__ velocities, float4 *__restrict__ moved, unsigned n,
+          float dt, float softening) {
     unsigned i = blockIdx.x * blockDim.x + threadIdx.x;
     if (i >= n) {
         return;

@@ -51,11 +51,10 @@ fn workload(n: u32, row: Option<u32>) -> Workload {
         )
     };
     Workload {
-        pins_writes: false,
-        plain: frame(include_str!("../kernels/chain.wgsl"), [groups, 1, 1], STEPS),
         stock_wgpu: row.map(|_| folded(1)),
         tuned_wgpu: Some(folded(STEPS)),
         stock_cuda: Some(cuda("chain_step", STEPS)),
         tuned_cuda: Some((blank.clone(), cuda("chain_fused", 1))),
+        ..Workload::new(frame(include_str!("../kernels/chain.wgsl"), [groups, 1, 1], STEPS))
     }
 }

@@ -1,19 +1,19 @@
 //! The frames that are measured, each with its stock and hand-tuned versions and its CPU reference.
 
-mod chain;
+pub mod chain;
 pub mod islands;
 pub mod programs;
-mod readback;
+pub mod readback;
 mod single;
 mod solver;
-mod transfers;
+pub mod transfers;
 
 use std::{path::PathBuf, rc::Rc};
 
 use fastrand::Rng;
 
 use crate::case::{Case, Grid, Range, Resource, Step, Submission, Variable, close};
-use crate::cuda::Program;
+use crate::cuda::{Program, Schedule, sources};
 
 /// What every workload is built from.
 pub struct Settings {
@@ -61,8 +61,6 @@ pub const BENCHMARKS: &[Benchmark] = &[
     Benchmark { name: "vello", targets: Some([0.95; 2]), build: |s| Ok(programs::vello(s)) },
 ];
 
-pub use chain::small as fusible;
-
 /// The versions of one frame.
 pub struct Workload {
     /// The plain, unfused frame, as sinter gets it.
@@ -81,6 +79,12 @@ pub struct Workload {
 impl Workload {
     fn new(plain: Frame) -> Self {
         Self { plain, stock_wgpu: None, tuned_wgpu: None, stock_cuda: None, tuned_cuda: None, pins_writes: false }
+    }
+
+    /// A frame that only moves bytes, whose stock on CUDA is plain copies.
+    fn of_copies(plain: Frame) -> Self {
+        let copies = Program { source: sources::READBACK, launches: vec![], schedule: Schedule::BatchedCopies };
+        Self { stock_cuda: Some(copies), ..Self::new(plain) }
     }
 }
 

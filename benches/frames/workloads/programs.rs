@@ -3,12 +3,12 @@
 use std::rc::Rc;
 
 use super::{Frame, Settings, Workload};
-use crate::case::{Case, Range};
+use crate::case_file;
 use crate::vello::{self, scene::Scene};
 
 pub fn engine(settings: &Settings) -> Result<Workload, &'static str> {
     let path = settings.engine.as_ref().ok_or("no --engine file; the program engine-case writes one")?;
-    let case = Case::load(path).unwrap_or_else(|why| panic!("{why}"));
+    let case = case_file::load(path).unwrap_or_else(|why| panic!("{why}"));
     let checked = case.submissions.iter().any(|submission| !submission.expect.is_empty());
     assert!(checked, "{} expects no results, so it cannot be checked", path.display());
     Ok(Workload::new(Frame::self_checking(case)))
@@ -18,7 +18,6 @@ pub fn vello(settings: &Settings) -> Workload {
     let full = Scene { shapes: 6000, corners: 24, width: 1920, height: 1080 };
     let frame = vello::frame::Frame::new(settings.size(full, Scene { shapes: 700, width: 640, height: 360, ..full }));
     let case = frame.case();
-    let outputs = case.buffers.iter().enumerate().map(|(buffer, it)| Range { buffer, offset: 0, size: it.size });
-    let outputs = outputs.collect();
+    let outputs = case.whole_buffers();
     Workload::new(Frame::once(case, outputs, Rc::new(move |buffers| vello::compare::check(&frame, buffers))))
 }

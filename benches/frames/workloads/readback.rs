@@ -4,28 +4,33 @@ use fastrand::Rng;
 
 use super::{Frame, Settings, Workload, random};
 use crate::case::{Case, Expect, Range, Step, Submission};
-use crate::cuda::{Argument, Launch, Program, Schedule, sources};
+use crate::cuda::{Argument, Launch, Program, sources};
 
-const READ_SIZE: u64 = 64;
+/// The bytes of one scattered range.
+const SIZE: u64 = 64;
+
+/// Buffers of random values, how many scattered ranges a frame has, and an endless supply of those.
+pub fn scattered(settings: &Settings, seed: u64) -> (Case, usize, impl Iterator<Item = Range> + use<>) {
+    let (buffers, values, count) = settings.size((100, 1 << 18, 1000), (5, 1 << 12, 40));
+    let (mut case, mut rng) = (Case::default(), Rng::with_seed(seed));
+    let buffers: Vec<_> = (0..buffers).map(|n| case.buffer("state", &random(100 + n, values))).collect();
+    let ranges = std::iter::repeat_with(move || {
+        let buffer = buffers[rng.usize(..buffers.len())];
+        buffer.part(16 * rng.u64(..=(buffer.size - SIZE) / 16), SIZE)
+    });
+    (case, count, ranges)
+}
 
 pub fn workload(settings: &Settings) -> Workload {
-    let (buffers, values, reads) = settings.size((100, 1 << 18, 1000), (5, 1 << 12, 40));
-    let mut case = Case::default();
-    let buffers: Vec<_> = (0..buffers).map(|n| case.buffer("state", &random(100 + n, values))).collect();
-    let mut rng = Rng::with_seed(5);
-    let scattered = (0..reads).map(|_| {
-        let buffer = buffers[rng.usize(..buffers.len())];
-        buffer.part(16 * rng.u64(..=(buffer.size - READ_SIZE) / 16), READ_SIZE)
-    });
-    let plain = reading(&case, scattered.collect());
+    let (case, count, ranges) = scattered(settings, 5);
+    let (plain, reads) = (reading(&case, ranges.take(count).collect()), count as u32);
     let arguments = vec![Argument::ReadSources, Argument::ReadResults, Argument::Word(reads)];
     let gather = Launch { function: "gather", grid: [(4 * reads).div_ceil(256), 1], block: [256, 1], arguments };
     Workload {
         // A floor: as many bytes, in one copy.
-        tuned_wgpu: Some(reading(&case, vec![buffers[0].part(0, u64::from(reads) * READ_SIZE)])),
-        stock_cuda: Some(Program { source: sources::READBACK, launches: vec![], schedule: Schedule::BatchedCopies }),
+        tuned_wgpu: Some(reading(&case, vec![Range { buffer: 0, offset: 0, size: u64::from(reads) * SIZE }])),
         tuned_cuda: Some((plain.clone(), Program::graph(sources::READBACK, vec![gather]))),
-        ..Workload::new(plain)
+        ..Workload::of_copies(plain)
     }
 }
 
