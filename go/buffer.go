@@ -1,6 +1,15 @@
 package sinter
 
 // #include <sinter.h>
+//
+// static sinter_status create_buffer(sinter_pool pool, sinter_buffer_desc desc, uintptr_t data, sinter_buffer *out) {
+//     desc.data = (const void *)data;
+//     return sinter_buffer_create(pool, &desc, out);
+// }
+//
+// static sinter_status write_buffer(sinter_buffer buffer, uint64_t offset, uintptr_t data, size_t size) {
+//     return sinter_buffer_write(buffer, offset, (const void *)data, size);
+// }
 import "C"
 
 // Buffer is bytes that stay on a pool's devices from frame to frame.
@@ -25,24 +34,25 @@ func (p Pool) NewBuffer(options BufferOptions) (buffer Buffer, err error) {
 		label:       a.text(options.Label),
 		size:        C.uint64_t(options.Size),
 	}
-	if data, size := a.bytes(options.Data); data != nil {
+	data, size := a.address(options.Data)
+	if size != 0 {
 		if options.Size != 0 && options.Size != uint64(size) {
 			a.refuse("buffer %q has a Size of %d, but %d bytes of Data; leave Size out", options.Label, options.Size, size)
 		}
-		desc.data, desc.size = data, C.uint64_t(size)
+		desc.size = C.uint64_t(size)
 	}
 	if options.Scratch {
 		desc.flags = C.SINTER_BUFFER_SCRATCH
 	}
-	err = a.call(func() C.sinter_status { return C.sinter_buffer_create(p.handle, &desc, &buffer.handle) })
+	err = a.call(func() C.sinter_status { return C.create_buffer(p.handle, desc, data, &buffer.handle) })
 	return buffer, err
 }
 
 // Write copies data into the buffer at a byte offset, without waiting. Earlier runs see the old contents.
 func (b Buffer) Write(offset uint64, data []byte) error {
 	var a arguments
-	first, size := a.bytes(data)
-	return a.call(func() C.sinter_status { return C.sinter_buffer_write(b.handle, C.uint64_t(offset), first, size) })
+	first, size := a.address(data)
+	return a.call(func() C.sinter_status { return C.write_buffer(b.handle, C.uint64_t(offset), first, size) })
 }
 
 // Close releases the buffer. Its memory is freed once no graph or plan uses it.

@@ -1,6 +1,11 @@
 package sinter
 
 // #include <sinter.h>
+//
+// static sinter_status create_kernel(sinter_pool pool, sinter_kernel_desc desc, uintptr_t spirv, sinter_kernel *out) {
+//     desc.spirv = (const void *)spirv;
+//     return sinter_kernel_create(pool, &desc, out);
+// }
 import "C"
 
 // Kernel is one compute entry point, with its overrides set.
@@ -27,8 +32,9 @@ func (p Pool) NewKernel(options KernelOptions) (kernel Kernel, err error) {
 		label:       a.text(options.Label),
 		entry_point: a.text(options.EntryPoint),
 	}
-	desc.spirv, desc.spirv_size = a.bytes(options.SPIRV)
-	if desc.spirv == nil || options.WGSL != "" {
+	var spirv C.uintptr_t
+	spirv, desc.spirv_size = a.address(options.SPIRV)
+	if spirv == 0 || options.WGSL != "" {
 		desc.wgsl, desc.wgsl_size = a.terminated(options.WGSL), C.size_t(len(options.WGSL))
 	}
 	var constants []C.sinter_constant
@@ -36,7 +42,7 @@ func (p Pool) NewKernel(options KernelOptions) (kernel Kernel, err error) {
 		constants = append(constants, C.sinter_constant{name: a.text(name), value: C.double(value)})
 	}
 	desc.constants, desc.constant_count = lend(&a, constants)
-	err = a.call(func() C.sinter_status { return C.sinter_kernel_create(p.handle, &desc, &kernel.handle) })
+	err = a.call(func() C.sinter_status { return C.create_kernel(p.handle, desc, spirv, &kernel.handle) })
 	return kernel, err
 }
 

@@ -111,6 +111,13 @@ func (a *arguments) bytes(data []byte) (unsafe.Pointer, C.size_t) {
 	return unsafe.Pointer(first), size
 }
 
+// address is bytes, for an argument or a field of a descriptor. There cgo would search the whole object around the
+// bytes, and panic if it held a pointer. It does not look at a number, nor behind a pointer in an array.
+func (a *arguments) address(data []byte) (C.uintptr_t, C.size_t) {
+	first, size := a.bytes(data)
+	return C.uintptr_t(uintptr(first)), size
+}
+
 // terminated lends a copy of text, with a NUL after it.
 func (a *arguments) terminated(text string) *C.char {
 	first, _ := a.bytes(append([]byte(text), 0))

@@ -194,6 +194,26 @@ func TestPointersAreNotData(t *testing.T) {
 	}
 }
 
+// cgo refuses the address of an object that holds Go pointers, even if the bytes that are lent are not those.
+func TestDataMayLieBesidePointers(t *testing.T) {
+	body := &struct {
+		next  *int
+		words [2]uint32
+	}{new(int), [2]uint32{7, 8}}
+	pool, data := open(t), sinter.Bytes(body.words[:]...)
+	x := closing(t, must(pool.NewBuffer(sinter.BufferOptions{Data: data})))
+	check(x.Write(4, data[:4]))
+	expectWords(t, closing(t, must(x.Whole().Read())), 0, 7, 7)
+	expectError(t, failure(pool.NewKernel(sinter.KernelOptions{Label: "beside", SPIRV: data})), sinter.ErrKernel, "beside")
+
+	add, graph := closing(t, must(pool.NewKernel(sinter.KernelOptions{WGSL: addWGSL}))), closing(t, must(pool.NewGraph("")))
+	dispatch := addition(add, x, 2, 0)
+	dispatch.Bindings[1].Data = data[4:]
+	check(graph.Dispatch(dispatch))
+	slot := must(graph.Read(x.Whole()))
+	expectWords(t, closing(t, must(closing(t, must(graph.Plan(0))).Submit(sinter.Write{Buffer: x, Data: data}))), slot, 15, 16)
+}
+
 // Goroutines outnumber the threads, so each would soon read another's message if it could change threads.
 func TestEachGoroutineGetsItsOwnMessage(t *testing.T) {
 	pool := open(t)
