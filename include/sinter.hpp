@@ -3,7 +3,8 @@
 // C++17 wrappers of sinter.h, which documents what each call does.
 //
 // Objects    Each owns a handle, releases it when it is destroyed, and can be moved. Any order of destruction works.
-// Errors     A call that can fail returns a Result. Test it, or take its value(). Nothing else throws.
+// Errors     A call that can fail returns a Result. Test it, or take its value(). Nothing else throws,
+//            but for std::bad_alloc.
 // Options    A call's last parameter takes a label, or its whole descriptor from sinter.h. The wrapper sets
 //            struct_size, and the fields that the other parameters stand for.
 // Views      A Span, a Binding and a Write point to your memory, so build them in the call that takes them.
@@ -95,6 +96,14 @@ inline Result<> check(sinter_status status) {
     return status == SINTER_OK ? Result<>() : Result<>(status, sinter_last_error());
 }
 
+namespace detail {
+
+// The elements of an array, a contiguous container or a view.
+template <typename Container>
+using ElementOf = std::remove_const_t<std::remove_pointer_t<decltype(std::data(std::declval<const Container &>()))>>;
+
+} // namespace detail
+
 /// A view of elements in host memory: of an array, a contiguous container, a braced list or a single value.
 template <typename T> class Span {
   public:
@@ -102,9 +111,7 @@ template <typename T> class Span {
     Span(const T *data, size_t size) : data_(data), size_(size) {}
     Span(const T &one) : Span(&one, 1) {}
     Span(const std::initializer_list<T> &list) : Span(list.begin(), list.size()) {}
-    template <
-        typename Container,
-        typename = std::enable_if_t<std::is_same_v<decltype(*std::data(std::declval<const Container &>())), const T &>>>
+    template <typename Container, typename = std::enable_if_t<std::is_same_v<detail::ElementOf<Container>, T>>>
     Span(const Container &container) : Span(std::data(container), std::size(container)) {}
 
     const T *data() const noexcept { return data_; }
@@ -127,10 +134,16 @@ template <typename Desc> struct Options : Desc {
 
 /// Any std::chrono duration converts to it.
 using Timeout = std::chrono::duration<double, std::nano>;
+inline constexpr Timeout forever = (Timeout::max)(); // The brackets keep off the macro of windows.h.
 
 namespace detail {
 
 template <typename T> constexpr bool is_data = std::is_trivially_copyable_v<T> && !std::is_pointer_v<T>;
+
+template <typename T> Span<ElementOf<T>> elements_of(const T &container, int) {
+    return Span<ElementOf<T>>(std::data(container), std::size(container));
+}
+template <typename T> Span<T> elements_of(const T &one, long) { return Span<T>(&one, 1); }
 
 // An overflow gives a number that no buffer reaches, and that is not SINTER_WHOLE_SIZE.
 template <typename T> constexpr uint64_t bytes_of(uint64_t count) {
@@ -216,7 +229,7 @@ class Run : public Object<sinter_run, sinter_run_release> {
     using Object::Object;
 
     /// Fails with SINTER_TIMEOUT if the run is still going. A timeout of zero polls.
-    Result<> wait(Timeout timeout = Timeout::max()) const {
+    Result<> wait(Timeout timeout = forever) const {
         return check(sinter_run_wait(*this, detail::timeout_ns(timeout)));
     }
 
@@ -289,10 +302,10 @@ struct Inline {
     const void *data;
     size_t size;
 
-    /// Takes a struct, a number or a plain array. Pass a container's elements as a Span.
-    template <typename T> explicit Inline(const T &value) : Inline(Span<T>(&value, 1)) {}
+    /// Takes a struct, a number, or the elements of an array, a contiguous container or a view.
+    template <typename T> explicit Inline(const T &value) : Inline(detail::elements_of(value, 0)) {}
     template <typename T> explicit Inline(Span<T> values) : data(values.data()), size(values.size() * sizeof(T)) {
-        static_assert(detail::is_data<T>, "a device holds plain data; pass a container as Span<Element>(container)");
+        static_assert(detail::is_data<T>, "a device holds plain data");
     }
 };
 
@@ -518,7 +531,7 @@ class Pool : public Object<sinter_pool, sinter_pool_release> {
 
     Result<> begin_trace() const { return check(sinter_pool_begin_trace(*this)); }
     /// Waits for the traced runs, and writes the file.
-    Result<> end_trace(const char *path, Timeout timeout = Timeout::max()) const {
+    Result<> end_trace(const char *path, Timeout timeout = forever) const {
         return check(sinter_pool_end_trace(*this, path, detail::timeout_ns(timeout)));
     }
 

@@ -88,6 +88,25 @@ void ranges_count_elements(const sinter::Pool &pool) {
     CHECK(!pool.zeros<uint32_t>(wraps + 1));
 }
 
+// Like std::span, it is plain data itself, and being const does not make its elements so.
+struct View {
+    uint32_t *first;
+    size_t count;
+    uint32_t *data() const { return first; }
+    size_t size() const { return count; }
+};
+
+void containers_stand_for_their_elements(const sinter::Pool &pool) {
+    Words words{5, 6, 7};
+    const View view{words.data(), words.size()};
+    CHECK(contents(pool.buffer<uint32_t>(view).value()) == words);
+    for (const Inline bytes : {Inline(view), Inline(words), Inline(sinter::Span<uint32_t>(words))}) {
+        CHECK(bytes.data == words.data() && bytes.size == 12);
+    }
+    const float matrix[2][3] = {};
+    CHECK(Inline(matrix).size == sizeof matrix && Inline(Params{}).size == sizeof(Params));
+}
+
 void every_step_is_recorded(const sinter::Pool &pool) {
     const sinter_constant times = {"times", 10};
     sinter_kernel_desc options{};
@@ -226,6 +245,7 @@ int main() {
     const auto pool = sinter::Pool::open().value();
     objects_own_their_handles(pool);
     ranges_count_elements(pool);
+    containers_stand_for_their_elements(pool);
     every_step_is_recorded(pool);
     queries_fill_their_structs(pool);
     memory_is_read_together_and_counted(pool);
