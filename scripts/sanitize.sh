@@ -6,7 +6,7 @@
 set -euo pipefail
 cd "$(dirname "$0")/.."
 export PATH=$PATH:${HOME-}/.cargo/bin
-export SINTER_RANDOM_CASES=${SINTER_RANDOM_CASES:-16}
+export SINTER_RANDOM_CASES=${SINTER_RANDOM_CASES:-16} SINTER_TEST_STACK_KIB=1024
 folder=$PWD/target/sanitize
 mkdir -p "$folder"
 
@@ -32,7 +32,7 @@ address() {
     catches "detected memory leaks" "$folder/planted" leak
 
     cargo test --locked --no-run --test runtime "${suites[@]}"
-    cc -g -fsanitize=address -Iinclude -o "$folder/c-abi-test" \
+    cc -g -fsanitize=address -DSTACK_KIB=64 -Iinclude -o "$folder/c-abi-test" \
         tests/c/{main,harness,bindings,descriptors,devices,fusion,handles,kernels,locale,ranges,runs,threads}.c \
         "$folder/debug/deps/libsinter.a" -Wl,--gc-sections -lm
     for device in env scripts/cuda-shim.sh; do

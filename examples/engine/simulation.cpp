@@ -59,14 +59,15 @@ FrameResult Simulation::step(Mode mode, const std::vector<Write> &writes) {
     return {results(run, slots_), elapsed.count()};
 }
 
-// A graph of nothing but reads fetches all buffers at once.
+// Reads need no plan. Range n becomes slot n.
 State Simulation::save() const {
-    const sinter::Graph graph = pool_.graph().value();
+    std::vector<sinter_range> ranges;
     Slots slots;
     for (const sinter::Buffer<Byte> &buffer : buffers_) {
-        slots.push_back(graph.read(buffer).value());
+        slots.push_back({static_cast<uint32_t>(ranges.size())});
+        ranges.push_back(buffer);
     }
-    const sinter::Run run = graph.plan()->submit().value();
+    const sinter::Run run = pool_.read(ranges).value();
     run.wait().value();
     return results(run, slots);
 }

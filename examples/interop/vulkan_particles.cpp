@@ -40,6 +40,9 @@ uint32_t count_drawn(sinter::Span<Particle> particles, const uint8_t *pixels) {
     const auto pixel = [](float at) { return uint32_t((at + 1) / 2 * Renderer::side); };
     uint32_t drawn = 0;
     for (const Particle &particle : particles) {
+        if (!(std::abs(particle.x) < 0.99f && std::abs(particle.y) < 0.99f)) {
+            continue;
+        }
         bool is_lit = false;
         for (float dx : {-2e-4f, 2e-4f}) {
             for (float dy : {-2e-4f, 2e-4f}) {
@@ -100,7 +103,7 @@ int run(const char *path) {
 }
 
 int main(int argc, char **argv) {
-    if (argc != 2) {
+    if (argc != 2 || argv[1][0] == '-') {
         std::cerr << "usage: interop-vulkan PICTURE.png\n";
         return 2;
     }

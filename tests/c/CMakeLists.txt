@@ -4,6 +4,8 @@ set(suites bindings descriptors devices fusion handles kernels locale ranges run
 list(TRANSFORM suites APPEND .c OUTPUT_VARIABLE sources)
 add_executable(c-abi-test main.c harness.c ${sources})
 target_link_libraries(c-abi-test PRIVATE sinter::sinter Threads::Threads)
+# An unoptimised wgpu needs more than the 64 KiB that the guide promises.
+target_compile_definitions(c-abi-test PRIVATE STACK_KIB=$<IF:$<STREQUAL:${SINTER_CARGO_PROFILE},dev>,96,64>)
 foreach(suite IN LISTS suites)
     add_test(NAME c-abi-${suite} COMMAND c-abi-test ${suite})
 endforeach()

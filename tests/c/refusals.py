@@ -58,6 +58,8 @@ class Spoiler:
             yield Spoilt("1", 1, ("ARGUMENT",), "reserved")
         elif variable.length:
             yield Spoilt("huge", [-1] * variable.length)
+        elif variable.name in ("wgsl", "source"):
+            yield from (spoilt for spoilt in self.value(variable.type, value) if spoilt.how != "too long")
         elif variable.name != "struct_size":
             yield from self.value(variable.type, value)
 
@@ -98,6 +100,7 @@ class Spoiler:
             yield Spoilt("NULL", None, ("ARGUMENT",), "NULL|has no")
         if is_input and element == "char":
             yield Spoilt("not UTF-8", b"caf\xe9")
+            yield Spoilt("too long", b"a" * 4097, ("ARGUMENT",), "limit is 4096")
         elif self.library.header.is_sized(element) and isinstance(value, dict):
             yield from self.struct_sizes(ctypes.sizeof(self.library.c_type(element)), is_input, value)
             yield from self.value(element, value) if is_input else ()

@@ -1,7 +1,10 @@
 // Every handle may be used from any thread, and each thread has its own last error.
+#define _POSIX_C_SOURCE 200809L
 #include "harness.h"
 
+#include <limits.h>
 #include <pthread.h>
+#include <stdlib.h>
 
 enum { THREADS = 4, ROUNDS = 25 };
 
@@ -111,10 +114,14 @@ static void *run_frames_in_own_pool(void *unused) {
     return unused;
 }
 
+// The build sets STACK_KIB. Under a checker, which takes stack of its own, SINTER_TEST_STACK_KIB gives more.
 static void a_small_stack_is_enough(Fixture *f) {
+    const char *given = getenv("SINTER_TEST_STACK_KIB");
+    const long size = 1024 * (given ? atol(given) : STACK_KIB);
     pthread_attr_t small;
     pthread_t thread;
-    CHECK(pthread_attr_init(&small) == 0 && pthread_attr_setstacksize(&small, 128 << 10) == 0);
+    CHECK(pthread_attr_init(&small) == 0 &&
+          pthread_attr_setstacksize(&small, size < PTHREAD_STACK_MIN ? PTHREAD_STACK_MIN : size) == 0);
     CHECK(pthread_create(&thread, &small, run_frames_in_own_pool, f) == 0 && pthread_join(thread, NULL) == 0);
     pthread_attr_destroy(&small);
 }
