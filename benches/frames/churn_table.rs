@@ -50,6 +50,8 @@ fn churn(device: &str, frames: u32) -> Vec<[u64; 4]> {
         let run = graph.plan(PlanOptions::default()).unwrap().submit(&[write]).unwrap();
         run.wait(Duration::from_secs(120)).unwrap();
         assert_eq!(run.result(0).unwrap()[..4], count.to_le_bytes(), "wrong result in frame {frame}");
+        // The graph holds the buffer that was replaced.
+        drop((run, graph));
 
         if frame % (frames / 5) == 0 {
             // Large buffers come and go, so the figures are taken without them. Small ones share arenas, in which only
