@@ -79,7 +79,7 @@ sanitize() {
 
 run_sanitizers() {
     export SINTER_DEVICES=cuda:0 PATH=$PATH:/usr/local/cuda/bin RUST_TEST_THREADS=4 SINTER_RANDOM_CASES=32
-    export RUST_MIN_STACK=$((64 << 20))
+    export RUST_MIN_STACK=$((64 << 20)) SINTER_TEST_STACK_KIB=1024
     # The tool needs more memory and stack than some tests allow, drops the variables of others, and ends a capture.
     local tool suite skipped=(--skip limits::absurd --skip stack:: --skip cache::a_ --skip cache::damaged --skip its_capture)
     for tool in memcheck racecheck; do

@@ -7,6 +7,7 @@ use super::arguments::output;
 use super::boundary::boundary;
 use super::handles::RUNS;
 use super::types::*;
+use crate::runtime::Run;
 
 /// Waits until `run` has finished, for at most `timeout_ns` nanoseconds. 0 polls.
 ///
@@ -31,13 +32,24 @@ pub unsafe extern "C" fn sinter_run_result(
         // SAFETY: the header's rule for pointers.
         let (data, size) =
             unsafe { (output(data, "data")?, (!size.is_null()).then(|| output(size, "size")).transpose()?) };
-        let run = RUNS.get(run.id)?;
-        let bytes = run.result(slot)?;
-        data.write(bytes.as_ptr().cast());
-        if let Some(size) = size {
-            size.write(bytes.len());
+        let give = |run: &Run| {
+            let bytes = run.result(slot)?;
+            data.write(bytes.as_ptr().cast());
+            if let Some(size) = size {
+                size.write(bytes.len());
+            }
+            Ok(())
+        };
+        // The loan is cheaper than a clone, but must not last while a device is asked.
+        let runs = RUNS.lend();
+        match runs.get(run.id)? {
+            run if run.has_ended() => give(run),
+            run => {
+                let run = run.clone();
+                drop(runs);
+                give(&run)
+            }
         }
-        Ok(())
     })
 }
 

@@ -122,7 +122,7 @@ impl Run {
     /// Waits until the run has finished. If `timeout` passes first, the error's kind says so, and the run goes on.
     pub fn wait(&self, timeout: Duration) -> Result<()> {
         let progress = &*self.progress;
-        if progress.finished.get().is_none() {
+        if !self.has_ended() {
             after(self.pool.open_devices(), self.wait_for_devices(timeout))?;
         }
         let cancels = progress.cancels.load(Ordering::Relaxed);
@@ -133,6 +133,11 @@ impl Run {
             return Err(progress.origin.iter().fold(fault, |fault, origin| origin.blame(None, fault)));
         }
         Ok(())
+    }
+
+    /// Whether a wait has seen it end.
+    pub(crate) fn has_ended(&self) -> bool {
+        self.progress.finished.get().is_some()
     }
 
     /// Cancels the run unless it has finished, and with it every run of the pool that has not been seen to finish.
@@ -208,7 +213,14 @@ impl Run {
         self.wait(Duration::ZERO)?;
         let parts = progress.started.get().into_iter().flatten().flat_map(|started| started.parts.iter());
         let pieces = parts.flat_map(|ran| {
-            let own = ran.slots[ran.slots.partition_point(|it| it.slot < slot)..].iter();
+            // Usually each slot is in one piece, and so is at its own index.
+            let is_first = |index: usize| {
+                ran.slots.get(index).is_some_and(|it| it.slot == slot)
+                    && (index == 0 || ran.slots[index - 1].slot < slot)
+            };
+            let first =
+                if is_first(slot as usize) { slot as usize } else { ran.slots.partition_point(|it| it.slot < slot) };
+            let own = ran.slots[first..].iter();
             let own = own.take_while(move |it| it.slot == slot).filter(|it| it.size > 0);
             own.map(|it| (it, it.bytes(ran.ticket.output())))
         });
