@@ -78,14 +78,20 @@ sanitize() {
 }
 
 run_sanitizers() {
-    export SINTER_DEVICES=cuda:0 PATH=$PATH:/usr/local/cuda/bin RUST_TEST_THREADS=4 SINTER_RANDOM_CASES=32
-    export RUST_MIN_STACK=$((64 << 20)) SINTER_TEST_STACK_KIB=1024
-    # The tool needs more memory and stack than some tests allow, drops the variables of others, and ends a capture.
-    local tool suite skipped=(--skip limits::absurd --skip stack:: --skip cache::a_ --skip cache::damaged --skip its_capture)
+    export SINTER_DEVICES=cuda:0 PATH=$PATH:/usr/local/cuda/bin SINTER_RANDOM_CASES=32
+    # The tool loses track of launches from several threads, and needs more stack.
+    export RUST_TEST_THREADS=1 RUST_MIN_STACK=$((64 << 20)) SINTER_TEST_STACK_KIB=1024
+    # It needs more memory or stack than the first two allow, drops the variables of the next two, and ends the fifth's
+    # capture. The rest have graphs with loops on which it faults, as it does on such graphs without sinter.
+    local tool suite name skipped=()
+    for name in limits::absurd stack:: cache::a_ cache::damaged its_capture a_loop_ends_at loops_nest repeats_nest; do
+        skipped+=(--skip "$name")
+    done
     for tool in memcheck racecheck; do
-        for suite in sinter fusion interop kernels lineage memory random runtime vello wgsl; do
+        for suite in sinter fusion interop kernels lineage memory runtime vello wgsl; do
             sanitize "$tool" "tests/$suite" "${skipped[@]}"
         done
+        sanitize "$tool" taskset -c 0 tests/random
         sanitize "$tool" bin/c-abi-test
         sanitize "$tool" bin/engine --patches 6 --frames 2 --unfused-frames 1 --output "$scratch/$tool.png"
     done

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::thread;
 
 /// Asking the system reads several files.
-static CORES: LazyLock<usize> = LazyLock::new(|| thread::available_parallelism().map_or(1, usize::from));
+pub static CORES: LazyLock<usize> = LazyLock::new(|| thread::available_parallelism().map_or(1, usize::from));
 
 /// Calls `work` with each number below `count`, on up to `most` threads, the caller's among them.
 pub fn in_parallel(count: usize, most: usize, work: impl Fn(usize) + Sync) {

@@ -1,14 +1,14 @@
 //! Fills the staging of a long write, while the device copies what has been filled.
 //!
-//! One thread copies memory several times slower than the bus takes it. So many do, in small pieces and from the front,
-//! and whichever finishes a stretch sends it.
+//! One thread copies memory several times slower than the bus takes it. So many do, in small pieces and from the front.
+//! Only the caller's thread sends them: NVIDIA's driver keeps some memory for every thread that has ever called it.
 
 use std::ops::Range;
-
-use parking_lot::{Mutex, MutexGuard};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::thread;
 
 use crate::error::Result;
-use crate::parallel::in_parallel;
+use crate::parallel::{CORES, in_parallel};
 
 /// The size of an upload block. Each command costs the bus about as much as 200 KiB do.
 pub const UPLOAD_BLOCK: u64 = 8 << 20;
@@ -28,32 +28,13 @@ pub struct Target(pub *mut u8);
 // SAFETY: each piece of a block is written by one thread.
 unsafe impl Sync for Target {}
 
-/// How far a write has got, in pieces.
-struct Progress {
-    is_filled: [bool; MOST_BLOCKS * (UPLOAD_BLOCK as usize / PIECE + 1)],
-    /// All before these have been filled, and have been sent.
-    filled: usize,
-    sent: usize,
-}
-
-impl Progress {
-    /// The pieces that are to be sent now, all of one block. Stretches start short so that the bus starts early, if
-    /// blocks `are_divisible`.
-    fn take(&mut self, per_block: usize, are_divisible: bool) -> Option<Range<usize>> {
-        let block_end = (self.sent + 1).next_multiple_of(per_block);
-        let least = if are_divisible { (self.sent / 4).max(4) } else { per_block };
-        let end = self.filled.min(block_end);
-        (end == block_end || end - self.sent >= least).then(|| std::mem::replace(&mut self.sent, end)..end)
-    }
-}
-
 /// How many bytes one call of [`fill`] takes at the most.
 pub fn most_bytes(block_size: usize) -> usize {
     (MOST_BLOCKS * UPLOAD_BLOCK as usize / block_size).min(MOST_BLOCKS) * block_size
 }
 
 /// Divides `data` evenly among blocks, and calls `send` with each block's index and the bytes of it that are filled. That
-/// is once for each block, unless they `are_divisible`. It is on any thread, and in any order.
+/// is once for each block, unless they `are_divisible`.
 ///
 /// # Safety
 ///
@@ -62,7 +43,7 @@ pub unsafe fn fill(
     blocks: &[Target],
     data: &[u8],
     are_divisible: bool,
-    send: impl Fn(usize, Range<usize>) -> Result<()> + Sync,
+    mut send: impl FnMut(usize, Range<usize>) -> Result<()>,
 ) -> Result<()> {
     let block_size = data.len() / blocks.len();
     let per_block = block_size.div_ceil(PIECE);
@@ -70,24 +51,39 @@ pub unsafe fn fill(
         let first = pieces.start % per_block;
         (pieces.start / per_block, first * PIECE..block_size.min((first + pieces.len()) * PIECE))
     };
-    let (progress, failure) = (Mutex::new(Progress { is_filled: [false; _], filled: 0, sent: 0 }), Mutex::new(Ok(())));
-    let fillers = (data.len() / WORTH_A_THREAD).min(MOST_FILLERS);
-    in_parallel(blocks.len() * per_block, fillers, |piece| {
+    let is_filled = [const { AtomicBool::new(false) }; MOST_BLOCKS * (UPLOAD_BLOCK as usize / PIECE + 1)];
+    let (is_filled, next) = (&is_filled[..blocks.len() * per_block], AtomicUsize::new(0));
+    let fill_next = || {
+        let piece = next.fetch_add(1, Ordering::Relaxed);
+        let Some(is_filled) = is_filled.get(piece) else { return false };
         let (block, part) = bytes(piece..piece + 1);
         // SAFETY: the piece lies in its block, which has not been sent.
         unsafe { stream(&data[block * block_size..][part.clone()], blocks[block].0.add(part.start)) };
-        let mut state = progress.lock();
-        state.is_filled[piece] = true;
-        while state.is_filled.get(state.filled) == Some(&true) {
-            state.filled += 1;
+        is_filled.store(true, Ordering::Release);
+        true
+    };
+    let helpers = (data.len() / WORTH_A_THREAD).min(MOST_FILLERS).min(*CORES).saturating_sub(1);
+    thread::scope(|scope| {
+        if helpers > 0 {
+            // The first starts the others, so that the bus need not wait for that. Without them this thread does it all.
+            _ = thread::Builder::new().spawn_scoped(scope, || in_parallel(helpers, helpers, |_| while fill_next() {}));
         }
-        while let Some((block, part)) = state.take(per_block, are_divisible).map(bytes) {
-            if let Err(fault) = MutexGuard::unlocked(&mut state, || send(block, part)) {
-                *failure.lock() = Err(fault);
+        let (mut filled, mut sent) = (0, 0);
+        while sent < is_filled.len() {
+            filled += is_filled[filled..].iter().take_while(|it| it.load(Ordering::Acquire)).count();
+            let block_end = (sent + 1).next_multiple_of(per_block);
+            // Stretches start short, so that the bus starts early.
+            let least = if are_divisible { (sent / 4).max(4) } else { per_block };
+            if filled >= block_end.min(sent + least) {
+                let end = filled.min(block_end);
+                let (block, part) = bytes(std::mem::replace(&mut sent, end)..end);
+                send(block, part)?;
+            } else if !fill_next() {
+                thread::yield_now();
             }
         }
-    });
-    failure.into_inner()
+        Ok(())
+    })
 }
 
 /// Copies past the cache, which saves reading the bytes that are replaced.
@@ -122,19 +118,16 @@ mod tests {
             [(4096, 32, true), (3 << 20, 4, true), (PIECE + 4096, 9, false), (1 << 20, 1, true)]
         {
             let (data, mut blocks) = (&data[..size * count], vec![vec![0u8; size]; count]);
-            let (targets, sent) =
-                (Vec::from_iter(blocks.iter_mut().map(|it| Target(it.as_mut_ptr()))), Mutex::new(vec![]));
+            let (targets, mut sent) = (Vec::from_iter(blocks.iter_mut().map(|it| Target(it.as_mut_ptr()))), vec![]);
             let send = |block: usize, part: Range<usize>| {
                 // SAFETY: no thread writes a part that has been sent.
                 let bytes = unsafe { std::slice::from_raw_parts(targets[block].0.add(part.start), part.len()) };
                 assert!(*bytes == data[block * size..][part.clone()] && (are_divisible || part.len() == size));
-                sent.lock().push(block * size + part.start..block * size + part.end);
+                sent.push(block * size + part.start..block * size + part.end);
                 Ok(())
             };
             // SAFETY: each block has `size` bytes.
             unsafe { fill(&targets, data, are_divisible, send) }.unwrap();
-            let mut sent = sent.into_inner();
-            sent.sort_by_key(|part| part.start);
             assert_eq!(sent.iter().try_fold(0, |end, part| (part.start == end).then_some(part.end)), Some(data.len()));
         }
     }

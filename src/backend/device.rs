@@ -16,7 +16,7 @@ use crate::kernel::{Program, Target};
 use crate::reuse::{Counted, SpareCells};
 
 /// The driver interface behind a device.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Backend {
     /// NVIDIA's driver, with NVRTC.
     Cuda,
@@ -297,6 +297,11 @@ pub trait Device: Any + Send + Sync {
     /// Queues the end of that.
     fn stop_cancelling(&self) -> Result<()> {
         Ok(())
+    }
+
+    /// Whether opening it made something in a driver that stays until the process ends.
+    fn is_new(&self) -> bool {
+        false
     }
 
     /// Fails if the device is known to have failed for good. A call's own failure need not mean that.

@@ -1,5 +1,6 @@
 //! Lets the process end with work in flight. Drivers tear themselves down then, and nothing may be running in them.
 
+use std::collections::BTreeSet;
 use std::ffi::c_int;
 use std::panic::catch_unwind;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -36,15 +37,15 @@ extern "C" fn end() {
 
 /// Arranges that a pool's software devices finish, and [`enter_drivers`] refuses, before its drivers are torn down.
 pub fn watch_for_exit<'a>(devices: impl Iterator<Item = &'a Arc<dyn Device>>) {
-    static SEEN: Mutex<Vec<(Backend, u32)>> = Mutex::new(Vec::new());
+    static SEEN: Mutex<BTreeSet<(Backend, u32)>> = Mutex::new(BTreeSet::new());
     let (mut software, mut seen) = (SOFTWARE.lock(), SEEN.lock());
     software.retain(|device| device.strong_count() > 0);
     for device in devices {
         let info = device.info();
         software.extend((info.kind == DeviceKind::Software).then(|| Arc::downgrade(device)));
-        // Handlers run in reverse order, so one that is registered after a driver's runs before it. Each takes memory.
-        if !seen.contains(&(info.backend, info.index)) {
-            seen.push((info.backend, info.index));
+        // Handlers run in reverse order, so one that is registered after a driver's runs before it. Vulkan's layers
+        // register one for each instance. Each of ours takes memory, so not every pool has one.
+        if seen.insert((info.backend, info.index)) || device.is_new() {
             atexit(end);
         }
     }

@@ -132,6 +132,10 @@ impl Device for Faulty {
         self.device.staging()
     }
 
+    fn is_new(&self) -> bool {
+        self.device.is_new()
+    }
+
     fn health(&self) -> Result<()> {
         self.script.health()
     }

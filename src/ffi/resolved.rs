@@ -1,5 +1,7 @@
 //! Looks up the buffers that a list of writes or ranges names, each once.
 
+use std::cell::LazyCell;
+
 use rustc_hash::FxHashMap;
 
 use super::handles::BUFFERS;
@@ -28,13 +30,13 @@ impl Resolved {
     /// An error names the `kind` of entry and its index.
     pub fn new(kind: &str, handles: impl ExactSizeIterator<Item = sinter_buffer>) -> Result<Self> {
         let mut all = Self(if handles.len() == 0 { Lists::default() } else { SPARE.take().unwrap_or_default() });
-        let Lists { distinct, by_id, numbers } = &mut all.0;
+        let (Lists { distinct, by_id, numbers }, buffers) = (&mut all.0, LazyCell::new(|| BUFFERS.lend()));
         for (index, sinter_buffer { id }) in handles.enumerate() {
             let number = match by_id.get(&id) {
                 Some(&number) => number,
                 None => {
                     by_id.room_for(1, WHAT).and_then(|()| distinct.room_for(1, WHAT))?;
-                    distinct.push(BUFFERS.get(id).map_err(|fault| fault.at(format_args!("{kind} {index}")))?);
+                    distinct.push(buffers.get(id).map_err(|fault| fault.at(format_args!("{kind} {index}")))?.clone());
                     *by_id.entry(id).or_insert(distinct.len() as u32 - 1)
                 }
             };

@@ -108,7 +108,7 @@ impl Block {
                 return self.send(current, start..start + data.len(), address);
             }
             bulk::fill(&[Target(to)], data, true, |_, part| {
-                self.send(&self.queue.enter()?, start + part.start..start + part.end, address + part.start as u64)
+                self.send(current, start + part.start..start + part.end, address + part.start as u64)
             })
         }
     }
@@ -235,7 +235,7 @@ impl Staging {
         // SAFETY: the blocks are ours until the events that are recorded next have passed.
         unsafe {
             bulk::fill(&targets, data, true, |index, bytes| {
-                blocks[index].send(&self.queue.enter()?, bytes.clone(), address + (index * size + bytes.start) as u64)
+                blocks[index].send(current, bytes.clone(), address + (index * size + bytes.start) as u64)
             })
         }?;
         blocks.into_iter().try_for_each(|block| self.close(current, block)).map(|()| data.len())

@@ -37,6 +37,8 @@ pub struct Wgpu {
     pub binder: Arc<Binder>,
     pub staging: Staging,
     uniform_alignment: u32,
+    /// Whether no pool has had it before.
+    is_new: bool,
     /// Made for the first timed replay.
     timer: OnceLock<Timer>,
 }
@@ -53,6 +55,7 @@ static SPARE: Mutex<Vec<(u32, Watched, Queue)>> = Mutex::new(Vec::new());
 
 pub fn open(info: &DeviceInfo, settings: &Settings) -> Result<Box<dyn Device>> {
     let spare = SPARE.lock().extract_if(.., |(index, gpu, _)| *index == info.index && gpu.check().is_ok()).next();
+    let is_new = spare.is_none();
     let (gpu, queue) = spare.map_or_else(|| request(info), |(_, gpu, queue)| Ok((gpu, queue)))?;
     let alarm = || gpu.attempt(Alarm::new)?.ok_or_else(|| error!(Device, "its memory could not be mapped"));
     let alarm = info.target.loop_limit.map(|_| alarm()).transpose()?;
@@ -60,7 +63,16 @@ pub fn open(info: &DeviceInfo, settings: &Settings) -> Result<Box<dyn Device>> {
     let (binder, ledger) =
         (Binder::new(gpu.clone(), info.target.max_binding_size, alarm), Ledger::new(settings.staging_budget));
     let staging = Staging::new(binder.clone(), queue.clone(), ledger, info.kind == DeviceKind::Software);
-    Ok(Box::new(Wgpu { info: info.clone(), gpu, queue, binder, staging, uniform_alignment, timer: OnceLock::new() }))
+    Ok(Box::new(Wgpu {
+        info: info.clone(),
+        gpu,
+        queue,
+        binder,
+        staging,
+        uniform_alignment,
+        is_new,
+        timer: OnceLock::new(),
+    }))
 }
 
 fn request(info: &DeviceInfo) -> Result<(Watched, Queue)> {
@@ -271,6 +283,10 @@ impl Device for Wgpu {
 
     fn flush(&self) -> Result<()> {
         self.staging.flush()
+    }
+
+    fn is_new(&self) -> bool {
+        self.is_new
     }
 
     fn health(&self) -> Result<()> {

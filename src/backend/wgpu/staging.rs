@@ -155,10 +155,10 @@ impl Staging {
             let block = ready.map_or_else(|| self.block("an upload", size, usage), Ok)?;
             let mut view = block.memory.buffer.get_mapped_range_mut(..).map_err(|fault| error!(Device, "{fault}"))?;
             targets.push(Target(view.slice(..).as_raw_element_ptr().as_ptr()));
-            blocks.push(Mutex::new(Some((view, block))));
+            blocks.push(Some((view, block)));
         }
         let send = |index: usize, _| {
-            let (view, block) = blocks[index].lock().take().expect("a block is sent once");
+            let (view, block) = blocks[index].take().expect("a block is sent once");
             drop(view);
             block.unmap();
             let mut encoder = gpu.device.create_command_encoder(&Default::default());

@@ -148,7 +148,7 @@ impl Lines {
     }
 
     /// Writes to a buffer of a pool that has one device.
-    #[inline]
+    #[inline(always)]
     pub fn write_alone(&mut self, storage: &Storage, offset: u64, data: &[u8]) -> Result<()> {
         let (open, uploads) = (&self.devices[0], &mut self.lines[0].uploads);
         if uploads.take_shortcut(&storage.shortcut, offset, data) {

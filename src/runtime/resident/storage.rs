@@ -147,7 +147,7 @@ impl Storage {
     }
 
     /// Writes bytes wherever they are current.
-    #[inline]
+    #[inline(always)]
     pub fn write(&self, lines: &mut Lines, offset: u64, data: &[u8]) -> Result<()> {
         lines.residents.touch(self);
         match lines.devices.len() {

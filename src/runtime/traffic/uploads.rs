@@ -88,7 +88,7 @@ impl Demand {
     #[inline]
     pub fn add(&mut self, size: usize, may_be_cold: bool) {
         let in_lines = if size < WORTH_A_COPY || may_be_cold { size as u64 } else { 0 };
-        self.lines += if size == 0 { 0 } else { in_lines / LINE + 2 };
+        self.lines += if size == 0 { 0 } else { lines_for(in_lines) };
         self.bytes += if size == 0 || in_lines > 0 { 0 } else { size as u64 + Need::PADDING };
     }
 
@@ -104,6 +104,8 @@ pub struct Uploads {
     by_window: FxHashMap<(usize, u64), u32>,
     by_index: HashTable<u16>,
     lines: Vec<Line>,
+    /// How many lines can be held without allocating.
+    room: usize,
     /// How often lines have been submitted.
     batch: u64,
     small_copies: u32,
@@ -111,6 +113,11 @@ pub struct Uploads {
     /// Room for a submission's lines in the order of their destinations, and for its launches.
     sorted: Vec<Line>,
     launches: Vec<Launch>,
+}
+
+/// The most lines that so many bytes touch.
+fn lines_for(bytes: u64) -> u64 {
+    bytes / LINE + 2
 }
 
 /// The size of a destination.
@@ -129,18 +136,25 @@ impl Uploads {
     /// Makes room for writes, so that none fails halfway, and gives the staging that they and the held lines need.
     pub fn reserve(&mut self, device: &OpenDevice, demand: Demand) -> Result<u64> {
         let all = self.lines.len() as u64 + demand.lines;
-        let most = all.min(MOST_LINES as u64) as usize;
-        // The last of these reservations stands for them all.
-        if most > self.sorted.capacity() {
-            self.table.fit(device, (most * size_of::<Line>()) as u64)?;
-            self.lines.room_for(most - self.lines.len(), "small writes")?;
-            let (lines, more) = (&self.lines, most - self.lines.len());
-            self.by_index
-                .try_reserve(more, |&line| hash(lines[usize::from(line)].key()))
-                .map_err(|_| out_of_memory::<u16>(most as u128, "small writes"))?;
-            self.sorted.try_reserve_exact(most).map_err(|_| out_of_memory::<Line>(most as u128, "small writes"))?;
+        if demand.lines > 0 {
+            self.make_room(demand.lines)?;
+            self.table.fit(device, all.min(MOST_LINES as u64) * size_of::<Line>() as u64)?;
         }
         Ok(Demand { lines: all, ..demand }.staging())
+    }
+
+    /// Makes room for more lines, or for as many as can be held.
+    fn make_room(&mut self, more: u64) -> Result<()> {
+        const WHAT: &str = "small writes";
+        let more = more.min((MOST_LINES - self.lines.len()) as u64) as usize;
+        if self.lines.len() + more > self.room {
+            self.lines.room_for(more, WHAT)?;
+            self.sorted.room_for(self.lines.len() + more, WHAT)?;
+            let grown = self.by_index.try_reserve(more, |&line| hash(self.lines[usize::from(line)].key()));
+            grown.map_err(|_| out_of_memory::<u16>((self.lines.len() + more) as u128, WHAT))?;
+            self.room = MOST_LINES.min(self.lines.capacity()).min(self.sorted.capacity()).min(self.by_index.capacity());
+        }
+        Ok(())
     }
 
     pub fn write(&mut self, device: &OpenDevice, block: &Block, offset: u64, data: &[u8]) -> Result<()> {
@@ -166,10 +180,11 @@ impl Uploads {
 
     /// Whether a command for so many bytes would wait for a kernel to be loaded, where lines would not. A budget has not
     /// counted such lines.
-    fn would_block(&self, device: &OpenDevice, bytes: u64) -> bool {
+    fn would_block(&mut self, device: &OpenDevice, bytes: u64) -> bool {
         device.is_held_back()
-            && self.lines.len() as u64 + bytes / LINE + 2 <= MOST_LINES as u64
+            && self.lines.len() as u64 + lines_for(bytes) <= MOST_LINES as u64
             && !device.driver.staging().has_budget()
+            && self.make_room(lines_for(bytes)).is_ok()
     }
 
     /// Says that many small writes are coming, so that not even the first is worth a command of its own.
@@ -205,7 +220,7 @@ impl Uploads {
     pub fn take_shortcut(&mut self, shortcut: &Shortcut, offset: u64, data: &[u8]) -> bool {
         let is_good = shortcut.batch.load(Relaxed) == self.batch + 1
             && data.len() < WORTH_A_COPY
-            && self.lines.len() + data.len() / LINE as usize + 2 <= MOST_LINES;
+            && self.lines.len() + lines_for(data.len() as u64) as usize <= self.room;
         if is_good {
             self.put(shortcut.destination.load(Relaxed), u64::from(shortcut.start.load(Relaxed)) + offset, data);
         }
@@ -217,6 +232,7 @@ impl Uploads {
             if self.lines.len() == MOST_LINES {
                 self.flush(device)?;
             }
+            self.make_room((offset % LINE + data.len() as u64).div_ceil(LINE))?;
             let (window, free) = (window(device), (MOST_LINES - self.lines.len()) as u64);
             let (within, room) = (offset % window, free * LINE - offset % LINE);
             let (part, rest) = data.split_at(data.len().min(room.min(window - within) as usize));
