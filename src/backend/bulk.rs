@@ -1,7 +1,7 @@
 //! Fills the staging of a long write, while the device copies what has been filled.
 //!
 //! One thread copies memory several times slower than the bus takes it. So many do, in small pieces and from the front.
-//! Only the caller's thread sends them: NVIDIA's driver keeps some memory for every thread that has ever called it.
+//! Only the caller's thread sends them: NVIDIA's driver keeps memory for good for some threads that have called it.
 
 use std::ops::Range;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};

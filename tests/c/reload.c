@@ -88,7 +88,7 @@ int main(int argc, char **argv) {
     }
     // The allocator adds mappings for a while. Leaking one, or a few small objects, in each round goes past these.
     long slack[KINDS] = {[MAPPINGS] = rounds / 4 + 8, [HEAP] = 64L * rounds + (16 << 10)};
-    // NVIDIA's driver keeps 280 bytes for every thread that has ever called it, and its command pools grow in steps.
+    // NVIDIA's driver keeps 300 bytes for each thread that has compiled, and its command pools grow in steps.
     // Only other machines can hold sinter to the figure above.
     if (access("/dev/nvidiactl", F_OK) == 0) {
         slack[HEAP] += 2048L * rounds + (1 << 20);
