@@ -10,7 +10,7 @@ use std::thread;
 use crate::error::Result;
 use crate::parallel::{CORES, in_parallel};
 
-/// The size of an upload block. Each command costs the bus about as much as 200 KiB do.
+/// The size of an upload block. The bus pauses between commands, so they should be long.
 pub const UPLOAD_BLOCK: u64 = 8 << 20;
 /// The most blocks that are filled in one go.
 pub const MOST_BLOCKS: usize = 32;

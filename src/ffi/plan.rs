@@ -145,8 +145,9 @@ pub unsafe extern "C" fn sinter_plan_get_stats(plan: sinter_plan, out: *mut sint
 /// If a write is refused, none is applied and nothing runs. `desc` may be NULL for no writes, and `out` may be NULL if
 /// the run will not be waited for.
 ///
-/// It does wait in two cases. Over a memory budget it plans again, and may wait for other threads' planning. In a pool of
-/// several devices, a stream in `before` makes it, and the pool's other calls, wait until all have been given the run.
+/// It does wait in three cases. Over a memory budget it plans again, and may wait for other threads' planning. In a pool of
+/// several devices, a stream in `before` makes it, and the pool's other calls, wait until all have been given the run. And
+/// while CUDA loads a kernel, it waits for that if it has `after` or `before`, writes a shared buffer or needs new staging.
 ///
 /// Returns `SINTER_ERROR_STAGING_FULL` if the staging has no room for the writes and the results.
 #[unsafe(no_mangle)]
