@@ -102,6 +102,16 @@ pub fn try_list_of<T>(elements: impl IntoIterator<Item = T>, what: &str) -> Resu
     list.try_extend(elements, what).map(|()| list)
 }
 
+/// A list of some elements, unless one of them is an error.
+pub fn try_list_of_ok<T>(elements: impl Iterator<Item = Result<T>>, what: &str) -> Result<Vec<T>> {
+    let mut list = Vec::new();
+    for element in elements {
+        list.room_for(1, what)?;
+        list.push(element?);
+    }
+    Ok(list)
+}
+
 /// For code that changes nothing outside itself: unwinds to the nearest `catching`, which returns the error.
 pub fn or_unwind<T>(outcome: Result<T>) -> T {
     outcome.unwrap_or_else(|fault| std::panic::resume_unwind(Box::new(fault)))
@@ -171,8 +181,7 @@ impl<K: Eq + Hash, V, S: BuildHasher> Grow<(K, V)> for HashMap<K, V, S> {
 
 impl<T: Eq + Hash, S: BuildHasher> Grow<T> for HashSet<T, S> {
     fn add(&mut self, element: T, what: &str) {
-        or_unwind(self.room_for(1, what));
-        self.insert(element);
+        is_new(self, element, what);
     }
 }
 

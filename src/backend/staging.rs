@@ -90,7 +90,7 @@ impl Ledger {
 
     /// The size of a new block for an output: whole pages, and without a budget up to a quarter more, for reuse.
     pub fn output_size(&self, size: u64) -> u64 {
-        size.next_multiple_of(if self.budget.is_some() { PAGE } else { (size.next_power_of_two() / 8).max(PAGE) })
+        size.next_multiple_of(if self.has_budget() { PAGE } else { (size.next_power_of_two() / 8).max(PAGE) })
     }
 
     /// Whether a call may allocate `new` bytes now, and what it needs later.
@@ -105,7 +105,7 @@ impl Ledger {
     /// Refuses a call that takes `total` bytes by itself, and that the budget does not admit.
     pub fn refuse<T>(&self, total: u64) -> Result<T> {
         let [budget, held, _] = self.figures();
-        if total > budget && self.budget.is_some() {
+        if total > budget && self.has_budget() {
             bail!(
                 Memory,
                 "the call's transfers need {total} bytes of staging, and the budget is {budget}; move less in one call, \

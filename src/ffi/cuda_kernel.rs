@@ -5,10 +5,11 @@ use std::ffi::c_char;
 use super::arguments::{descriptor, descriptors, label, labelled, output, slice, text};
 use super::boundary::boundary;
 use super::handles::POOLS;
-use super::kernel::{KernelEntry, SINTER_ACCESS_READ, SINTER_ACCESS_WRITE, converted, source};
+use super::kernel::{KernelEntry, SINTER_ACCESS_READ, SINTER_ACCESS_WRITE, source};
 use super::types::*;
 use crate::error::{Result, bail, error};
 use crate::kernel::{CudaArgument, CudaKernelDesc, CudaLanguage, Passing};
+use crate::reserve::try_list_of_ok;
 
 /// CUDA kernel flag: the source is PTX, and not CUDA C++.
 pub const SINTER_CUDA_KERNEL_PTX: u64 = 1;
@@ -106,8 +107,8 @@ pub unsafe extern "C" fn sinter_kernel_create_cuda(
             Ok((
                 source(desc.source, desc.source_size, "source")?,
                 text(desc.entry_point, "entry_point")?.unwrap_or_default(),
-                converted(arguments.map(|(index, given)| argument(index, given)), "a kernel's arguments")?,
-                converted(options, "a kernel's options")?,
+                try_list_of_ok(arguments.map(|(index, given)| argument(index, given)), "a kernel's arguments")?,
+                try_list_of_ok(options, "a kernel's options")?,
             ))
         })?;
         let kernel = POOLS.get(pool.id)?.cuda_kernel(&CudaKernelDesc {

@@ -9,7 +9,7 @@ use super::handles::{KERNELS, POOLS};
 use super::types::*;
 use crate::error::{Result, bail, error};
 use crate::kernel::KernelDesc;
-use crate::reserve::Reserve;
+use crate::reserve::try_list_of_ok;
 use crate::runtime::Kernel;
 
 /// Binding access: the entry point reads the variable.
@@ -129,16 +129,6 @@ pub(super) unsafe fn source<'a>(pointer: *const c_char, size: usize, name: &str)
     utf8(bytes, name)
 }
 
-/// The elements of an array, unless one is refused. `what` names them if memory runs out.
-pub(super) fn converted<T>(elements: impl Iterator<Item = Result<T>>, what: &str) -> Result<Vec<T>> {
-    let mut list = Vec::new();
-    for element in elements {
-        list.room_for(1, what)?;
-        list.push(element?);
-    }
-    Ok(list)
-}
-
 /// The WGSL and the SPIR-V, of which one is empty.
 unsafe fn code<'a>(desc: &sinter_kernel_desc) -> Result<(&'a str, &'a [u8])> {
     // SAFETY: passed on from the caller.
@@ -180,7 +170,7 @@ pub unsafe extern "C" fn sinter_kernel_create(
                 label,
                 code,
                 text(desc.entry_point, "entry_point")?,
-                converted(constants, "a kernel's constants")?,
+                try_list_of_ok(constants, "a kernel's constants")?,
             )
         };
         let kernel = POOLS.get(pool.id)?.kernel(&KernelDesc {

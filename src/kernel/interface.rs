@@ -6,7 +6,7 @@ use naga::{AddressSpace, ArraySize, GlobalVariable, Handle, Module, Scalar, Type
 use rustc_hash::FxHashSet;
 
 use super::layout::column_stride;
-use crate::reserve::{Grow, list_of};
+use crate::reserve::{is_new, list_of};
 
 /// The element type of a view. Each byte of a binding is only ever written through one kind of view, because
 /// drivers assume that views do not alias.
@@ -161,10 +161,9 @@ struct Contents {
 
 impl Contents {
     fn visit(&mut self, module: &Module, ty: Handle<Type>) {
-        if self.seen.contains(&ty) {
+        if !is_new(&mut self.seen, ty, "a kernel's types") {
             return;
         }
-        self.seen.add(ty, "a kernel's types");
         match module.types[ty].inner {
             TypeInner::Atomic(scalar) => self.add(View::Atomic(scalar)),
             TypeInner::Scalar(scalar) | TypeInner::Vector { scalar, .. } => self.add_scalar(scalar),

@@ -11,7 +11,7 @@ use super::{Binding, Buffer, Pool, Repeat};
 use crate::error::{ErrorKind, Result, bail, error};
 use crate::kernel::KernelDesc;
 use crate::plan::PlanOptions;
-use crate::reserve::{Reserve, try_list_of};
+use crate::reserve::{Reserve, try_list_of, try_list_of_ok};
 use crate::solve::{Closure, Edge};
 
 /// The merges in one dispatch. lavapipe ends an invocation's loops after 65,535 turns.
@@ -51,11 +51,8 @@ impl Pool {
         if most_columns == 0 {
             bail!(Unsupported, "there are {items} items, and the pool's devices allow {}; use the CPU", slab / 4);
         }
-        let mut lists = Vec::new();
-        lists.room_for(merges.len().div_ceil(MERGES_PER_DISPATCH), "the lists of merges")?;
-        for merges in merges.chunks(MERGES_PER_DISPATCH) {
-            lists.push(left().and_then(|_| self.buffer_of("closure merges", cast_slice(merges)))?);
-        }
+        let upload = |merges| left().and_then(|_| self.buffer_of("closure merges", cast_slice(merges)));
+        let lists = try_list_of_ok(merges.chunks(MERGES_PER_DISPATCH).map(upload), "the lists of merges")?;
         for first in (0..words).step_by(most_columns) {
             let columns = first..words.min(first + most_columns);
             let rows = closure.matrix_mut().chunks_mut(words).map(|row| &mut row[columns.clone()]);

@@ -53,6 +53,18 @@ pub(super) struct Ran {
     pub cautious: bool,
 }
 
+impl Ran {
+    /// The pieces that it has of one result.
+    pub fn pieces(&self, slot: u32) -> impl Iterator<Item = &Slot> + Clone {
+        // Usually each slot is in one piece, and so is at its own index.
+        let (slots, index) = (&*self.slots, slot as usize);
+        let is_first =
+            slots.get(index).is_some_and(|it| it.slot == slot) && (index == 0 || slots[index - 1].slot < slot);
+        let first = if is_first { index } else { slots.partition_point(|it| it.slot < slot) };
+        slots[first..].iter().take_while(move |it| it.slot == slot)
+    }
+}
+
 pub(super) struct Started {
     /// The number of the plan's layout that runs.
     pub layout: usize,
@@ -212,18 +224,8 @@ impl Run {
         };
         self.wait(Duration::ZERO)?;
         let parts = progress.started.get().into_iter().flatten().flat_map(|started| started.parts.iter());
-        let pieces = parts.flat_map(|ran| {
-            // Usually each slot is in one piece, and so is at its own index.
-            let is_first = |index: usize| {
-                ran.slots.get(index).is_some_and(|it| it.slot == slot)
-                    && (index == 0 || ran.slots[index - 1].slot < slot)
-            };
-            let first =
-                if is_first(slot as usize) { slot as usize } else { ran.slots.partition_point(|it| it.slot < slot) };
-            let own = ran.slots[first..].iter();
-            let own = own.take_while(move |it| it.slot == slot).filter(|it| it.size > 0);
-            own.map(|it| (it, it.bytes(ran.ticket.output())))
-        });
+        let pieces = parts
+            .flat_map(|ran| ran.pieces(slot).filter(|it| it.size > 0).map(|it| (it, it.bytes(ran.ticket.output()))));
         let only = pieces.clone().next().filter(|(it, _)| it.size == size as u64).map(|(_, bytes)| bytes);
         if let Some(bytes) = only.filter(|bytes| bytes.as_ptr().cast::<Aligned>().is_aligned()) {
             return Ok(bytes);

@@ -21,7 +21,7 @@ use std::collections::BTreeSet;
 
 use rustc_hash::FxHashSet;
 
-use crate::reserve::{Grow, Reserve, collected, list_of, or_unwind};
+use crate::reserve::{Grow, collected, is_new, list_of};
 pub use evaluate::{Evaluator, Pin, Pins, Values, Word, Work};
 pub use touch::Touch;
 
@@ -125,8 +125,7 @@ impl Accesses {
         let roots: FxHashSet<Term> = collected(guards.flat_map(|guard| [guard.left, guard.right]).chain(indices), WHAT);
         let (mut left, mut seen) = (list_of(roots, WHAT), FxHashSet::default());
         while let Some(term) = left.pop() {
-            or_unwind(seen.room_for(1, WHAT));
-            match self.terms.node(term).filter(|_| seen.insert(term)) {
+            match self.terms.node(term).filter(|_| is_new(&mut seen, term, WHAT)) {
                 Some(Node::Word { binding, offset }) => self.words.add((binding, offset), WHAT),
                 Some(Node::Carried(index)) => {
                     left.add_all(self.carried[index].iter().flat_map(|it| [it.start, it.step]), WHAT)

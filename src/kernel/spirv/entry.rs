@@ -7,7 +7,7 @@ use super::WHAT;
 use super::binary::{Binary, Id, Instruction, malformed};
 use crate::error::{Result, bail};
 use crate::kernel::source::choose_entry_point;
-use crate::reserve::{Grow, collected, list_of};
+use crate::reserve::{Grow, collected, is_new, list_of, try_list_of_ok};
 
 /// The group at which a SPIR-V kernel's push constants are bound, with binding 0.
 pub const PUSH_CONSTANT_GROUP: u32 = u32::MAX;
@@ -28,10 +28,7 @@ pub struct Resource {
 /// Keeps one entry point, and the functions that it reaches. Gives its name.
 pub fn choose(binary: &mut Binary, wanted: Option<&str>) -> Result<String> {
     let is_compute = |it: &&Instruction| it.op == Op::EntryPoint && it.at(0) == ExecutionModel::GLCompute as u32;
-    let mut all = Vec::new();
-    for it in binary.entries.iter().filter(is_compute) {
-        all.add((it.name(2)?, it.at(1)), WHAT);
-    }
+    let mut all = try_list_of_ok(binary.entries.iter().filter(is_compute).map(|it| Ok((it.name(2)?, it.at(1)))), WHAT)?;
     let chosen = choose_entry_point(&list_of(all.iter().map(|(name, _)| name.as_str()), WHAT), wanted)?;
     let (name, root) = all.swap_remove(chosen);
     binary.entries.retain(|it| it.op != Op::EntryPoint && it.at(0) == root);
@@ -40,10 +37,9 @@ pub fn choose(binary: &mut Binary, wanted: Option<&str>) -> Result<String> {
     let by_id: FxHashMap<Id, _> = collected(binary.functions.iter().map(|code| (code[0].at(1), code)), WHAT);
     let (mut reached, mut pending) = (FxHashSet::default(), vec![root]);
     while let Some(id) = pending.pop() {
-        if !reached.contains(&id) {
+        if is_new(&mut reached, id, WHAT) {
             let code = by_id.get(&id).ok_or_else(|| malformed(format_args!("%{id} is no function")))?;
             pending.add_all(code.iter().filter(|it| it.op == Op::FunctionCall).map(|it| it.at(2)), WHAT);
-            reached.add(id, WHAT);
         }
     }
     binary.functions.retain(|code| reached.remove(&code[0].at(1)));

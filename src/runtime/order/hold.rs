@@ -13,20 +13,20 @@ use crate::backend::{Backend, DeviceInfo, Opaque};
 use crate::runtime::device::OpenDevice;
 
 /// A device of an open pool.
-struct Seat {
+struct Member {
     card: (Backend, u32),
     number: usize,
     queue: Weak<Mutex<Queue>>,
 }
 
-static SEATS: Mutex<Vec<Seat>> = Mutex::new(Vec::new());
+static MEMBERS: Mutex<Vec<Member>> = Mutex::new(Vec::new());
 
 /// Makes a new pool's queue known.
 pub fn enlist(queue: &Arc<Mutex<Queue>>, devices: &[OpenDevice]) {
-    let mut seats = SEATS.lock();
-    seats.retain(|seat| seat.queue.strong_count() > 0);
+    let mut members = MEMBERS.lock();
+    members.retain(|member| member.queue.strong_count() > 0);
     for (number, info) in devices.iter().map(OpenDevice::info).enumerate() {
-        seats.push(Seat { card: (info.backend, info.index), number, queue: Arc::downgrade(queue) });
+        members.push(Member { card: (info.backend, info.index), number, queue: Arc::downgrade(queue) });
     }
 }
 
@@ -51,10 +51,11 @@ impl Drop for Hold {
 
 /// Holds back every pool that has a card.
 pub fn hold_back(card: &DeviceInfo) -> Opaque {
-    let own =
-        |seat: &Seat| (seat.card == (card.backend, card.index)).then(|| Some((seat.queue.upgrade()?, seat.number)))?;
-    let seats: Vec<_> = SEATS.lock().iter().filter_map(own).collect();
-    Opaque::new(Vec::from_iter(seats.into_iter().map(|(queue, device)| Hold::new(queue, device))))
+    let own = |member: &Member| {
+        (member.card == (card.backend, card.index)).then(|| Some((member.queue.upgrade()?, member.number)))?
+    };
+    let members: Vec<_> = MEMBERS.lock().iter().filter_map(own).collect();
+    Opaque::new(Vec::from_iter(members.into_iter().map(|(queue, device)| Hold::new(queue, device))))
 }
 
 impl OpenDevice {

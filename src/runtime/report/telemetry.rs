@@ -51,7 +51,7 @@ pub struct Telemetry {
 /// The place of a counted read's result in a submission's output, cut down to the bytes that were moved.
 fn counted_result(step: &Step, ran: &Ran) -> Option<Slot> {
     let &Step::Read { slot, count: Some(_), .. } = step else { return None };
-    let slot = ran.slots[ran.slots.partition_point(|it| it.slot < slot)];
+    let slot = *ran.pieces(slot).next()?;
     Some(Slot { size: slot.bytes(ran.ticket.output()).len() as u64, ..slot })
 }
 

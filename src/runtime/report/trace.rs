@@ -43,20 +43,23 @@ pub struct Traced {
     ends: BTreeMap<usize, Instant>,
 }
 
-fn joined<T: fmt::Display + PartialEq>(all: impl Iterator<Item = T>) -> String {
+/// The first few different names, joined.
+fn first_names<'a>(all: impl Iterator<Item = &'a str>) -> String {
     let mut names = Vec::new();
     for name in all {
-        if names.len() == MOST_NAMES && !names.contains(&name) {
-            return format!("{} + more", joined(names.into_iter()));
-        } else if !names.contains(&name) {
-            names.push(name);
+        if names.contains(&name) {
+            continue;
+        } else if names.len() == MOST_NAMES {
+            names.push("more");
+            break;
         }
+        names.push(name);
     }
-    names.iter().map(ToString::to_string).collect::<Vec<_>>().join(" + ")
+    names.join(" + ")
 }
 
 fn buffer_names<'a>(buffers: impl Iterator<Item = &'a Arc<Storage>>) -> String {
-    joined(buffers.map(|storage| if storage.label.is_empty() { "a buffer" } else { &storage.label }))
+    first_names(buffers.map(|storage| if storage.label.is_empty() { "a buffer" } else { &storage.label }))
 }
 
 impl Pool {
@@ -182,7 +185,7 @@ impl Pool {
             let length = Duration::from_nanos((timing.gpu_ns + timing.overhead_ns) as u64);
             ends.insert(device, start + length);
             let name =
-                joined(steps.iter().map(|it| if it.name.label.is_empty() { it.name.kind } else { it.name.label }));
+                first_names(steps.iter().map(|it| if it.name.label.is_empty() { it.name.kind } else { it.name.label }));
             let details = json!({ "run": run.name, "steps": listed(&steps), "readback_bytes": timing.readback_bytes });
             self.journal().add(Slice { track: Track::Device(device), name, start, length, details });
         }
