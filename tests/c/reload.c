@@ -66,6 +66,23 @@ static void *load_run_unload(void *round) {
     return NULL;
 }
 
+static void play(int round) {
+    pthread_t thread;
+    require(!pthread_create(&thread, NULL, load_run_unload, &round) && !pthread_join(thread, NULL), "no thread");
+}
+
+// A pool that is released with a run pending may close late. Until its device is used again, the heap can then hold
+// megabytes more or less than usual. So the figures come from rounds that leave no run, after each device has had one.
+static void settle_and_measure(long least[KINDS]) {
+    enum { CALM_ROUND = 2, SETTLING = 6, MEASURED = 4 };
+    for (int count = 0; count < SETTLING + MEASURED; count++) {
+        play(CALM_ROUND);
+        if (count >= SETTLING) {
+            measure(least);
+        }
+    }
+}
+
 int main(int argc, char **argv) {
     // glibc counts the free blocks in each thread's cache as used. The cache can be turned off only at the start.
     if (!getenv("GLIBC_TUNABLES")) {
@@ -78,25 +95,28 @@ int main(int argc, char **argv) {
         return 2;
     }
     path = argv[1];
-    // Caches fill in the first quarter. A device may close a moment after its last run, so the least of the second
-    // quarter is set against the least of the fourth.
-    long least[4][KINDS] = {{0}};
-    for (int round = 0; round < rounds; round++) {
-        pthread_t thread;
-        require(!pthread_create(&thread, NULL, load_run_unload, &round) && !pthread_join(thread, NULL), "no thread");
-        measure(least[4 * round / rounds]);
+    // Caches fill in the first third, so its end is set against the ends of the other two.
+    long least[3][KINDS] = {{0}};
+    for (int third = 0, round = 0; third < 3; third++) {
+        while (round < (third + 1) * rounds / 3) {
+            play(round++);
+        }
+        settle_and_measure(least[third]);
     }
     // The allocator adds mappings for a while. Leaking one, or a few small objects, in each round goes past these.
-    long slack[KINDS] = {[MAPPINGS] = rounds / 4 + 8, [HEAP] = 64L * rounds + (16 << 10)};
+    long slack[KINDS] = {[MAPPINGS] = rounds / 4 + 8, [HEAP] = 32L * rounds + (12 << 10)};
     // NVIDIA's driver keeps 300 bytes for each thread that has compiled, and its command pools grow in steps.
     // Only other machines can hold sinter to the figure above.
     if (access("/dev/nvidiactl", F_OK) == 0) {
-        slack[HEAP] += 2048L * rounds + (1 << 20);
+        slack[HEAP] += 2032L * rounds + (1 << 20);
     }
     int grew = 0;
     for (int kind = 0; kind < KINDS; kind++) {
-        const int more = least[3][kind] > least[1][kind] + slack[kind];
-        printf("%s: %ld, then %ld%s\n", names[kind], least[1][kind], least[3][kind], more ? ": GREW" : "");
+        const long first = least[0][kind], second = least[1][kind], last = least[2][kind];
+        // A device's heap can take one step of 92 KiB at any time, if the machine is busy. A leak shows in both thirds.
+        const int more =
+            kind == HEAP ? second > first + slack[kind] && last > second + slack[kind] : last > first + slack[kind];
+        printf("%s: %ld, %ld, then %ld%s\n", names[kind], first, second, last, more ? ": GREW" : "");
         grew += more;
     }
     printf("%d rounds, %d kinds of growth\n", rounds, grew);
