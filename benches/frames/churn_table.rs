@@ -14,11 +14,19 @@ const COUNT: &str = "
 
 pub fn print(platform: &Platform, settings: &Settings, report: &mut Report) {
     println!("KiB held while every frame resizes a buffer and makes a new plan.\n");
-    header(&["After frame", "Resident set", "Device memory", "In use, beyond the buffers", "Staging"]);
+    header(&[
+        "After frame",
+        "Resident set",
+        "Least heap in use",
+        "Device memory",
+        "In use, beyond the buffers",
+        "Staging",
+    ]);
     let what = format!("{}, churn", platform.backend.name());
     let rows = report.attempt(&what, || churn(&platform.device.id, settings.size(100_000, 50)));
     // The first fifth warms up. The heap's own slack is allowed for.
-    let is_flat = rows.map(|rows| (0..4).all(|column| rows[4][column] <= rows[0][column] + [2048, 0, 64, 64][column]));
+    let slack = [2048, 256, 0, 64, 64];
+    let is_flat = rows.map(|rows| (0..slack.len()).all(|column| rows[4][column] <= rows[0][column] + slack[column]));
     println!("\nFlat: {}\n", report.verdict(is_flat));
 }
 
@@ -28,12 +36,24 @@ fn resident_set() -> Option<u64> {
     Some(status.split_once("VmRSS:")?.1.split_whitespace().next()?.parse::<u64>().ok()? << 10)
 }
 
-fn churn(device: &str, frames: u32) -> Vec<[u64; 4]> {
+/// The bytes that glibc has handed out, to drivers too. The resident set also has the free memory that glibc keeps.
+fn heap_in_use() -> Option<u64> {
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    {
+        // SAFETY: it has no conditions.
+        let heap = unsafe { libc::mallinfo2() };
+        Some((heap.uordblks + heap.hblkhd) as u64)
+    }
+    #[cfg(not(all(target_os = "linux", target_env = "gnu")))]
+    None
+}
+
+fn churn(device: &str, frames: u32) -> Vec<[u64; 5]> {
     let (pool, mut random) = (Pool::new(Some(device)).unwrap(), fastrand::Rng::with_seed(11));
     let kernel = pool.kernel(&KernelDesc { wgsl: COUNT, ..KernelDesc::default() }).unwrap();
     // Each buffer, and how often its words have been counted up.
     let mut buffers: Vec<(Buffer, u32)> = (0..8).map(|_| (pool.buffer("", 256, None).unwrap(), 0)).collect();
-    let mut rows = Vec::new();
+    let (mut rows, mut least_heap) = (Vec::new(), u64::MAX);
     for frame in 1..=frames {
         let size = 256 + 4 * random.u64(..if frame % 64 == 0 { 4 << 20 } else { 1 << 16 });
         let (graph, resized, new) =
@@ -53,16 +73,22 @@ fn churn(device: &str, frames: u32) -> Vec<[u64; 4]> {
         // The graph holds the buffer that was replaced.
         drop((run, graph));
 
+        // A software device's buffers are on the heap, but a leak raises even the least of a fifth's second half.
+        if (frame - 1) % (frames / 5) >= frames / 10 {
+            least_heap = least_heap.min(heap_in_use().unwrap_or(0));
+        }
+
         if frame % (frames / 5) == 0 {
             // Large buffers come and go, so the figures are taken without them. Small ones share arenas, in which only
             // the bytes in use show a slow leak.
             let sizes = buffers.iter().map(|(buffer, _)| buffer.size().next_multiple_of(256));
             let (large, all) = (sizes.clone().filter(|&size| size > 8 << 20).sum::<u64>(), sizes.sum());
             let (stats, resident) = (pool.memory_stats(0).unwrap(), resident_set().unwrap_or(0));
-            let figures =
-                [resident, stats.allocated - large, stats.used.saturating_sub(all), stats.staging].map(|it| it >> 10);
-            let cells = [frame.into(), figures[0], figures[1], figures[2], figures[3]].map(|it| it.to_string());
-            row(&cells.each_ref().map(String::as_str));
+            let heap = std::mem::replace(&mut least_heap, u64::MAX);
+            let figures = [resident, heap, stats.allocated - large, stats.used.saturating_sub(all), stats.staging]
+                .map(|it| it >> 10);
+            let cells = Vec::from_iter([frame.into()].iter().chain(&figures).map(u64::to_string));
+            row(&Vec::from_iter(cells.iter().map(String::as_str)));
             rows.push(figures);
         }
     }

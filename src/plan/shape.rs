@@ -46,6 +46,7 @@ pub struct Shapes<'m> {
 
 impl<'m> Shapes<'m> {
     pub fn new(operations: &Operations, device: &DeviceView<'_>, options: PlanOptions, memo: &'m mut Memo) -> Self {
+        memo.most_operations = memo.most_operations.max(operations.list.len());
         let ((windows, views_may_clash), mut key, mut last_key, mut last) =
             (windows(operations, device), Vec::new(), Vec::new(), 0);
         let number = |(index, operation): (usize, &Operation)| {

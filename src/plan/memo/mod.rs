@@ -16,8 +16,11 @@ use super::shape::Shape;
 use crate::kernel::{Body, Port, Stage};
 use crate::reserve::{Grow, GrowMap, list_of};
 
-/// A memo that has grown beyond about this many bytes is not kept.
-const LARGEST: usize = 8 << 20;
+/// A memo is kept while it has fewer than about so many bytes for each operation of its largest frame, within these
+/// bounds. Small frames whose sizes never repeat would otherwise fill megabytes with answers that nothing asks for again.
+const BYTES_PER_OPERATION: usize = 16 << 10;
+const LEAST_ROOM: usize = 1 << 20;
+const MOST_ROOM: usize = 8 << 20;
 pub(super) const WHAT: &str = "the planner's memo";
 
 /// Values by keys that are made of words.
@@ -96,9 +99,15 @@ pub struct Memo {
     pub(super) bodies: RefCell<Bodies>,
     pub(super) chains: RefCell<KnownChains>,
     pub(super) megakernels: RefCell<Table<Kind>>,
+    /// The operations of the largest frame that it has served.
+    pub(super) most_operations: usize,
 }
 
 impl Memo {
+    fn room(&self) -> usize {
+        self.most_operations.saturating_mul(BYTES_PER_OPERATION).clamp(LEAST_ROOM, MOST_ROOM)
+    }
+
     fn bytes(&self) -> usize {
         let bodies = self.bodies.borrow();
         let shapes = size_of_val(&self.shapes[..]) + self.shape_numbers.bytes;
@@ -115,7 +124,7 @@ impl SharedMemo {
     pub fn lend<T>(&self, work: impl FnOnce(&mut Memo) -> T) -> T {
         let mut memo = std::mem::take(&mut *self.0.lock());
         let (result, mut kept) = (work(&mut memo), self.0.lock());
-        if (kept.bytes()..LARGEST).contains(&memo.bytes()) {
+        if (kept.bytes()..memo.room()).contains(&memo.bytes()) {
             std::mem::swap(&mut *kept, &mut memo);
         }
         result

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use fastrand::Rng;
 
-use super::{LARGEST, Memo, SharedMemo};
+use super::{LEAST_ROOM, MOST_ROOM, Memo, SharedMemo};
 use crate::kernel::{Addressing, Kernel, KernelDesc, KernelRef, Recipe, Row, Target};
 use crate::plan::context::{Assumption, DeviceView, PlanOptions};
 use crate::plan::cost::Model;
@@ -142,10 +142,18 @@ fn words_that_change_during_planning_leave_the_memo_true() {
 }
 
 #[test]
-fn a_memo_that_is_too_large_is_not_kept() {
-    let shared = SharedMemo::default();
-    for (words, is_kept) in [(1, true), (LARGEST / 8, false)] {
-        shared.lend(|memo| memo.shape_numbers.insert(&vec![0; words], 0));
-        assert_eq!(shared.lend(|memo| memo.bytes() > 0), is_kept);
+fn a_memo_that_is_too_large_for_its_frames_is_not_kept() {
+    let (rng, kernels, target) = (&mut Rng::with_seed(7), kernels(), &Target::minimal());
+    let (heaps, held, host_word) = (&[0; BUFFERS], &vec![0..1 << 20; BUFFERS], &|_, _| None);
+    let device = DeviceView { target, model: MODEL, heaps, held, has_program: &|_| true, host_word, measured: None };
+    for (steps, bytes, is_kept) in
+        [(2, 8, true), (2, LEAST_ROOM, false), (512, LEAST_ROOM, true), (512, MOST_ROOM, false)]
+    {
+        let (shared, mut recording) = (SharedMemo::default(), recording(rng, &kernels));
+        recording.steps = vec![recording.steps[0].clone(); steps];
+        let portions = Vec::from_iter((0..steps as u32).map(|step| Portion { step, piece: None }));
+        shared.lend(|memo| schedule(&recording, &portions, &device, PlanOptions::default(), memo));
+        shared.lend(|memo| memo.shape_numbers.insert(&vec![0; bytes / 8], 0));
+        assert_eq!(shared.lend(|memo| memo.bytes() > 0), is_kept, "{steps} steps and {bytes} bytes");
     }
 }
