@@ -108,7 +108,7 @@ int main(int argc, char **argv) {
     // NVIDIA's driver keeps 300 bytes for each thread that has compiled, and its command pools grow in steps.
     // Only other machines can hold sinter to the figure above.
     if (access("/dev/nvidiactl", F_OK) == 0) {
-        slack[HEAP] += 2032L * rounds + (1 << 20);
+        slack[HEAP] += 1536L * rounds + (768 << 10);
     }
     int grew = 0;
     for (int kind = 0; kind < KINDS; kind++) {
