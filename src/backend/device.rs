@@ -209,6 +209,7 @@ pub struct Submission<'a> {
     pub prologue: &'a [Launch],
     /// From [`Device::prepare`].
     pub replay: Option<&'a Opaque>,
+    /// Empty if the replay is timed.
     pub epilogue: &'a [Launch],
     pub downloads: &'a [Download],
     /// The size of the output in bytes, a multiple of four.

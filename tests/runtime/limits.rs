@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use sinter::{Binding, Dispatch, ErrorKind, KernelDesc, Pool};
+use sinter::{Binding, Dispatch, ErrorKind, KernelDesc, Pool, Submit};
 
 use crate::support::*;
 
@@ -174,5 +174,30 @@ fn long_loops_give_the_right_result_or_fail_their_run() {
     }
     for (runs, is_good) in verdicts {
         assert_eq!(runs.map(|run| run.wait(Duration::MAX).is_ok()), [is_good; 3]);
+    }
+}
+
+#[test]
+fn a_long_loop_is_noticed_in_each_measured_run_of_many_launches() {
+    let body = "var x = 1u; for (var i = 0u; i < src[0]; i++) { x = x * 3u + i; } dst[id.x] = x;";
+    let wgsl = MIX.replace("dst[id.x] = dst[id.x] * 3u + src[id.x] + id.x;", body);
+    let pool = Pool::new(Some(&POOL.devices()[0].id())).unwrap();
+    let (src, dst, other, graph) = (buffer(&pool, &[70_000]), zeros(&pool, 1), zeros(&pool, 1), pool.graph(""));
+    let later = kernel(&pool, MIX);
+    let bindings = [Binding::range("src", src.whole()), Binding::range("dst", dst.whole())];
+    graph.run(&kernel(&pool, &wgsl), [1; 3], &bindings).unwrap();
+    for _ in 0..300 {
+        graph.run(&later, [1; 3], &[Binding::range("src", dst.whole()), Binding::range("dst", other.whole())]).unwrap();
+    }
+    let slot = graph.read(&dst.whole()).unwrap();
+    let plan = graph.plan(UNFUSED).unwrap();
+    for _ in 0..3 {
+        let run = plan.submit_with(&Submit { measure: true, ..Submit::default() }).unwrap();
+        match run.wait(Duration::MAX) {
+            Ok(()) => {
+                assert_eq!(result(&run, slot), [(0..70_000).fold(1u32, |x, i| x.wrapping_mul(3).wrapping_add(i))])
+            }
+            Err(fault) => assert!(fault.message.contains("lavapipe ends loops"), "{fault}"),
+        }
     }
 }

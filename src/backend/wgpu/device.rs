@@ -238,6 +238,8 @@ impl Device for Wgpu {
         let (prologue, epilogue) =
             (self.commands(submission.prologue.into())?, self.commands(submission.epilogue.into())?);
         let untimed = replay.filter(|_| timed.is_none()).map(|replay| &replay.commands);
+        // A long timed replay is submitted in parts while it is encoded.
+        let receipt = self.binder.alarm.as_ref().map(|alarm| alarm.enrol(&self.queue));
 
         let mut encoder = self.gpu.device.create_command_encoder(&Default::default());
         let mut all =
@@ -272,7 +274,7 @@ impl Device for Wgpu {
         }
         Ok(ticket(Submitted {
             gpu: self.gpu.clone(),
-            receipt: self.binder.alarm.as_ref().map(|alarm| alarm.enrol(&self.queue)),
+            receipt,
             index: self.staging.submit(Some(encoder.finish()))?,
             output: block.map(|block| Output::new(block, size, &self.staging.outputs)),
             size: submission.output_size as usize,
