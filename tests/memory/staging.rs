@@ -105,3 +105,25 @@ fn results_of_several_shares_count_together() {
     let fault = graph.plan(UNFUSED).unwrap().submit(&[]).err().unwrap();
     assert_eq!(fault.kind, ErrorKind::Memory, "waiting would never help: {fault}");
 }
+
+#[test]
+fn small_writes_arrive_whole_and_need_no_more_staging_while_each_frame_is_awaited() {
+    let (pool, mut random) = (Pool::new(Some(&POOL.devices()[0].id())).unwrap(), fastrand::Rng::with_seed(8));
+    let (bytes, graph) = (pool.buffer("", 100_000, None).unwrap(), pool.graph(""));
+    graph.read(&bytes.whole()).unwrap();
+    let plan = graph.plan(DEFAULT).unwrap();
+    let mut submit = || {
+        let mut data = vec![0; 100_000];
+        random.fill(&mut data);
+        (plan.submit(&[Write { buffer: &bytes, offset: 0, data: &data }]).unwrap(), data)
+    };
+    let check = |(run, data)| assert!(finished(run).result(0).unwrap() == Vec::as_slice(&data));
+    (0..3).for_each(|_| check(submit()));
+    let before = stats(&pool)[0].peak_staging;
+    (0..200).for_each(|_| check(submit()));
+    assert!(stats(&pool)[0].peak_staging < before + MIB, "{before} bytes became {:?}", stats(&pool));
+
+    // The end of one run must not free the staging of the next.
+    let last = (0..200).fold(submit(), |earlier, _| (submit(), check(earlier)).0);
+    check(last);
+}

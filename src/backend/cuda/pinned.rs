@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use cudarc::driver::sys::{CU_MEMHOSTALLOC_DEVICEMAP, CUevent, CUevent_flags, CUmemorytype};
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 use smallvec::SmallVec;
 
 use super::driver::{Raw, call};
@@ -131,12 +131,19 @@ fn is_pinned(current: &Current<'_>, data: &[u8]) -> bool {
         .is_some_and(|it| it.kind == CUmemorytype::CU_MEMORYTYPE_HOST as u32 && it.room >= data.len() as u64)
 }
 
+/// The block that small writes share, so that they need no event each.
+struct Open {
+    block: Block,
+    /// How many of its bytes are taken, and the submission that ends after their copies.
+    used: u64,
+    until: u64,
+}
+
 /// One device's staging.
 pub struct Staging {
     queue: Arc<Queue>,
     pub ledger: Arc<Ledger>,
-    /// The block that small writes share, so that they need no event each, and how many of its bytes are taken.
-    open: Mutex<Option<(Block, u64)>>,
+    open: Mutex<Option<Open>>,
     belt: Mutex<Belt<Block>>,
     pub outputs: Arc<Mutex<Shelf<Block>>>,
 }
@@ -151,10 +158,20 @@ impl Staging {
         Block::new(&self.queue, size, Some(&self.ledger))
     }
 
+    /// The open block, which starts afresh once its copies are known to have ended. So a host that waits for each frame
+    /// never needs a second one.
+    fn open(&self) -> MutexGuard<'_, Option<Open>> {
+        let mut open = self.open.lock();
+        if let Some(open) = open.as_mut().filter(|open| self.queue.marks.has_ended(open.until)) {
+            open.used = 0;
+        }
+        open
+    }
+
     /// The upload blocks and the bytes of output that a call needs, and that are not there.
     fn lacking(&self, need: Need) -> Result<(u64, u64)> {
         let output = if self.outputs.lock().has(need.output) { 0 } else { self.ledger.output_size(need.output) };
-        let room = self.open.lock().as_ref().map_or(0, |(block, used)| block.size - used);
+        let room = self.open().as_ref().map_or(0, |open| open.block.size - open.used);
         if need.uploads <= room {
             return Ok((0, output));
         }
@@ -261,15 +278,18 @@ impl Staging {
             let sent = unsafe { self.send_blocks(current, address, whole_blocks) }?;
             (address, whole_blocks) = (address + sent as u64, &whole_blocks[sent..]);
         }
-        let mut open = self.open.lock();
+        let mut open = self.open();
         while !rest.is_empty() {
-            let (block, used) = open.take().map_or_else(|| self.next_block(current).map(|block| (block, 0)), Ok)?;
+            let (block, used) = match open.take() {
+                Some(Open { block, used, .. }) => (block, used),
+                None => (self.next_block(current)?, 0),
+            };
             let (piece, left) = rest.split_at(rest.len().min((block.size - used) as usize));
             // SAFETY: as above, and the piece fits in the part of the block that has not been sent.
             unsafe { block.fill_and_send(current, used as usize, piece, address) }?;
             (address, rest) = (address + piece.len() as u64, left);
             match (used + piece.len() as u64).next_multiple_of(Need::PADDING) {
-                used if used < block.size => *open = Some((block, used)),
+                used if used < block.size => *open = Some(Open { block, used, until: self.queue.marks.next() }),
                 _ => self.close(current, block)?,
             }
         }

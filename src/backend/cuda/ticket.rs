@@ -4,8 +4,8 @@
 //! stream is idle. So its event is recorded only if more is queued while somebody may still want to wait for it.
 
 use std::slice;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use cudarc::driver::sys::CUevent;
@@ -31,10 +31,20 @@ pub struct Marks {
 }
 
 impl Marks {
+    /// The number of the next submission, which ends after all that has been queued so far.
+    pub fn next(&self) -> u64 {
+        self.last.lock().0 + 1
+    }
+
+    /// Whether a wait has seen that submission end, or a later one.
+    pub fn has_ended(&self, number: u64) -> bool {
+        self.ended.load(Ordering::Acquire) >= number
+    }
+
     /// To be called before anything that may take long is queued.
     pub fn close(&self, current: &Current<'_>) -> Result<()> {
         let (number, event) = &mut *self.last.lock();
-        if let Some(event) = event.take().filter(|_| self.ended.load(Ordering::Acquire) < *number) {
+        if let Some(event) = event.take().filter(|_| !self.has_ended(*number)) {
             current.record(event)?;
             self.recorded.store(*number, Ordering::Release);
         }
@@ -48,8 +58,6 @@ pub struct Submitted {
     number: u64,
     size: usize,
     stopwatch: Option<Stopwatch>,
-    /// Set once the submission is known to have finished.
-    finished: OnceLock<()>,
     outputs: Arc<Mutex<Shelf<Block>>>,
 }
 
@@ -60,24 +68,28 @@ impl Submitted {
         *last = (last.0 + 1, Some(block.event));
         let (number, size, outputs) = (last.0, size as usize, outputs.clone());
         drop(last);
-        ticket(Self { block: Some(block), number, size, stopwatch, finished: OnceLock::new(), outputs })
+        ticket(Self { block: Some(block), number, size, stopwatch, outputs })
     }
 
     fn block(&self) -> &Block {
         self.block.as_ref().expect("a live ticket has its block")
     }
+
+    fn has_ended(&self) -> bool {
+        self.block().queue.marks.has_ended(self.number)
+    }
 }
 
 impl Pending for Submitted {
     fn wait(&self, timeout: Duration) -> Result<bool> {
-        if self.finished.get().is_some() {
+        if self.has_ended() {
             return Ok(true);
         }
         let (current, marks) = (self.block().queue.enter()?, &self.block().queue.marks);
         let ready = poll_until(timeout, || {
             // In this order: a submission that had ended is passed over when a later one's event is recorded.
             let is_recorded = marks.recorded.load(Ordering::Acquire) >= self.number;
-            match (marks.ended.load(Ordering::Acquire) >= self.number, is_recorded) {
+            match (self.has_ended(), is_recorded) {
                 (true, _) => Ok(true),
                 (false, true) => current.has_passed(self.block().event),
                 (false, false) => current.has_ended(),
@@ -85,13 +97,12 @@ impl Pending for Submitted {
         })?;
         if ready {
             marks.ended.fetch_max(self.number, Ordering::AcqRel);
-            _ = self.finished.set(());
         }
         Ok(ready)
     }
 
     fn output(&self) -> &[u8] {
-        assert!(self.finished.get().is_some(), "the output of an unfinished submission was asked for");
+        assert!(self.has_ended(), "the output of an unfinished submission was asked for");
         if self.size == 0 {
             return &[];
         }
@@ -100,7 +111,7 @@ impl Pending for Submitted {
     }
 
     fn timings(&self) -> Result<Vec<f64>> {
-        assert!(self.finished.get().is_some(), "the timings of an unfinished submission were asked for");
+        assert!(self.has_ended(), "the timings of an unfinished submission were asked for");
         self.stopwatch.as_ref().map_or(Ok(Vec::new()), |watch| watch.read(&self.block().queue.enter()?))
     }
 }
