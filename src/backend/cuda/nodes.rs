@@ -16,7 +16,7 @@ use crate::backend::{Launch, Loop, Node, Opaque, Work};
 use crate::error::Result;
 use crate::reserve::{Reserve, refill, try_list_of};
 
-const WHAT: &str = "a launch graph";
+pub const WHAT: &str = "a launch graph";
 
 /// One of the driver's nodes.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -26,7 +26,7 @@ struct Added {
 }
 
 /// A node that records an event, and the event.
-pub type Mark = (Raw<CUgraphNode>, Raw<CUevent>);
+pub type Stamp = (Raw<CUgraphNode>, Raw<CUevent>);
 
 pub struct Builder<'a> {
     pub current: &'a Current<'a>,
@@ -59,18 +59,18 @@ impl Builder<'_> {
     }
 
     /// Adds the launches in a line, each between two of the events, and returns the events with the nodes that record them.
-    pub fn timed(&mut self, graph: CUgraph, nodes: &[Node], events: &[Raw<CUevent>]) -> Result<Vec<Mark>> {
-        let mut marks = Vec::new();
-        marks.room_for(events.len(), WHAT)?;
-        marks.push((Raw(self.mark(graph, &[], events[0].0)?), events[0]));
+    pub fn timed(&mut self, graph: CUgraph, nodes: &[Node], events: &[Raw<CUevent>]) -> Result<Vec<Stamp>> {
+        let mut stamps = Vec::new();
+        stamps.room_for(events.len(), WHAT)?;
+        stamps.push((Raw(self.stamp(graph, &[], events[0].0)?), events[0]));
         for (index, launch) in nodes.iter().filter_map(|node| node.work.launch()).enumerate() {
-            let launch = self.launch(graph, &[Added { node: marks[index].0.0, is_kernel: false }], launch.clone())?;
-            marks.push((Raw(self.mark(graph, &[launch], events[index + 1].0)?), events[index + 1]));
+            let launch = self.launch(graph, &[Added { node: stamps[index].0.0, is_kernel: false }], launch.clone())?;
+            stamps.push((Raw(self.stamp(graph, &[launch], events[index + 1].0)?), events[index + 1]));
         }
-        Ok(marks)
+        Ok(stamps)
     }
 
-    fn mark(&self, graph: CUgraph, after: &[Added], event: CUevent) -> Result<CUgraphNode> {
+    fn stamp(&self, graph: CUgraph, after: &[Added], event: CUevent) -> Result<CUgraphNode> {
         let (driver, after, mut node) = (self.current.driver, handles(after)?, ptr::null_mut());
         // SAFETY: the dependencies are distinct nodes of the graph, and the event outlives it.
         unsafe { call!(driver, cuGraphAddEventRecordNode(&mut node, graph, list(&after), after.len(), event)) }?;

@@ -9,7 +9,7 @@ use libloading::Library;
 
 use super::symbols::symbols;
 use crate::error::{Error, Result, bail, error};
-use crate::reserve::{Reserve, out_of_memory, refill, try_list_of};
+use crate::reserve::{out_of_memory, refill, try_list_of, try_list_of_ok};
 
 /// The environment variable that gives the library's path.
 const PATH_VARIABLE: &str = "SINTER_NVRTC";
@@ -167,11 +167,9 @@ impl Nvrtc {
         let architecture = format!("--gpu-architecture=sm_{}", toolchain.architecture);
         // Saves the time that declaring the runtime's and the textures' functions takes.
         let minimal = (job.is_generated && self.version >= (12, 4)).then_some("--minimal");
-        let mut options = Vec::new();
-        options.room_for(job.options.len() + 3, OPTIONS)?;
-        for option in [&architecture, "--modify-stack-limit=false"].iter().chain(job.options).chain(&minimal) {
-            options.push(c_string(option, OPTIONS)?);
-        }
+        let ours = [&architecture, "--modify-stack-limit=false"];
+        let options = ours.iter().chain(job.options).chain(&minimal);
+        let options = try_list_of_ok(options.map(|option| c_string(option, OPTIONS)), OPTIONS)?;
         let options = try_list_of(options.iter().map(|option| option.as_ptr()), OPTIONS)?;
         let (source, kernel) = (c_string(job.source, "a kernel's CUDA C++")?, c_string(job.kernel, "a kernel's name")?);
 

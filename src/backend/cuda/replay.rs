@@ -8,12 +8,12 @@ use parking_lot::Mutex;
 
 use super::driver::{Raw, call};
 use super::launch::{self, describe};
-use super::nodes::{Builder, Mark};
+use super::nodes::{Builder, Stamp, WHAT};
 use super::queue::{Current, Queue, Retired};
 use super::timing::{Stopwatch, Stopwatches};
 use crate::backend::{Launch, Node, Opaque, Replay};
 use crate::error::Result;
-use crate::reserve::{Reserve, try_list_of};
+use crate::reserve::{try_list_of, try_list_of_ok};
 
 fn set_output(launch: &mut Launch, address: u64) {
     launch.params[..2].copy_from_slice(&[address as u32, (address >> 32) as u32]);
@@ -59,11 +59,10 @@ impl Prepared {
 
     pub fn instantiate(&self, queue: &Arc<Queue>) -> Result<()> {
         if self.graph.get().is_none() && self.launches().count() > FEW_LAUNCHES {
-            let mut nodes = Vec::new();
-            nodes.room_for(self.nodes.len(), "a launch graph")?;
-            for Node { work, after } in &self.nodes {
-                nodes.push(Node { work: work.clone(), after: try_list_of(after.iter().copied(), "a launch graph")? });
-            }
+            let copy = |Node { work, after }: &Node| {
+                Ok(Node { work: work.clone(), after: try_list_of(after.iter().copied(), WHAT)? })
+            };
+            let nodes = try_list_of_ok(self.nodes.iter().map(copy), WHAT)?;
             _ = self.graph.set(Mutex::new(Graph::new(queue, Replay { nodes, timed: false }, None)?));
         }
         Ok(())
@@ -92,7 +91,7 @@ pub struct Graph {
     /// Present if the replay is timed.
     stopwatches: Option<Arc<Stopwatches>>,
     /// The nodes that record events, and the event that the executable holds for each.
-    marks: Vec<Mark>,
+    stamps: Vec<Stamp>,
 }
 
 impl Graph {
@@ -110,12 +109,12 @@ impl Graph {
             launches: Vec::new(),
             output: None,
             stopwatches: replay.timed.then(|| Stopwatches::new(queue, launches.count())),
-            marks: Vec::new(),
+            stamps: Vec::new(),
         };
         let mut builder = Builder { current: &current, loop_test, launches: Vec::new() };
         if let Some(stopwatches) = &graph.stopwatches {
             let events = &stopwatches.take(&current)?.events;
-            graph.marks = builder.timed(template, &replay.nodes, events)?;
+            graph.stamps = builder.timed(template, &replay.nodes, events)?;
         } else {
             builder.nodes(template, replay.nodes)?;
         }
@@ -143,7 +142,7 @@ impl Graph {
             self.output = Some(output);
         }
         let watch = self.stopwatches.as_ref().map(|stopwatches| stopwatches.take(current)).transpose()?;
-        for ((node, held), event) in self.marks.iter_mut().zip(watch.iter().flat_map(|watch| &watch.events)) {
+        for ((node, held), event) in self.stamps.iter_mut().zip(watch.iter().flat_map(|watch| &watch.events)) {
             if held.0 != event.0 {
                 // SAFETY: as above, and the event lives as long as the graph.
                 unsafe { call!(driver, cuGraphExecEventRecordNodeSetEvent(executable, node.0, event.0)) }?;

@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 use super::driver::{Raw, call};
 use super::queue::{Current, Queue, Retired};
 use crate::error::Result;
-use crate::reserve::Reserve;
+use crate::reserve::{Reserve, try_list_of_ok};
 
 const WHAT: &str = "the launches' times";
 
@@ -59,15 +59,13 @@ pub struct Stopwatch {
 impl Stopwatch {
     /// The nanoseconds between neighbouring events, once the run has finished.
     pub fn read(&self, current: &Current<'_>) -> Result<Vec<f64>> {
-        let mut times = Vec::new();
-        times.room_for(self.events.len(), WHAT)?;
-        for pair in self.events.windows(2) {
+        let between = |pair: &[Raw<CUevent>]| {
             let mut milliseconds = 0.0;
             // SAFETY: the events are live, and the pointer is to a live local.
             unsafe { call!(current.driver, cuEventElapsedTime(&mut milliseconds, pair[0].0, pair[1].0)) }?;
-            times.push(f64::from(milliseconds).max(0.0) * 1e6);
-        }
-        Ok(times)
+            Ok(f64::from(milliseconds).max(0.0) * 1e6)
+        };
+        try_list_of_ok(self.events.windows(2).map(between), WHAT)
     }
 }
 
