@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::buffer::Buffer;
 use super::pool::Pool;
 use super::resident::memory::Block;
-use super::resident::replicas::Replica;
+use super::resident::replicas::{Replica, span_of};
 use super::resident::storage::Storage;
 use crate::backend::{Backend, Export, Opaque, Signal};
 use crate::error::{Result, bail, error};
@@ -77,6 +77,7 @@ impl Pool {
     pub(super) fn share(&self, storage: &Storage, device: usize, sharing: Sharing) -> Result<()> {
         let (open, size) = (&self.open_devices()[device], storage.size);
         let block = match sharing {
+            // Any other back end refuses this, and says why.
             Sharing::Pointer if open.info().backend != Backend::Cuda => open.driver.interop().wrap(0, 0).map(Block::of),
             Sharing::Pointer => self.within_budget(&[], || self.allocate_alone(device, size)),
             Sharing::Exported => self.within_budget(&[], || {
@@ -97,7 +98,10 @@ impl Pool {
             Sharing::Wrapped(CudaPointer(address)) => open.driver.interop().wrap(address, size).map(Block::of),
         };
         let replica = Replica { device, bytes: storage.words(), block: block.map_err(|fault| fault.at(open.info()))? };
-        storage.replicas.lock().add(Arc::new(replica), true);
+        let mut replicas = storage.replicas.lock();
+        replicas.add(Arc::new(replica), true);
+        // Other code may write any of it, so none of it is known to be zero if the device fails.
+        replicas.written_everywhere(span_of(storage.words()));
         Ok(())
     }
 }
