@@ -264,3 +264,33 @@ fn bytes_that_other_code_may_have_written_are_lost_with_their_device() {
     assert_eq!(words(shared.whole().read()).unwrap_err().kind, ErrorKind::Device);
     assert!(words(shared.whole().read()).unwrap_err().message.contains("were lost"));
 }
+
+#[test]
+fn a_run_whose_second_layout_failed_leaves_no_stale_bytes() {
+    let wgsl = "
+        @group(0) @binding(0) var<uniform> width: u32;
+        @group(0) @binding(1) var<storage, read_write> cells: array<u32>;
+        @compute @workgroup_size(64) fn main(@builtin(global_invocation_id) id: vec3u) { cells[id.y * width + id.x] = 7u; }";
+    let ((pool, scripts), mut failed_runs) = (faulty_pool(2, None), 0);
+    let kernel = pool.kernel(&KernelDesc { wgsl, ..KernelDesc::default() }).unwrap();
+    for (script, passed) in scripts.iter().flat_map(|script| (0..12).map(move |passed| (script, passed))) {
+        let [width, cells] = [&[64][..], &[0; WORDS + 1]].map(|words| buffer(&pool, "", words, None).unwrap());
+        let (graph, bound) = (pool.graph(""), cells.range(0, 4 * WORDS as u64));
+        let bindings = [Binding::range("width", width.whole()), Binding::range("cells", bound)];
+        graph.run(&kernel, [1, WORDS as u32 / 64, 1], &bindings).unwrap();
+        *script.doom.lock() = Some((Call::Prepare, passed));
+        let plan = graph.plan(PlanOptions { frozen: true, ..EAGER });
+        *script.doom.lock() = None;
+        let Ok(plan) = plan else { continue };
+
+        let run = plan.submit(&[Write { buffer: &width, offset: 0, data: &1u32.to_le_bytes() }]).unwrap();
+        let (outcome, first) = (run.wait(LONG), words(cells.range(0, 4).read()));
+        failed_runs += u32::from(outcome.is_err());
+        match outcome {
+            Ok(()) => assert_eq!(first.unwrap(), [7]),
+            Err(_) => assert!(first.unwrap_err().message.contains("were lost")),
+        }
+        assert_eq!(words(cells.range(4 * WORDS as u64, 4).read()).unwrap(), [0]);
+    }
+    assert!(failed_runs > 0);
+}

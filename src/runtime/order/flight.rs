@@ -74,6 +74,20 @@ fn fetch(lines: &mut Lines, frame: &Frame, layout: &Layout, shares: &[usize], fe
     Fetch::start(lines, lacking.iter().map(want), fetches)
 }
 
+/// Gives up a run that got no layout. All that its steps may write is lost.
+pub fn abandon_unstarted(frame: &Frame, lines: &mut Lines) {
+    let mut spoil = |span: Span, writes: bool| {
+        let storage = &frame.buffers[span.buffer as usize];
+        if writes && !storage.scratch {
+            storage.replicas.lock().spoil(span.words());
+        }
+    };
+    for &step in &frame.running {
+        frame.recording.visit_spans(&frame.recording.steps[step as usize], &mut spoil);
+    }
+    lines.version += 1;
+}
+
 impl Flight {
     pub fn new(plan: &Arc<Prepared>, measure: bool) -> Result<Self> {
         let number = plan.choose_layout()?;

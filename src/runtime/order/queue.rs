@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::backlog::{Backlog, Work};
-use super::flight::Flight;
+use super::flight::{Flight, abandon_unstarted};
 use super::lines::Lines;
 use super::loss::after;
 use crate::backend::{Need, Signal, Submission};
@@ -220,7 +220,11 @@ impl Queue {
             }
             return self.fence(started).map(Some);
         }
-        let mut flight = self.flight.take().map_or_else(|| Flight::new(plan, measure), Ok)?;
+        let flight = self.flight.take().map_or_else(|| Flight::new(plan, measure), Ok);
+        if flight.is_err() && is_late {
+            abandon_unstarted(&plan.frame, &mut self.lines);
+        }
+        let mut flight = flight?;
         let outcome = catching(|| flight.advance(&mut self.lines));
         // A call that is refused before anything has run changes nothing.
         if outcome.is_err() && (is_late || !flight.started.parts.is_empty()) {
