@@ -294,3 +294,13 @@ fn a_run_whose_second_layout_failed_leaves_no_stale_bytes() {
     }
     assert!(failed_runs > 0);
 }
+
+#[test]
+fn tuning_saves_an_empty_buffer_on_no_wrong_device() {
+    let (pool, _) = faulty_pool(2, None);
+    let graph = pool.graph("");
+    for words in [&[][..], &[1]] {
+        graph.fill(&buffer(&pool, "", words, Some(1)).unwrap().whole(), 7).unwrap();
+    }
+    graph.plan(DEFAULT).unwrap().tune(LONG).unwrap();
+}

@@ -109,9 +109,7 @@ impl<'a> Bench<'a> {
         let start = Instant::now();
         // Buffer 2n is one that the frame writes, and 2n + 1 is its copy, on a device that uses it.
         let (frame, layout, mut buffers) = (&plan.frame, plan.layout(0), Vec::new());
-        let writers = &frame.writers;
-        for buffer in (0..writers.len()).filter(|&buffer| writers[buffer].is_some() && !frame.buffers[buffer].scratch) {
-            let storage = &frame.buffers[buffer];
+        for (buffer, storage) in frame.written().filter(|(_, storage)| storage.size > 0) {
             let device = layout.sites.iter().position(|site| site.held[buffer] == storage.words());
             let (label, device) = ("a copy for tuning", device.map(|device| device as u32));
             let copy = pool.buffer_with(&BufferDesc { label, size: storage.size, device, ..BufferDesc::default() });

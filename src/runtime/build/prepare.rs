@@ -123,6 +123,11 @@ impl Frame {
         host_word(&self.buffers, &self.writers, buffer, offset)
     }
 
+    /// The buffers that it may write and that are kept, with their numbers.
+    pub fn written(&self) -> impl Iterator<Item = (usize, &Arc<Storage>)> {
+        self.buffers.iter().enumerate().filter(|&(buffer, storage)| self.writers[buffer].is_some() && !storage.scratch)
+    }
+
     /// Whether assumptions hold for a run that starts now.
     pub fn upholds(&self, assumptions: &[Assumption]) -> bool {
         assumptions
@@ -135,8 +140,7 @@ impl Prepared {
     pub fn new(pool: &Pool, frame: &Arc<Frame>, hints: &Hints) -> Result<Self> {
         let layout = |number| catching(|| Layout::new(pool, frame, number, hints));
         let (usual, others) = (layout(0)?, (1..frame.spreads.len()).map(layout));
-        let written = frame.buffers.iter().zip(&frame.writers).filter(|(it, writer)| writer.is_some() && !it.scratch);
-        written.for_each(|(storage, _)| storage.forget_host_bytes());
+        frame.written().for_each(|(_, storage)| storage.forget_host_bytes());
         Ok(Self { frame: frame.clone(), layouts: [Ok(usual)].into_iter().chain(others).collect() })
     }
 
