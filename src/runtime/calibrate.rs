@@ -70,7 +70,7 @@ pub fn calibrate(pool: &Pool) -> Result<Vec<Rates>> {
     let window = Duration::from_nanos(3 * all.iter().map(|(_, time, _)| *time as u64).max().unwrap_or(0));
     let time_together = |plan: &Plan| {
         let (began, mut runs) = (Instant::now(), 0.0);
-        while began.elapsed() < window {
+        while runs == 0.0 || began.elapsed() < window {
             run(plan)?;
             runs += 1.0;
         }
