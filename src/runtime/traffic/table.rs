@@ -13,19 +13,21 @@ pub const LARGEST_KEPT: u64 = 1 << 20;
 pub struct Table(Option<Heap>);
 
 impl Table {
-    /// A heap of at least `size` bytes.
-    pub fn fit(&mut self, device: &OpenDevice, size: u64) -> Result<Heap> {
-        if let Some(heap) = self.0.as_ref().filter(|heap| heap.size >= size) {
-            return Ok(heap.clone());
+    /// The heap that is kept, grown to at least `size` bytes. Those are at most [`LARGEST_KEPT`].
+    pub fn kept(&mut self, device: &OpenDevice, size: u64) -> Result<&Heap> {
+        if self.0.as_ref().is_none_or(|heap| heap.size < size) {
+            self.0 = Some(device.driver.allocate(size.next_power_of_two().max(SMALLEST))?);
         }
-        let is_kept = size <= LARGEST_KEPT;
-        let heap = device.driver.allocate(if is_kept {
-            size.next_power_of_two().max(SMALLEST)
+        Ok(self.0.as_ref().expect("it has been allocated"))
+    }
+
+    /// A heap of at least `size` bytes, however many.
+    pub fn fit(&mut self, device: &OpenDevice, size: u64) -> Result<Heap> {
+        if size <= LARGEST_KEPT {
+            self.kept(device, size).cloned()
         } else {
-            size.next_multiple_of(256)
-        })?;
-        self.0 = is_kept.then(|| heap.clone()).or(self.0.take());
-        Ok(heap)
+            device.driver.allocate(size.next_multiple_of(256))
+        }
     }
 }
 

@@ -138,7 +138,7 @@ impl Uploads {
         let all = self.lines.len() as u64 + demand.lines;
         if demand.lines > 0 {
             self.make_room(demand.lines)?;
-            self.table.fit(device, all.min(MOST_LINES as u64) * size_of::<Line>() as u64)?;
+            self.table.kept(device, all.min(MOST_LINES as u64) * size_of::<Line>() as u64)?;
         }
         Ok(Demand { lines: all, ..demand }.staging())
     }
@@ -305,7 +305,7 @@ impl Uploads {
         let (encoder, bytes) =
             (Encoder::new(device, device.scatter.clone())?, |lines| (lines * size_of::<Line>()) as u64);
         let (table, is_sorted) =
-            (self.table.fit(device, bytes(self.lines.len()))?, self.destinations.len() > FEW_DESTINATIONS);
+            (self.table.kept(device, bytes(self.lines.len()))?, self.destinations.len() > FEW_DESTINATIONS);
         if is_sorted {
             self.sorted.extend_from_slice(&self.lines);
             self.sorted.sort_unstable_by_key(|line| line.destination);
@@ -316,10 +316,10 @@ impl Uploads {
             let own = if is_sorted { before(number)..before(number + 1) } else { to.first..lines.len() };
             let window = place(&to.heap, to.start, window(device).min(to.heap.size - to.start));
             let (lines, groups) =
-                (place(&table, bytes(own.start), bytes(own.len())), own.len().div_ceil(LINES_PER_SCATTER_GROUP));
+                (place(table, bytes(own.start), bytes(own.len())), own.len().div_ceil(LINES_PER_SCATTER_GROUP));
             encoder.direct([groups as u32, 1, 1], &[lines, window], |launch| self.launches.push(launch));
         }
-        let written = device.driver.write(&table, 0, bytemuck::cast_slice(lines));
+        let written = device.driver.write(table, 0, bytemuck::cast_slice(lines));
         let ticket = written.and_then(|()| device.driver.submit(&Submission { prologue: &self.launches, ..work }));
         self.sorted.clear();
         self.launches.clear();
