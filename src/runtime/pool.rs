@@ -2,7 +2,6 @@
 
 use std::fmt;
 use std::path::Path;
-use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
@@ -10,6 +9,7 @@ use parking_lot::{Mutex, MutexGuard, RwLock};
 
 use super::calibrate::calibrate;
 use super::device::OpenDevice;
+use super::order::cancel::Cancels;
 use super::order::hold::{enlist, hold_back};
 use super::order::queue::Queue;
 use super::order::watch::Watchers;
@@ -46,9 +46,7 @@ struct Shared {
     /// Measured if there are several devices.
     rates: OnceLock<Vec<Rates>>,
     kernels: KernelCache,
-    /// Rises when runs are cancelled, and the lock that is held meanwhile.
-    cancels: AtomicU64,
-    cancelling: Mutex<()>,
+    cancels: Cancels,
     journal: Arc<Journal>,
     traced: Mutex<Traced>,
     layout_gate: RwLock<()>,
@@ -95,8 +93,7 @@ impl Pool {
             queue,
             rates: OnceLock::new(),
             kernels: KernelCache::default(),
-            cancels: AtomicU64::new(0),
-            cancelling: Mutex::default(),
+            cancels: Cancels::default(),
             journal,
             traced: Mutex::default(),
             layout_gate: RwLock::default(),
@@ -145,12 +142,8 @@ impl Pool {
         &self.0.traced
     }
 
-    pub(super) fn cancels(&self) -> &AtomicU64 {
+    pub(super) fn cancels(&self) -> &Cancels {
         &self.0.cancels
-    }
-
-    pub(super) fn cancelling(&self) -> &Mutex<()> {
-        &self.0.cancelling
     }
 
     pub(super) fn kernels(&self) -> &KernelCache {

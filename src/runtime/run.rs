@@ -88,8 +88,8 @@ pub(super) struct Progress {
     /// For a measured run: its plan, and what it found.
     measured: Option<(Arc<Prepared>, OnceLock<Box<Telemetry>>)>,
     origin: Option<Origin>,
-    /// The pool's count of cancels when it was submitted.
-    pub cancels: AtomicU64,
+    /// The stamp of the pool's cancels when it was submitted.
+    stamp: AtomicU64,
     /// Set when it is first seen to have ended: whether it did so uncancelled.
     finished: OnceLock<bool>,
     result_sizes: List<u64>,
@@ -110,7 +110,7 @@ impl Run {
         let ((started, realigned, finished), measured) =
             (Default::default(), measured.map(|plan| (plan.clone(), OnceLock::new())));
         let progress =
-            Progress { cancels: AtomicU64::new(0), started, measured, origin, finished, result_sizes, realigned };
+            Progress { stamp: AtomicU64::new(0), started, measured, origin, finished, result_sizes, realigned };
         Self { progress: Counted::new(progress, &SPARE), pool: pool.clone() }
     }
 
@@ -137,8 +137,7 @@ impl Run {
         if !self.has_ended() {
             after(self.pool.open_devices(), self.wait_for_devices(timeout))?;
         }
-        let cancels = progress.cancels.load(Ordering::Relaxed);
-        let is_whole = || cancels.is_multiple_of(2) && self.pool.cancels().load(Ordering::SeqCst) == cancels;
+        let is_whole = || self.pool.cancels().has_spared(progress.stamp.load(Ordering::Relaxed));
         if !*progress.finished.get_or_init(is_whole) {
             let fault =
                 error!(Cancelled, "the run was cancelled, so what it writes is unspecified; write those buffers again");
@@ -162,7 +161,7 @@ impl Run {
 
     /// To be called under the pool's lock, as it is submitted.
     pub(super) fn stamp(&self) {
-        self.progress.cancels.store(self.pool.cancels().load(Ordering::SeqCst), Ordering::Relaxed);
+        self.progress.stamp.store(self.pool.cancels().stamp(), Ordering::Relaxed);
     }
 
     fn wait_for_devices(&self, timeout: Duration) -> Result<()> {

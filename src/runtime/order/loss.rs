@@ -1,12 +1,8 @@
-//! What becomes of a pool's buffers when one of its devices fails, and the cancelling of its work.
-
-use std::sync::atomic::Ordering;
+//! What becomes of a pool's buffers when one of its devices fails.
 
 use super::lines::Lines;
-use crate::backend::Backend;
-use crate::error::{Error, ErrorKind, Result, bail};
+use crate::error::{Error, ErrorKind, Result};
 use crate::runtime::device::OpenDevice;
-use crate::runtime::pool::Pool;
 use crate::runtime::report::journal::Level;
 use crate::solve::bits;
 
@@ -56,29 +52,5 @@ impl Lines {
             Some(device) => Ok(device),
             None => self.devices[allowed.trailing_zeros() as usize].check().map(|()| wanted),
         }
-    }
-}
-
-impl Pool {
-    /// Cancels all the runs that have been submitted.
-    pub(in crate::runtime) fn cancel(&self) -> Result<()> {
-        let devices = self.open_devices();
-        if devices.iter().all(|device| device.info().backend != Backend::Cuda) {
-            bail!(
-                Unsupported,
-                "only CUDA can end a kernel early, and the pool has {}; bound the kernel's loops",
-                devices[0].info()
-            );
-        }
-        // Another thread may hold the pool's lock while the driver makes it wait for the very work that is to end.
-        // A run that it submits meanwhile finds the count odd, and is cancelled too.
-        let _alone = self.cancelling().lock();
-        self.cancels().fetch_add(1, Ordering::SeqCst);
-        devices.iter().for_each(|device| device.driver.start_cancelling());
-        let mut queue = self.queue();
-        self.cancels().fetch_add(1, Ordering::SeqCst);
-        queue.cancel_backlog();
-        let stop = |outcome: Result<()>, device: &OpenDevice| outcome.and(device.driver.stop_cancelling());
-        after(devices, devices.iter().filter(|device| device.check().is_ok()).fold(Ok(()), stop))
     }
 }

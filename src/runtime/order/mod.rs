@@ -1,6 +1,7 @@
 //! Puts calls in order, and hands them to the devices.
 
 pub mod backlog;
+pub mod cancel;
 pub mod flight;
 pub mod hold;
 pub mod lines;
