@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::order::loss::{after, alive};
+use super::order::loss::{alive, noting_loss};
 use super::pool::{Named, Pool};
 use super::resident::replicas::span_of;
 use super::resident::storage::{Storage, even_share};
@@ -106,12 +106,12 @@ impl Pool {
         }
         let provide =
             |home| self.within_budget(&[], || storage.provide(&mut self.queue().lines, home, storage.words()));
-        let _held = after(devices, home.map(provide).transpose())?;
+        let _held = noting_loss(devices, home.map(provide).transpose())?;
         if let Some(data) = data {
             // No queued call knows of this buffer, so its first bytes need not wait their turn.
             let mut queue = self.queue();
             let admitted = queue.admit([(&storage, 0, data)].into_iter(), None);
-            after(devices, admitted.and_then(|_| queue.apply([(&storage, 0, data)].into_iter())))
+            noting_loss(devices, admitted.and_then(|_| queue.apply([(&storage, 0, data)].into_iter())))
                 .map_err(|fault| fault.at(name))?;
         }
         Ok(Buffer { storage, pool: self.clone() })

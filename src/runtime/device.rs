@@ -7,7 +7,7 @@ use std::time::Instant;
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 
-use super::order::loss::after;
+use super::order::loss::noting_loss;
 use super::report::journal::{Journal, Level, Track};
 use super::resident::memory::{Arenas, Block};
 use crate::backend::{Device, DeviceInfo, DeviceKind, Opaque};
@@ -127,7 +127,7 @@ impl OpenDevice {
     /// Fails if the budget is used up, even by cold buffers.
     pub fn allocate(&self, size: u64) -> Result<Block> {
         self.check()?;
-        after(
+        noting_loss(
             std::slice::from_ref(self),
             self.arenas.allocate(&*self.driver, size).map_err(|fault| fault.at(self.info())),
         )
@@ -160,7 +160,7 @@ impl OpenDevice {
             on_large_stack(|| self.driver.compile(&lower(recipe, self.target())?)).map_err(|fault| fault.at(info));
         self.journal
             .span(self.journal.now().and(Some(start)), Track::Compiling, || format!("{label} for {}", info.id()));
-        let program = after(std::slice::from_ref(self), program);
+        let program = noting_loss(std::slice::from_ref(self), program);
         match &program {
             Ok(_) => self
                 .journal

@@ -10,7 +10,7 @@ use super::build::blame::Origin;
 use super::build::linkage::Linkage;
 use super::build::prepare::{Frame, Prepared};
 use super::order::hold::is_held_back;
-use super::order::loss::after;
+use super::order::loss::noting_loss;
 use super::pool::{Named, Pool};
 use super::report::journal::Track;
 use super::run::Run;
@@ -86,7 +86,7 @@ struct Shared {
 impl Plan {
     pub(super) fn new(pool: &Pool, label: &str, frame: impl FnOnce() -> Result<Frame>) -> Result<Self> {
         let began = pool.begin_call();
-        let linkage = after(
+        let linkage = noting_loss(
             pool.open_devices(),
             frame().and_then(|frame| Linkage::new(pool, Frame { label: label.into(), ..frame })),
         )

@@ -8,7 +8,7 @@ use smallvec::SmallVec;
 
 use super::build::blame::Origin;
 use super::build::prepare::Prepared;
-use super::order::loss::after;
+use super::order::loss::noting_loss;
 use super::pool::Pool;
 use super::report::telemetry::Telemetry;
 use crate::backend::Ticket;
@@ -135,7 +135,7 @@ impl Run {
     pub fn wait(&self, timeout: Duration) -> Result<()> {
         let progress = &*self.progress;
         if !self.has_ended() {
-            after(self.pool.open_devices(), self.wait_for_devices(timeout))?;
+            noting_loss(self.pool.open_devices(), self.wait_for_devices(timeout))?;
         }
         let is_whole = || self.pool.cancels().has_spared(progress.stamp.load(Ordering::Relaxed));
         if !*progress.finished.get_or_init(is_whole) {

@@ -8,7 +8,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use super::hold::is_held_back;
-use super::loss::after;
+use super::loss::noting_loss;
 use super::queue::{Change, Queue};
 use crate::backend::Signal;
 use crate::error::{Error, Result, error};
@@ -130,7 +130,7 @@ impl Queue {
             }
             Work::Signals(signals, waits) => {
                 let outcome = catching(|| self.lines.signal(signals, *waits));
-                if let Some(fault) = after(&self.lines.devices, outcome).err().filter(|_| !self.lines.bury()) {
+                if let Some(fault) = noting_loss(&self.lines.devices, outcome).err().filter(|_| !self.lines.bury()) {
                     self.fail_late(fault, "an earlier submit's semaphore or stream");
                 }
                 return true;
@@ -141,7 +141,7 @@ impl Queue {
                 (progress, catching(|| self.start_reading(ranges, false).map(Some)))
             }
         };
-        let Some(outcome) = after(&self.lines.devices, outcome).transpose() else { return false };
+        let Some(outcome) = noting_loss(&self.lines.devices, outcome).transpose() else { return false };
         if let (Work::Plan(..), Err(fault), 1) = (work, &outcome, self.lines.devices.len()) {
             self.fail_late(fault.clone(), "an earlier run");
         }
@@ -159,7 +159,7 @@ impl Queue {
             let data = bytes.split_off(..*length).expect("the bytes of all the writes are there");
             let mut attempt = || {
                 let outcome = catching(|| self.apply([(storage, *offset, data)].into_iter()));
-                after(&self.lines.devices, outcome).map_err(|fault| (fault, self.lines.bury()))
+                noting_loss(&self.lines.devices, outcome).map_err(|fault| (fault, self.lines.bury()))
             };
             // If it has run into a device that has failed, another may take it.
             match attempt().or_else(|(fault, was_news)| if was_news { attempt() } else { Err((fault, false)) }) {

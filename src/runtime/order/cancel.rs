@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use parking_lot::Mutex;
 
-use super::loss::after;
+use super::loss::noting_loss;
 use crate::backend::Backend;
 use crate::error::{Result, bail};
 use crate::runtime::device::OpenDevice;
@@ -49,6 +49,6 @@ impl Pool {
         cancels.count.fetch_add(1, Ordering::SeqCst);
         queue.cancel_backlog();
         let stop = |outcome: Result<()>, device: &OpenDevice| outcome.and(device.driver.stop_cancelling());
-        after(devices, devices.iter().filter(|device| device.check().is_ok()).fold(Ok(()), stop))
+        noting_loss(devices, devices.iter().filter(|device| device.check().is_ok()).fold(Ok(()), stop))
     }
 }

@@ -27,8 +27,8 @@ pub fn alive(devices: &[OpenDevice]) -> u64 {
     (0..).zip(devices).fold(0, |bits, (index, device)| bits | u64::from(device.failure.get().is_none()) << index)
 }
 
-/// Looks for failed devices after an error that may come from one.
-pub fn after<T>(devices: &[OpenDevice], outcome: Result<T>) -> Result<T> {
+/// Passes an outcome on, and looks for failed devices if its error may come from one.
+pub fn noting_loss<T>(devices: &[OpenDevice], outcome: Result<T>) -> Result<T> {
     outcome
         .inspect_err(|fault| devices.iter().filter(|_| fault.kind == ErrorKind::Device).for_each(OpenDevice::examine))
 }

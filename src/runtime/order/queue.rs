@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::backlog::{Backlog, Work};
 use super::flight::{Flight, abandon_unstarted};
 use super::lines::Lines;
-use super::loss::after;
+use super::loss::noting_loss;
 use crate::backend::{Need, Signal, Submission};
 use crate::error::{Error, Result};
 use crate::guard::catching;
@@ -87,14 +87,14 @@ impl Queue {
         let is_seen = signals.iter().any(|list| !list.is_empty())
             || !self.is_open() && writes.clone().any(|(storage, ..)| storage.is_shared);
         let outcome = self.call(is_seen, |queue| queue.try_to_submit(writes, run, signals));
-        after(&self.lines.devices, outcome)
+        noting_loss(&self.lines.devices, outcome)
     }
 
     fn try_to_submit<'a>(
         &mut self,
         writes: impl Iterator<Item = Change<'a>> + Clone,
         run: Option<(Turn<'_>, &Run)>,
-        [before, after]: [&[(usize, Signal)]; 2],
+        [awaited, set_off]: [&[(usize, Signal)]; 2],
     ) -> Result<()> {
         let is_open = self.advance();
         run.and(self.late_failure.clone()).map_or(Ok(()), Err)?;
@@ -102,7 +102,7 @@ impl Queue {
         let (bytes, staging) = self.admit(writes.clone(), run.map(|(turn, _)| turn))?;
         self.backlog.make_room(4)?;
         let waiting = (!is_open && bytes > 0).then(|| Work::writes(writes.clone(), bytes)).transpose()?;
-        self.signal(before, true)?;
+        self.signal(awaited, true)?;
         match waiting {
             Some(work) => self.backlog.push(work, staging)?,
             None => self.apply(writes)?,
@@ -111,7 +111,7 @@ impl Queue {
             // Once writes have gone in the call cannot be refused, so on several devices it is the run that fails.
             self.start(turn, run, bytes > 0 && self.lines.devices.len() > 1)?;
         }
-        self.signal(after, false)
+        self.signal(set_off, false)
     }
 
     /// Writes now. Other code may free a shared buffer's memory, so no write to one is held back.
@@ -146,7 +146,11 @@ impl Queue {
         if self.is_open()
             && let Some(outcome) = self.try_to_start(turn, is_accepted).transpose()
         {
-            _ = run.progress.started.set(if is_accepted { after(&self.lines.devices, outcome) } else { Ok(outcome?) });
+            _ = run.progress.started.set(if is_accepted {
+                noting_loss(&self.lines.devices, outcome)
+            } else {
+                Ok(outcome?)
+            });
             return Ok(());
         }
         let outputs =
@@ -166,7 +170,7 @@ impl Queue {
         if self.call(self.lines.devices[0].driver.staging().has_budget(), Self::advance) {
             // If it runs into a device that has failed, the bytes may be on another too.
             let first = self.start_reading(ranges.clone(), true);
-            let started = match after(&self.lines.devices, first) {
+            let started = match noting_loss(&self.lines.devices, first) {
                 Err(_) if self.lines.bury() => self.start_reading(ranges, true),
                 outcome => outcome,
             }?;
