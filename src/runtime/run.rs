@@ -12,7 +12,7 @@ use super::order::loss::noting_loss;
 use super::pool::Pool;
 use super::report::telemetry::Telemetry;
 use crate::backend::Ticket;
-use crate::error::{ErrorKind, Result, bail, error};
+use crate::error::{Error, ErrorKind, Result, bail, error};
 use crate::plan::Slot;
 use crate::reserve::{Reserve, TryExtend, refill};
 use crate::reuse::{Counted, Reused, SpareCells, Spares};
@@ -97,6 +97,16 @@ pub(super) struct Progress {
     realigned: OnceLock<Vec<OnceLock<Vec<Aligned>>>>,
 }
 
+impl Progress {
+    /// Does [`Origin::blame`] if it has an origin.
+    fn blame(&self, share: Option<(usize, usize)>, fault: Error) -> Error {
+        match &self.origin {
+            Some(origin) => origin.blame(share, fault),
+            None => fault,
+        }
+    }
+}
+
 /// One submission of a plan or one read of a buffer, and then its results. Dropping it neither cancels nor waits.
 #[derive(Clone)]
 pub struct Run {
@@ -141,7 +151,7 @@ impl Run {
         if !*progress.finished.get_or_init(is_whole) {
             let fault =
                 error!(Cancelled, "the run was cancelled, so what it writes is unspecified; write those buffers again");
-            return Err(progress.origin.iter().fold(fault, |fault, origin| origin.blame(None, fault)));
+            return Err(progress.blame(None, fault));
         }
         Ok(())
     }
@@ -168,10 +178,9 @@ impl Run {
         let start = Instant::now();
         let left = || timeout.saturating_sub(start.elapsed());
         let late = || error!(Timeout, "the run has not finished after {timeout:?}; wait again");
-        let blame = |part, fault| self.progress.origin.iter().fold(fault, |fault, origin| origin.blame(part, fault));
         let started = loop {
             if let Some(started) = self.progress.started.get() {
-                break started.as_ref().map_err(|fault| blame(None, fault.clone()))?;
+                break started.as_ref().map_err(|fault| self.progress.blame(None, fault.clone()))?;
             }
             // The lock may be held for long by a call that a driver keeps waiting.
             let Some(mut queue) = self.pool.queue_within(left().min(UNATTENDED)) else {
@@ -193,7 +202,7 @@ impl Run {
         };
         let parts = started.parts.iter().map(|ran| (&ran.ticket, Some((started.layout, ran.share))));
         for (ticket, part) in parts.chain(started.fences.iter().map(|ticket| (ticket, None))) {
-            if !ticket.wait(left()).map_err(|fault| blame(part, fault))? {
+            if !ticket.wait(left()).map_err(|fault| self.progress.blame(part, fault))? {
                 return Err(late());
             }
         }
@@ -229,6 +238,7 @@ impl Run {
         if let Some(bytes) = only.filter(|bytes| bytes.as_ptr().cast::<Aligned>().is_aligned()) {
             return Ok(bytes);
         }
+        // A counted read may have fewer bytes than were recorded.
         let size = only.map_or(size, <[u8]>::len);
         if progress.realigned.get().is_none() {
             let mut copies = Vec::new();

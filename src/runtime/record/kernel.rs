@@ -37,10 +37,10 @@ impl Key {
     }
 }
 
-/// A parsed kernel, and for each device whether it can run there.
+/// A parsed kernel, and the devices that can run it, as bits.
 struct Loaded {
     code: KernelRef,
-    support: Vec<Result<()>>,
+    devices: u64,
 }
 
 /// A kernel that is made again from the same source is the same: it compiles nothing, and batches with the first.
@@ -105,7 +105,7 @@ impl Pool {
             Ok(())
         };
         let support: Vec<Result<()>> = self.open_devices().iter().map(prepare).collect();
-        let nowhere = support.iter().all(Result::is_err);
+        let devices = support.iter().rev().fold(0, |bits, outcome| bits << 1 | u64::from(outcome.is_ok()));
         // A fault in the code says most, and a device that could not have run such a kernel anyway says least.
         let faults = support.iter().zip(self.open_devices()).filter_map(|(outcome, device)| {
             let (fault, is_foreign) =
@@ -113,11 +113,11 @@ impl Pool {
             Some((fault, (fault.kind == ErrorKind::Unsupported, is_foreign)))
         });
         let worst = faults.min_by_key(|&(_, rank)| rank).map(|(fault, _)| fault);
-        match worst.filter(|fault| nowhere || fault.kind != ErrorKind::Unsupported) {
+        match worst.filter(|fault| devices == 0 || fault.kind != ErrorKind::Unsupported) {
             Some(fault) => {
                 Err(fault.clone().at(format_args!("{}, entry point `{}`", Named("kernel", label), code.entry_point)))
             }
-            None => Ok(Loaded { code, support }),
+            None => Ok(Loaded { code, devices }),
         }
     }
 }
@@ -149,6 +149,6 @@ impl Kernel {
 
     /// The devices that can run it, as bits.
     pub(in crate::runtime) fn devices(&self) -> u64 {
-        self.loaded.support.iter().rev().fold(0, |bits, outcome| bits << 1 | u64::from(outcome.is_ok()))
+        self.loaded.devices
     }
 }

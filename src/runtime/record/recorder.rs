@@ -9,7 +9,7 @@ use crate::error::{Result, bail};
 use crate::guard::catching;
 use crate::kernel::KernelRef;
 use crate::plan::{BufferFacts, Recording, Span, Text};
-use crate::reserve::Reserve;
+use crate::reserve::{Reserve, try_list_of};
 use crate::runtime::resident::storage::Storage;
 
 /// The most bindings in a graph, and the most bytes in its labels.
@@ -68,9 +68,8 @@ impl Recorder {
     }
 
     pub fn snapshot(&self) -> Result<Snapshot> {
-        let (&Tables { inner_steps, depth, .. }, mut buffers) = (&self.tables, Vec::new());
-        buffers.room_for(self.tables.buffers.len(), "the graph's buffers")?;
-        buffers.extend_from_slice(&self.tables.buffers);
+        let Tables { inner_steps, depth, .. } = self.tables;
+        let buffers = try_list_of(self.tables.buffers.iter().cloned(), "the graph's buffers")?;
         Ok(Snapshot { recording: self.recording.clone(), buffers, inner_steps, depth })
     }
 

@@ -94,7 +94,7 @@ impl Pool {
         self.begin_call();
         let mut queue = self.queue();
         queue.advance();
-        queue.lines.evict_until(device, |_| is_enough())
+        queue.lines.evict_until(device, is_enough)
     }
 
     /// Runs `make`, which takes memory for `buffers`. If a budget is in the way, that may be because other threads are

@@ -115,9 +115,9 @@ impl Lines {
     }
 
     /// Makes things give way until `is_enough`, and tells whether it is.
-    pub fn evict_until(&mut self, device: usize, is_enough: impl Fn(&OpenDevice) -> bool) -> Result<bool> {
+    pub fn evict_until(&mut self, device: usize, is_enough: impl Fn() -> bool) -> Result<bool> {
         self.residents.rank(device)?;
-        while !is_enough(&self.devices[device]) {
+        while !is_enough() {
             if !self.evict_next(device)? {
                 return Ok(false);
             }
