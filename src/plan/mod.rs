@@ -12,6 +12,8 @@ mod dag;
 mod depend;
 mod edges;
 mod explain;
+#[cfg(test)]
+mod fixtures;
 mod fuse;
 mod intervals;
 mod lineage;

@@ -3,39 +3,27 @@
 //! The largest gaps are where the best schedule puts independent dispatches of different kernels into one launch. The
 //! selection fuses only along dependencies.
 
-use std::sync::Arc;
-
 use rustc_hash::FxHashMap;
 
 use super::{Chains, Fuser, Megas, Survey, fuse, size_family};
-use crate::kernel::{Addressing, Kernel, KernelDesc, KernelRef, Target};
+use crate::kernel::{Addressing, KernelRef, Target};
 use crate::plan::batch::batches;
 use crate::plan::context::{Context, DeviceView, PlanOptions};
-use crate::plan::cost::Model;
 use crate::plan::dag::Dag;
 use crate::plan::depend::Dependencies;
+use crate::plan::fixtures::{GPU, device, kernel};
 use crate::plan::memo::Memo;
 use crate::plan::operations::Operations;
-use crate::plan::recording::{Dispatch, Recording, Source, Span, Step, Text};
+use crate::plan::recording::{BufferFacts, Recording, Source, Span};
 use crate::plan::schedule::{kinds, plain_tasks};
 use crate::plan::shape::Shapes;
 use crate::plan::task::{Lists, Task};
-use crate::plan::{BufferFacts, spread::Portion};
 
 const GRAPHS: u64 = 300;
 const BUFFERS: u32 = 5;
 /// How much longer than the best schedule the selection's may take, on average and at worst.
 const MEAN_GAP: f64 = 0.06;
 const WORST_GAP: f64 = 0.95;
-
-const GPU: Model = Model {
-    launch: 1000.0,
-    units: 100.0,
-    operations_per_ns: 400.0,
-    bytes_per_ns: 25.0,
-    latency: 400.0,
-    ns_per_operation: 1.5,
-};
 
 /// Two that chain, a stencil that does not, and one with much to compute.
 fn kernels() -> Vec<KernelRef> {
@@ -46,12 +34,11 @@ fn kernels() -> Vec<KernelRef> {
         "var x = src[i]; for (var k = 0u; k < 40u; k++) { x = sin(x); } dst[i] = x;",
     ];
     let parse = |body| {
-        let wgsl = &format!(
+        kernel(&format!(
             "@group(0) @binding(0) var<storage, read> src: array<f32>;
             @group(0) @binding(1) var<storage, read_write> dst: array<f32>;
             @compute @workgroup_size(64) fn main(@builtin(global_invocation_id) id: vec3u) {{ let i = id.x; {body} }}"
-        );
-        KernelRef(Arc::new(Kernel::parse(&KernelDesc { wgsl, ..Default::default() }).unwrap()))
+        ))
     };
     bodies.map(parse).into()
 }
@@ -70,19 +57,9 @@ fn recording(seed: u64, kernels: &[KernelRef]) -> Recording {
         let groups: u32 = if rng.u32(..4) == 0 { size(&mut rng) } else { usual };
         let src = if rng.u32(..3) == 0 { rng.u32(..BUFFERS) } else { dst };
         dst = (src + rng.u32(1..BUFFERS)) % BUFFERS;
-        all.steps.push(Step::Dispatch(Dispatch {
-            kernel: rng.u32(..kernels.len() as u32),
-            groups: [groups, 1, 1],
-            sources: all.sources.len(),
-            indirect: None,
-            devices: 1,
-            bindable: 1,
-            alone: false,
-            label: Text::default(),
-            source: Text::default(),
-        }));
-        all.sources
-            .extend([src, dst].map(|buffer| Source::Buffer(Span { buffer, offset: 0, size: 256 * u64::from(groups) })));
+        let sources =
+            [src, dst].map(|buffer| Source::Buffer(Span { buffer, offset: 0, size: 256 * u64::from(groups) }));
+        all.dispatch(rng.u32(..kernels.len() as u32), groups, sources);
     }
     all
 }
@@ -164,7 +141,7 @@ impl<'s> Search<'s, '_> {
 
 /// The times without fusion, of the selection's choice, and of the best partition.
 fn times(recording: &Recording, device: &DeviceView<'_>) -> [f64; 3] {
-    let portions: Vec<_> = (0..recording.steps.len() as u32).map(|step| Portion { step, piece: None }).collect();
+    let portions = recording.portions();
     let operations = &Operations::new(recording, &portions, device);
     let (options, mut memo, mut lists) = (PlanOptions::default(), Memo::default(), Lists::default());
     let shapes = &Shapes::new(operations, device, options, &mut memo);
@@ -202,10 +179,7 @@ fn the_selection_stays_near_the_best_partition() {
         max_workgroup_memory: 48 << 10,
         ..Target::minimal()
     };
-    let (heaps, held) = (&[0; BUFFERS as usize], &vec![0..1 << 30; BUFFERS as usize]);
-    let device =
-        DeviceView { target, model: GPU, heaps, held, has_program: &|_| true, host_word: &|_, _| None, measured: None };
-    let kernels = kernels();
+    let (device, kernels) = (device(target), kernels());
     let all: Vec<[f64; 3]> = (0..GRAPHS).map(|seed| times(&recording(seed, &kernels), &device)).collect();
     let gaps = |of: usize| all.iter().map(move |times| times[of] / times[2] - 1.0);
     let [unfused, selected] = [0, 1].map(|of| (gaps(of).sum::<f64>() / GRAPHS as f64, gaps(of).fold(0.0, f64::max)));

@@ -1,40 +1,29 @@
 //! Plans thousands of small frames that are nearly alike, with one memo for all and with a new one for each.
 
 use std::cell::RefCell;
-use std::sync::Arc;
 
 use fastrand::Rng;
 
 use super::{LEAST_ROOM, MOST_ROOM, Memo, SharedMemo};
-use crate::kernel::{Addressing, Kernel, KernelDesc, KernelRef, Recipe, Row, Target};
+use crate::kernel::{Addressing, KernelRef, Recipe, Row, Target};
 use crate::plan::context::{Assumption, DeviceView, PlanOptions};
-use crate::plan::cost::Model;
+use crate::plan::fixtures::{device, kernel};
 use crate::plan::operations::Extent;
-use crate::plan::recording::{BufferFacts, Dispatch, Recording, Source, Span, Step, Text};
+use crate::plan::recording::{BufferFacts, Recording, Source, Span};
 use crate::plan::schedule::{Schedule, schedule};
-use crate::plan::spread::Portion;
 
 /// The first buffers hold data, and the last uniforms and indirect counts.
 const DATA: u32 = 3;
 const BUFFERS: usize = 4;
-const MODEL: Model = Model {
-    launch: 1e3,
-    units: 100.0,
-    operations_per_ns: 400.0,
-    bytes_per_ns: 25.0,
-    latency: 400.0,
-    ns_per_operation: 1.5,
-};
 
 fn kernels() -> Vec<KernelRef> {
     let parse = |(element, body)| {
-        let wgsl = &format!(
+        kernel(&format!(
             "@group(0) @binding(0) var<storage, read> src: array<u32>;
             @group(0) @binding(1) var<storage, read_write> dst: array<{element}>;
             @group(0) @binding(2) var<uniform> k: u32;
             @compute @workgroup_size(64) fn main(@builtin(global_invocation_id) id: vec3u) {{ let i = id.x; {body} }}"
-        );
-        KernelRef(Arc::new(Kernel::parse(&KernelDesc { wgsl, ..Default::default() }).unwrap()))
+        ))
     };
     let bodies = [
         ("u32", "dst[i] = src[i + k];"),
@@ -59,25 +48,16 @@ fn recording(rng: &mut Rng, kernels: &[KernelRef]) -> Recording {
         let src = mostly(rng, dst, 2);
         dst = (src + mostly(rng, 1, 2)) % DATA;
         let counts = Span { buffer: DATA, offset: mostly(rng, 16, 32), size: 12 };
-        all.steps.push(Step::Dispatch(Dispatch {
-            kernel: mostly(rng, kernel, 3),
-            groups: [mostly(rng, 2, 3), 1, 1],
-            sources: all.sources.len(),
-            indirect: is_indirect.then_some(counts),
-            devices: 1,
-            bindable: 1,
-            alone: false,
-            label: Text::default(),
-            source: Text::default(),
-        }));
-        for buffer in [src, dst] {
+        let (kernel, groups) = (mostly(rng, kernel, 3), mostly(rng, 2, 3));
+        let [src, dst] = [src, dst].map(|buffer| {
             let shift = mostly(rng, 0, 1) << rng.choice([3, 9, 12]).unwrap();
-            all.sources.push(Source::Buffer(Span { buffer, offset: shift, size: mostly(rng, 512, 1024) }));
-        }
+            Source::Buffer(Span { buffer, offset: shift, size: mostly(rng, 512, 1024) })
+        });
         let (word, start) = (mostly(rng, 0u32, 1), all.inline.len());
         all.inline.extend(word.to_le_bytes());
         let in_buffer = Source::Buffer(Span { buffer: DATA, offset: 4 * u64::from(word), size: 4 });
-        all.sources.push(if is_inline { Source::Inline(start..start + 4) } else { in_buffer });
+        let k = if is_inline { Source::Inline(start..start + 4) } else { in_buffer };
+        all.dispatch(kernel, groups, [src, dst, k]).indirect = is_indirect.then_some(counts);
     }
     all
 }
@@ -107,12 +87,10 @@ fn a_schedule_does_not_depend_on_those_before_it() {
         for number in 0..1500 {
             let (recording, options) =
                 (recording(rng, &kernels), PlanOptions { eager: rng.bool(), ..Default::default() });
-            let portions = Vec::from_iter((0..recording.steps.len() as u32).map(|step| Portion { step, piece: None }));
-            let (heaps, held, is_known) =
-                (&[0, mostly(rng, 0, 1), 0, 0], &vec![0..1 << 20; BUFFERS], mostly(rng, true, false));
+            let portions = recording.portions();
+            let (heaps, is_known) = (&[0, mostly(rng, 0, 1), 0, 0], mostly(rng, true, false));
             let host_word = &|buffer, offset| (buffer == DATA && is_known).then_some(offset as u32 / 4);
-            let device =
-                DeviceView { target, model: MODEL, heaps, held, has_program: &|_| true, host_word, measured: None };
+            let device = DeviceView { heaps, host_word, ..device(target) };
             let [warm, cold] = [&mut kept, &mut Memo::default()]
                 .map(|memo| describe(&schedule(&recording, &portions, &device, options, memo), target));
             assert!(warm == cold, "frame {number} under {addressing:?}: {:?}", recording.steps);
@@ -126,14 +104,12 @@ fn a_schedule_does_not_depend_on_those_before_it() {
 fn words_that_change_during_planning_leave_the_memo_true() {
     let (rng, kernels, target) = (&mut Rng::with_seed(5), kernels(), &Target::minimal());
     let (writer, mut kept) = (RefCell::new(Rng::with_seed(6)), Memo::default());
-    let (heaps, held, options) =
-        (&[0; BUFFERS], &vec![0..1 << 20; BUFFERS], PlanOptions { eager: true, ..Default::default() });
-    let host_word = &|buffer, _| (buffer == DATA).then_some(0);
-    let quiet = DeviceView { target, model: MODEL, heaps, held, has_program: &|_| true, host_word, measured: None };
+    let options = PlanOptions { eager: true, ..Default::default() };
+    let quiet = DeviceView { host_word: &|buffer, _| (buffer == DATA).then_some(0), ..device(target) };
     let busy = DeviceView { host_word: &|buffer, _| (buffer == DATA).then(|| writer.borrow_mut().u32(..2)), ..quiet };
     for number in 0..200 {
         let recording = recording(rng, &kernels);
-        let portions = Vec::from_iter((0..recording.steps.len() as u32).map(|step| Portion { step, piece: None }));
+        let portions = recording.portions();
         schedule(&recording, &portions, &busy, options, &mut kept);
         let [warm, cold] = [&mut kept, &mut Memo::default()]
             .map(|memo| describe(&schedule(&recording, &portions, &quiet, options, memo), target));
@@ -144,14 +120,13 @@ fn words_that_change_during_planning_leave_the_memo_true() {
 #[test]
 fn a_memo_that_is_too_large_for_its_frames_is_not_kept() {
     let (rng, kernels, target) = (&mut Rng::with_seed(7), kernels(), &Target::minimal());
-    let (heaps, held, host_word) = (&[0; BUFFERS], &vec![0..1 << 20; BUFFERS], &|_, _| None);
-    let device = DeviceView { target, model: MODEL, heaps, held, has_program: &|_| true, host_word, measured: None };
+    let device = device(target);
     for (steps, bytes, is_kept) in
         [(2, 8, true), (2, LEAST_ROOM, false), (512, LEAST_ROOM, true), (512, MOST_ROOM, false)]
     {
         let (shared, mut recording) = (SharedMemo::default(), recording(rng, &kernels));
         recording.steps = vec![recording.steps[0].clone(); steps];
-        let portions = Vec::from_iter((0..steps as u32).map(|step| Portion { step, piece: None }));
+        let portions = recording.portions();
         shared.lend(|memo| schedule(&recording, &portions, &device, PlanOptions::default(), memo));
         shared.lend(|memo| memo.shape_numbers.insert(&vec![0; bytes / 8], 0));
         assert_eq!(shared.lend(|memo| memo.bytes() > 0), is_kept, "{steps} steps and {bytes} bytes");

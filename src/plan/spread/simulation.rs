@@ -2,15 +2,14 @@
 //!
 //! A phase lasts as long as its slowest device: a round trip, its work, and for a stencil the halo rows over its link.
 
-use std::sync::Arc;
-
 use fastrand::Rng;
 
 use super::facts::Facts;
 use super::{Machine, Member, Rates, spread};
-use crate::kernel::{Kernel, KernelDesc, KernelRef, Target};
+use crate::kernel::Target;
 use crate::plan::context::PlanOptions;
-use crate::plan::recording::{BufferFacts, Dispatch, Recording, Source, Span, Step, Text};
+use crate::plan::fixtures::kernel;
+use crate::plan::recording::{BufferFacts, Recording, Source, Span};
 
 const SEEDS: u64 = 5;
 const ROW: u64 = 4096;
@@ -39,28 +38,16 @@ fn recording(load: Load, devices: usize, rng: &mut Rng) -> Recording {
             let i = id.x; var x = {input}; for (var k = 0u; k < 2000u; k++) {{ x = sin(x); }} dst[i + {ROW}u] = x;
         }}"
     );
-    let kernel = KernelRef(Arc::new(Kernel::parse(&KernelDesc { wgsl, ..Default::default() }).unwrap()));
-    let mut all = Recording { kernels: vec![kernel], ..Recording::default() };
+    let mut all = Recording { kernels: vec![kernel(wgsl)], ..Recording::default() };
     for _ in 0..if load == Load::Islands { 8 * devices } else { 1 } {
         let groups =
             if load == Load::Islands { (1000.0 * 30f64.powf(rng.f64())) as u32 } else { 30_000 * devices as u32 };
         let (first, size) = (all.buffers.len() as u32, 4 * (256 * u64::from(groups) + 2 * ROW));
         all.buffers.extend([BufferFacts { size, devices: !0, scratch: false }; 2]);
         for turn in 0..if load == Load::Stencil { 4 } else { 1 } {
-            all.steps.push(Step::Dispatch(Dispatch {
-                kernel: 0,
-                groups: [groups, 1, 1],
-                sources: all.sources.len(),
-                indirect: None,
-                devices: !0,
-                bindable: !0,
-                alone: load == Load::Islands,
-                label: Text::default(),
-                source: Text::default(),
-            }));
-            all.sources.extend(
-                [turn % 2, 1 - turn % 2].map(|side| Source::Buffer(Span { buffer: first + side, offset: 0, size })),
-            );
+            let sources =
+                [turn % 2, 1 - turn % 2].map(|side| Source::Buffer(Span { buffer: first + side, offset: 0, size }));
+            all.dispatch(0, groups, sources).alone = load == Load::Islands;
         }
     }
     all

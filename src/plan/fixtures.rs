@@ -1,0 +1,60 @@
+//! Recordings and devices for the planner's tests, which need no GPU.
+
+use std::sync::Arc;
+
+use super::context::DeviceView;
+use super::cost::Model;
+use super::recording::{Dispatch, Recording, Source, Step, Text};
+use super::spread::Portion;
+use crate::kernel::{Kernel, KernelDesc, KernelRef, Target};
+
+pub const GPU: Model = Model {
+    launch: 1000.0,
+    units: 100.0,
+    operations_per_ns: 400.0,
+    bytes_per_ns: 25.0,
+    latency: 400.0,
+    ns_per_operation: 1.5,
+};
+const MOST_BUFFERS: usize = 1 << 14;
+
+pub fn kernel(wgsl: &str) -> KernelRef {
+    KernelRef(Arc::new(Kernel::parse(&KernelDesc { wgsl, ..Default::default() }).unwrap()))
+}
+
+/// A GPU that has every program, and all buffers whole in one heap. It knows no word that the host wrote.
+pub fn device(target: &Target) -> DeviceView<'_> {
+    static HELD: [std::ops::Range<u64>; MOST_BUFFERS] = [const { 0..u64::MAX }; MOST_BUFFERS];
+    let (heaps, held) = (&[0; MOST_BUFFERS], &HELD);
+    DeviceView { target, model: GPU, heaps, held, has_program: &|_| true, host_word: &|_, _| None, measured: None }
+}
+
+impl Recording {
+    /// Adds a direct dispatch that any device can run, and gives it to be changed.
+    pub(super) fn dispatch(
+        &mut self,
+        kernel: u32,
+        groups: u32,
+        sources: impl IntoIterator<Item = Source>,
+    ) -> &mut Dispatch {
+        self.steps.push(Step::Dispatch(Dispatch {
+            kernel,
+            groups: [groups, 1, 1],
+            sources: self.sources.len(),
+            indirect: None,
+            devices: !0,
+            bindable: !0,
+            alone: false,
+            label: Text::default(),
+            source: Text::default(),
+        }));
+        self.sources.extend(sources);
+        let Some(Step::Dispatch(dispatch)) = self.steps.last_mut() else { unreachable!("it has just been added") };
+        dispatch
+    }
+
+    /// Every step, whole.
+    pub(super) fn portions(&self) -> Vec<Portion> {
+        (0..self.steps.len() as u32).map(|step| Portion { step, piece: None }).collect()
+    }
+}
