@@ -202,6 +202,13 @@ fn turns_of(survey: &Survey<'_>, stages: &[u32], width: Option<u32>) -> u64 {
 }
 
 impl<'a> Piece<'a> {
+    /// The megakernel's `width`, if the turns of this piece with `stages` can be counted by it. A piece in which no stage
+    /// synchronises is sized like any other, and may be narrower.
+    fn sure_width(&self, context: &Context<'a>, stages: &[u32], width: Option<u32>) -> Option<u32> {
+        let synchronizes = |&stage: &u32| context.operation(stage).kernel.synchronizes();
+        width.filter(|&width| width <= USUAL_WIDTH || self.ports.stages.iter().chain(stages).any(synchronizes))
+    }
+
     /// How many turns of `stages` can still be added.
     fn room_for(&self, survey: &Survey<'a>, stages: &[u32], width: Option<u32>) -> usize {
         let (context, target) = (&survey.context, survey.context.device.target);
@@ -219,6 +226,7 @@ impl<'a> Piece<'a> {
             && workgroup_memory <= target.max_workgroup_memory
             && ports <= MOST_PORTS;
         let Some(limit) = target.loop_limit.filter(|_| fits) else { return if fits { usize::MAX } else { 0 } };
+        let width = self.sure_width(context, stages, width);
         // Copying ports to workgroup memory and back loops too.
         let copying = 2 * (target.max_workgroup_memory / 4 / width.unwrap_or(32) + 2 * MOST_PORTS as u32);
         let left = u64::from(limit.saturating_sub(copying)).saturating_sub(self.all_turns);
@@ -239,6 +247,7 @@ impl<'a> Piece<'a> {
             self.turns.push(turns as u32);
         }
         if context.device.target.loop_limit.is_some() {
+            let width = self.sure_width(context, &[], width);
             let more = turns_of(survey, &operations[..period], width).saturating_mul(turns as u64 + 1);
             self.all_turns = self.all_turns.saturating_add(more);
         }
