@@ -262,6 +262,11 @@ fn launch(context: &Context<'_>, tasks: Vec<Task>, lists: &Lists, in_line: bool)
         && tasks.iter().map(groups).sum::<f64>() <= OVERLAPPED_GROUPS_PER_UNIT * context.device.model.units
         && first.body(context).stages.iter().all(|stage| stage.kernel.summary.size <= OVERLAPPED_SIZE);
     // A task that is alone may still run as a batch, if only that program is to be had.
-    let recipe = first.recipe(context, tasks.len() > 1, overlapped).or_else(|| first.recipe(context, true, overlapped));
-    Launch::new(recipe.expect("only tasks that have a program are made"), tasks, lists, context.operations)
+    let choose = |context: &Context<'_>| {
+        first.recipe(context, tasks.len() > 1, overlapped).or_else(|| first.recipe(context, true, overlapped))
+    };
+    // Its program may have failed on another thread since the task was made. Linking finds that out, and plans again.
+    let recipe = choose(context)
+        .or_else(|| choose(&Context { device: &DeviceView { has_program: &|_| true, ..*context.device }, ..*context }));
+    Launch::new(recipe.expect("only tasks that may share a launch are batched"), tasks, lists, context.operations)
 }
