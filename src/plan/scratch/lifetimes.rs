@@ -23,6 +23,9 @@ const WORTH_A_LAUNCH: u64 = 256 << 10;
 const SEARCH_BUDGET: usize = 2048;
 /// How many of a buffer's latest users a new one is compared with.
 const RECENT_USERS: usize = 8;
+/// How many free slots may be looked at for each buffer, on average. After that a launch looks at no more of each
+/// ancestor's than it has new buffers.
+const LOOKS_PER_BUFFER: usize = 64;
 
 /// Where a scratch buffer is in the scratch memory.
 #[derive(Clone, Copy, Debug)]
@@ -66,7 +69,8 @@ struct Placer<'a> {
     /// For each of the new nodes, the free slots whose first listed user it is. The nodes before `first_free` have none.
     freed: Vec<Vec<u32>>,
     first_free: usize,
-    /// For each of them, the last search that found it.
+    looks_left: usize,
+    /// For each of the new nodes, the last search that found it.
     marks: Vec<u32>,
     searches: u32,
 }
@@ -103,8 +107,9 @@ pub fn place_scratch(schedule: &mut Schedule, zeros: &[Span], target: &Target) {
     }
 
     let (slots, freed, marks) = Default::default();
-    let slot_of = filled(None, count, WHAT);
-    let mut placer = Placer { schedule, target, zeros, slots, slot_of, freed, first_free: 0, marks, searches: 0 };
+    let (slot_of, looks_left) = (filled(None, count, WHAT), LOOKS_PER_BUFFER * count);
+    let mut placer =
+        Placer { schedule, target, zeros, slots, slot_of, freed, first_free: 0, looks_left, marks, searches: 0 };
     let is_early = |&buffer: &u32| {
         let is_small = placer.buffer(buffer).size < WORTH_A_LAUNCH;
         is_small && !placer.zeros_of(buffer).is_empty()
@@ -215,12 +220,16 @@ impl<'a> Placer<'a> {
 
     /// Gives slots to buffers that are first used after some nodes, whose `ancestors` are marked, and zeroes them.
     fn move_in(&mut self, buffers: &mut [u32], after: &[u32], ancestors: &[u32], first_step: &[Option<u32>]) {
-        let mut free = BTreeSet::new();
-        for &number in ancestors.iter().filter(|_| !buffers.is_empty()).flat_map(|&node| &self.freed[node as usize]) {
+        if buffers.is_empty() {
+            return;
+        }
+        let (mut free, most) = (BTreeSet::new(), if self.looks_left > 0 { usize::MAX } else { buffers.len() });
+        for &number in ancestors.iter().flat_map(|&node| self.freed[node as usize].iter().rev().take(most)) {
             let Slot { bank, size, ref users, .. } = self.slots[number as usize];
             if users.iter().rev().all(|&user| self.marks[user as usize] == self.searches) {
                 free.insert((bank, size, number));
             }
+            self.looks_left = self.looks_left.saturating_sub(1);
         }
         buffers.sort_unstable_by_key(|&buffer| (std::cmp::Reverse(self.buffer(buffer).size), buffer));
         let mut fills = Vec::new();
@@ -254,8 +263,10 @@ impl<'a> Placer<'a> {
                 fills.add_all((first..operations.list.len()).map(fill), WHAT);
             }
         }
-        for &node in ancestors.iter().filter(|_| !buffers.is_empty()) {
-            self.freed[node as usize].retain(|&slot| !self.slots[slot as usize].users.is_empty());
+        for &node in ancestors {
+            let (freed, is_taken) =
+                (&mut self.freed[node as usize], |slot: &mut u32| self.slots[*slot as usize].users.is_empty());
+            freed.extract_if(freed.len().saturating_sub(most).., is_taken).for_each(drop);
         }
 
         fills.sort_unstable();
