@@ -249,7 +249,7 @@ fn describe<'a>(launch: &Launch, actors: &Actors<'a>, labels: Buffers<'_>) -> La
         kind,
         members,
         steps: actors.steps(launch),
-        workgroups: tasks().map(|task| task.indirect().is_none().then(|| volume(task.groups()))).sum(),
+        workgroups: tasks().map(|task| task.indirect().is_none().then(|| volume(task.workgroups().1))).sum(),
         workgroup_size: body.workgroup_size(),
         registers: kept(|home| matches!(home, Home::Registers { .. })),
         never_stored: kept(|home| matches!(home, Home::Local { .. })),

@@ -48,6 +48,8 @@ pub fn require_fusible(context: &Context<'_>, index: u32) -> Result<(), Obstacle
     let operation = context.operation(index);
     match &operation.kernel.summary {
         summary if summary.may_wait => Err(Obstacle::MayWait(index)),
+        // A dispatch that opts out is never cut, so this piece is alone because it binds only part of an array.
+        _ if operation.alone && operation.part.is_some() => Err(Obstacle::Limit("the size of a binding")),
         _ if operation.alone => Err(Obstacle::OptedOut(index)),
         summary if summary.uses_subgroups => Err(Obstacle::Subgroups(index)),
         _ => Ok(()),
