@@ -28,6 +28,8 @@ mod scratch;
 mod shape;
 mod spread;
 mod task;
+#[cfg(test)]
+mod tests;
 mod trail;
 
 pub use bytes::Bytes;
