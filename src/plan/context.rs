@@ -64,18 +64,6 @@ pub struct Assumption {
     pub most: u32,
 }
 
-/// Where the window that holds some bytes of a heap starts, if one binding can hold them.
-#[inline]
-pub fn window_start(offset: u64, size: u64, target: &Target) -> Option<u64> {
-    let limit = target.max_binding_size;
-    if offset + size <= limit {
-        return Some(0);
-    }
-    // Coarse starts let more ranges share a window, and so a launch.
-    let coarse = 1 << (limit / 2).ilog2();
-    [offset & !(coarse - 1), offset & !255].into_iter().find(|start| offset + size - start <= limit)
-}
-
 #[derive(Clone, Copy)]
 pub struct Context<'a> {
     pub operations: &'a Operations,

@@ -31,9 +31,10 @@ mod task;
 #[cfg(test)]
 mod tests;
 mod trail;
+mod windows;
 
 pub use bytes::Bytes;
-pub use context::{Assumption, DeviceView, PlanOptions, window_start};
+pub use context::{Assumption, DeviceView, PlanOptions};
 pub use cost::{Measurement, Model};
 pub use explain::{Explained, Explanation, Format};
 pub use lineage::{drop_unobservable, lineage};
@@ -46,3 +47,4 @@ pub use recording::*;
 pub use schedule::*;
 pub use spread::{LaneLoad, Machine, Member, Pace, Rates, Share, Spread, rebalance, spread, worth_stealing};
 pub use task::TaskView;
+pub use windows::window_start;

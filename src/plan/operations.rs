@@ -1,10 +1,11 @@
 //! Turns steps into operations. Each runs one kernel: copies, fills and small reads use sinter's own.
 
-use super::context::{DeviceView, window_start};
+use super::context::DeviceView;
 use super::outputs::{Download, Outputs, Slot};
 use super::recording::{Dispatch, Recording, Source, Span, Step, volume};
 use super::scratch::ScratchBuffers;
 use super::spread::{Piece, Portion};
+use super::windows::window_start;
 use crate::kernel::{Addressing, BYTES_PER_MOVE_GROUP, BindingInfo, COPY, FILL, FOLD_GRID, KernelRef, LATCH};
 use crate::reserve::{Grow, Reserve, or_unwind, with_room};
 

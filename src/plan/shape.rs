@@ -5,17 +5,15 @@
 
 use std::cell::Cell;
 
-use rustc_hash::FxHashMap;
-
-use super::context::{DeviceView, OperationValues, PlanOptions, window_start};
+use super::context::{DeviceView, OperationValues, PlanOptions};
 use super::cost::Estimate;
-use super::memo::{self, Bodies, Kind, Memo};
-use super::operations::{Extent, Operation, Operations, Region};
+use super::memo::{self, Bodies, Kind, Memo, pair};
+use super::operations::{Operation, Operations, Region};
 use super::recording::volume;
 use super::scratch::Coverage;
-use super::task::assign_windows;
-use crate::kernel::{Addressing, BindingInfo, Body, Home, Values, Word};
-use crate::reserve::{Grow, GrowMap, Reserve, filled, list_of, or_unwind};
+use super::windows::{assign_windows, number_windows};
+use crate::kernel::{Addressing, Body, Home, Values, Word};
+use crate::reserve::{Grow, Reserve, list_of, or_unwind};
 
 /// A dispatch with more workgroups than this gains nothing by sharing a launch.
 const WORTH_BATCHING: u64 = 8192;
@@ -48,7 +46,7 @@ impl<'m> Shapes<'m> {
     pub fn new(operations: &Operations, device: &DeviceView<'_>, options: PlanOptions, memo: &'m mut Memo) -> Self {
         memo.most_operations = memo.most_operations.max(operations.list.len());
         let ((windows, views_may_clash), mut key, mut last_key, mut last) =
-            (windows(operations, device), Vec::new(), Vec::new(), 0);
+            (number_windows(operations, device), Vec::new(), Vec::new(), 0);
         let number = |(index, operation): (usize, &Operation)| {
             let subject = Subject {
                 operations,
@@ -74,58 +72,6 @@ impl<'m> Shapes<'m> {
     }
 }
 
-/// What two extents have in common if one window can show both, beside where that starts.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-enum Backing {
-    Heap(usize),
-    Bank(u32),
-    Own(Region),
-}
-
-/// The window of each argument, and whether a buffer is reached through two windows or through two kinds of view.
-fn windows(operations: &Operations, device: &DeviceView<'_>) -> (Vec<u32>, bool) {
-    let mut windows = filled(0, operations.arguments.len(), WHAT);
-    if device.target.addressing == Addressing::Flat {
-        return (windows, false);
-    }
-    let mut numbers = FxHashMap::default();
-    let mut look_up = |region: Region, start: Option<u64>| {
-        let backing = match (region, operations.scratch.find(region)) {
-            (_, Some(scratch)) => Backing::Bank(scratch.bank),
-            (Region::Buffer(buffer), _) => Backing::Heap(device.heaps[buffer as usize]),
-            _ => Backing::Own(region),
-        };
-        let next = numbers.len() as u32;
-        *numbers.slot((backing, start), WHAT).or_insert(next)
-    };
-    // For each buffer, the window that starts at its first byte and the first variable that is bound to it.
-    let (mut firsts, mut is_mixed) = (Vec::<Option<(u32, &BindingInfo)>>::new(), false);
-    let mut constants = None;
-    for operation in &operations.list {
-        let places = operations.arguments[operation.arguments..].iter().zip(&mut windows[operation.arguments..]);
-        for (layout, (&Extent { region, offset, size }, window)) in operation.kernel.bindings.iter().zip(places) {
-            *window = match (region, window_start(offset, size, device.target)) {
-                (Region::Buffer(buffer), start @ Some(0)) => {
-                    if buffer as usize >= firsts.len() {
-                        firsts.add_all(std::iter::repeat_n(None, 2 * buffer as usize + 1 - firsts.len()), WHAT);
-                    }
-                    let (window, first) =
-                        *firsts[buffer as usize].get_or_insert_with(|| (look_up(region, start), layout));
-                    is_mixed |= !first.is_viewed_like(layout);
-                    window
-                }
-                (Region::Constants, start @ Some(0)) => *constants.get_or_insert_with(|| look_up(region, start)),
-                (_, start) => {
-                    // Only sinter's own kernels, which view all as words, write what a plan owns.
-                    is_mixed |= matches!(region, Region::Buffer(_));
-                    look_up(region, start)
-                }
-            };
-        }
-    }
-    (windows, is_mixed)
-}
-
 /// An operation whose shape is wanted.
 struct Subject<'a> {
     operations: &'a Operations,
@@ -135,11 +81,6 @@ struct Subject<'a> {
     values: OperationValues<'a>,
     windows: &'a [u32],
     slowdown: Option<f64>,
-}
-
-#[inline]
-pub fn pair(high: u32, low: u32) -> u64 {
-    u64::from(high) << 32 | u64::from(low)
 }
 
 impl Subject<'_> {

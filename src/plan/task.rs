@@ -2,12 +2,10 @@
 
 use std::sync::Arc;
 
-use smallvec::SmallVec;
-
 use super::context::{Assumption, Context};
 use super::memo::Kind;
 use super::operations::{Extent, Indirect, Operation, Operations, Region};
-use crate::kernel::{Addressing, Body, Form, Home, Pin, Recipe, Row, Target};
+use crate::kernel::{Body, Form, Home, Pin, Recipe, Row};
 use crate::reserve::Grow;
 
 const WHAT: &str = "the tasks";
@@ -186,18 +184,5 @@ impl Task {
         recipes.find(|recipe| {
             self.builtin && !recipe.overlapped || !recipe.is_optional() || (context.device.has_program)(recipe)
         })
-    }
-}
-
-/// Numbers a body's windows, given those that its ports lie in. A window for each port serves whichever buffers are
-/// bound, so ports in one heap share one only if they `must`, or if the device has too few.
-pub(super) fn assign_windows(target: &Target, body: &mut Body, lie_in: &[u32], must: bool) {
-    let share = target.addressing == Addressing::Windows && (must || !body.has_window_per_port(target));
-    let mut windows = SmallVec::<[u32; 16]>::new();
-    for (port, &own) in body.ports.iter_mut().zip(lie_in).filter(|(port, _)| port.home.is_in_memory()) {
-        port.window = windows.iter().position(|&other| share && other == own).unwrap_or_else(|| {
-            windows.push(own);
-            windows.len() - 1
-        }) as u32;
     }
 }

@@ -10,9 +10,8 @@ use rustc_hash::FxHashMap;
 
 use super::chain::{Chain, Evaluated, Template};
 use super::{Fuser, Obstacle, Survey, WHAT};
-use crate::plan::memo::{self, Table};
+use crate::plan::memo::{self, Table, pair};
 use crate::plan::operations::{Extent, Region};
-use crate::plan::shape::pair;
 use crate::plan::task::{Lists, Task};
 use crate::plan::trail::{Link, Trails};
 use crate::reserve::{Grow, GrowMap};

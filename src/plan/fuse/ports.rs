@@ -5,7 +5,7 @@ use crate::kernel::{BindingInfo, Body, Home, Port, Stage};
 use crate::plan::context::Context;
 use crate::plan::memo::Kind;
 use crate::plan::operations::{Extent, Region};
-use crate::plan::task::assign_windows;
+use crate::plan::windows::assign_windows;
 
 /// The most ports in a fused kernel. Each takes registers.
 pub const MOST_PORTS: usize = 96;

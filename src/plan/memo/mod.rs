@@ -23,6 +23,12 @@ const LEAST_ROOM: usize = 1 << 20;
 const MOST_ROOM: usize = 8 << 20;
 pub(super) const WHAT: &str = "the planner's memo";
 
+/// One word of a key.
+#[inline]
+pub fn pair(high: u32, low: u32) -> u64 {
+    u64::from(high) << 32 | u64::from(low)
+}
+
 /// Values by keys that are made of words.
 pub(super) struct Table<V> {
     values: FxHashMap<Vec<u64>, V>,

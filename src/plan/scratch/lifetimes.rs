@@ -8,12 +8,12 @@ use std::collections::BTreeSet;
 use super::{ScratchBuffer, WHAT};
 use crate::kernel::{FILL, Form, Recipe, Target};
 use crate::plan::batch::LARGEST_BATCH;
-use crate::plan::context::window_start;
 use crate::plan::dag::Groups;
 use crate::plan::memo::Kind;
 use crate::plan::operations::{Extent, Region};
 use crate::plan::recording::Span;
 use crate::plan::schedule::{Launch, Node, Schedule, Work};
+use crate::plan::windows::window_start;
 use crate::reserve::{Grow, filled, list_of, with_room};
 
 /// A smaller buffer that must be zeroed is zeroed at the start of the run, with all others of its like. Waiting for
