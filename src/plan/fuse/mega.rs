@@ -7,8 +7,9 @@ use std::ops::Range;
 use super::fold::{Run, fold};
 use super::obstacle::{Obstacle, require_fusible};
 use super::ports::{MOST_PORTS, Ports, Use};
+use super::sizing::USUAL_WIDTH;
 use super::{Fuser, Survey, WHAT};
-use crate::kernel::{self, Addressing, Body, Home};
+use crate::kernel::{self, Addressing, Home};
 use crate::plan::context::Context;
 use crate::plan::memo::{Kind, pair};
 use crate::plan::operations::{Extent, Region};
@@ -21,10 +22,6 @@ const MOST_INVOCATIONS: f64 = 65_536.0;
 /// The most stages, and operations, in a megakernel's code. More become another megakernel.
 const MOST_STAGES: usize = 48;
 const LARGEST: u64 = 12_000;
-/// The smallest workgroup that is chosen for a stage with more invocations than that.
-const USUAL_WIDTH: u32 = 256;
-/// A kernel with more operations than this is taken to need more registers than 1,024 invocations can each have.
-const HEAVY: u64 = 300;
 
 #[derive(Clone, Copy, Default)]
 pub struct Mega {
@@ -253,7 +250,7 @@ impl<'a> Piece<'a> {
         self.operations.add_all(operations.iter().copied(), WHAT);
     }
 
-    /// Makes a task whose workgroup and workgroup memory [`size_family`] has yet to size, and starts a new piece.
+    /// Makes a task whose workgroup and workgroup memory [`size_family`](super::size_family) has yet to size, and starts a new piece.
     fn finish(&mut self, survey: &Survey<'a>, lists: &mut Lists, tasks: &mut Vec<Task>) {
         let context = &survey.context;
         if self.operations.len() > 1 && self.ports.stages.iter().any(|&stage| !context.operation(stage).builtin) {
@@ -305,55 +302,4 @@ impl<'a> Piece<'a> {
         body.mega = Some(kernel::Mega { invocations: 0, single_pass: false, loops: self.loops.clone() });
         known.borrow_mut().insert(key, ports.kind(context, body))
     }
-}
-
-/// Gives megakernels of one structure the same workgroup and workgroup memory, so that they can share a launch. The
-/// sizes come in coarse classes, so that a frame whose sizes change seldom needs a new program.
-pub fn size_family(survey: &Survey<'_>, family: &mut [Task], lists: &Lists) {
-    let (device, mut body) = (survey.context.device, Body::clone(&family[0].body(&survey.context)));
-    let operations = family.iter().flat_map(|task| lists.operations(task));
-    let widest = operations.map(|&operation| survey.estimate(operation).invocations as u32).max().unwrap_or(1);
-    let kernels = || body.stages.iter().map(|stage| &stage.kernel);
-    // With more megakernels than units, smaller workgroups let several share a unit.
-    let share = ((1024.0 * device.model.units / family.len() as f64) as u32).next_power_of_two().max(USUAL_WIDTH);
-    let registers = if kernels().any(|kernel| kernel.summary.size > HEAVY) { 512 } else { 1024 };
-    let most = share.min(registers).min(device.target.max_invocations).min(device.target.max_workgroup_size[0]);
-    let wanted = [64, USUAL_WIDTH, 1024].into_iter().find(|&class| class >= widest).unwrap_or(1024).min(most);
-    let invocations = kernels().find(|kernel| kernel.synchronizes()).map_or(wanted, |kernel| kernel.invocations());
-
-    let mut room =
-        u64::from(device.target.max_workgroup_memory - kernels().map(|kernel| kernel.workgroup_memory).sum::<u32>());
-    let uses = |number: usize| body.stages.iter().filter(|stage| stage.ports.contains(&(number as u16))).count();
-    let looped = |number: usize| {
-        body.mega
-            .iter()
-            .flat_map(|mega| &mega.loops)
-            .flat_map(Range::clone)
-            .any(|stage| body.stages[usize::from(stage)].ports.contains(&(number as u16)))
-    };
-    let mut candidates: Vec<usize> =
-        (0..body.ports.len()).filter(|&number| matches!(body.ports[number].home, Home::Workgroup { .. })).collect();
-    candidates.sort_by_key(|&number| std::cmp::Reverse((looped(number), uses(number))));
-    for number in candidates {
-        let size = family
-            .iter()
-            .map(|task| lists.view(task, survey.context.operations).port(number).size)
-            .max()
-            .unwrap_or(0)
-            .max(1024);
-        let capacity = if size <= size.next_power_of_two() / 4 * 3 && size > 4096 {
-            size.next_power_of_two() / 4 * 3
-        } else {
-            size.next_power_of_two()
-        };
-        // A range that is far larger than the stages would cost more to copy than they gain.
-        let mostly_used = survey.context.options.eager || size <= 128 * u64::from(widest.max(64));
-        // One more element holds zeros.
-        let resident = capacity + 16 <= room && mostly_used;
-        room -= if resident { capacity + 16 } else { 0 };
-        body.ports[number].home = if resident { Home::Workgroup { capacity: capacity as u32 } } else { Home::Memory };
-    }
-    body.mega.iter_mut().for_each(|mega| (mega.invocations, mega.single_pass) = (invocations, widest <= invocations));
-    let body = survey.context.shapes.memo.bodies.borrow_mut().number(body);
-    family.iter_mut().for_each(|task| task.kind.body = body);
 }

@@ -18,6 +18,7 @@ mod mega;
 mod obstacle;
 mod ports;
 mod probe;
+mod sizing;
 mod survey;
 
 use rustc_hash::FxHashMap;
@@ -32,9 +33,10 @@ use crate::solve::{Telemetry, fusion_pressure};
 use chains::Chains;
 pub use chains::KnownChains;
 use cluster::clusters;
-use mega::{Megas, size_family};
+use mega::Megas;
 pub use obstacle::{Obstacle, Site};
 pub use probe::{Placed, Probe, Verdict};
+use sizing::size_family;
 use survey::Survey;
 
 const WHAT: &str = "the search for fusions";

@@ -8,6 +8,7 @@
 //! A few whole layouts are drawn up, and the one that is predicted to be fastest is kept.
 
 mod balance;
+mod deal;
 mod facts;
 mod predict;
 mod shares;
@@ -24,9 +25,9 @@ use crate::error::Result;
 use crate::kernel::Target;
 use crate::reserve::{filled, list_of};
 use crate::solve::{DeviceLoad, PartitionOptions, WorkItem, bits, partition};
+use deal::Builder;
 use facts::{Facts, Group};
 use predict::predict;
-use shares::Builder;
 
 /// The most lanes on one device, and in all.
 const LANES_PER_DEVICE: usize = 8;

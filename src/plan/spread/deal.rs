@@ -1,0 +1,202 @@
+//! Deals steps and their pieces to lanes, and cuts the lanes into phases.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
+
+use super::facts::{Facts, StepFacts};
+use super::shares::{Lane, Piece, Portion, Share, Spread};
+use super::split::{cut_dispatch, divide};
+use super::{WHAT, bits};
+use crate::error::{Result, bail};
+use crate::plan::bytes::Bytes;
+use crate::plan::context::Assumption;
+use crate::plan::recording::{Source, Span, Step, volume};
+use crate::reserve::{Grow, filled, list_of};
+
+/// A share that is being put together.
+#[derive(Default)]
+struct Draft {
+    share: Share,
+    needs: Bytes,
+    writes: Bytes,
+    touched: Bytes,
+    holds: BTreeMap<u32, Span>,
+}
+
+pub struct Builder<'a> {
+    facts: &'a Facts<'a>,
+    lanes: Vec<Lane>,
+    /// For each lane, its part of the steps that are cut.
+    weights: Vec<f64>,
+    /// For each device, its lanes.
+    lanes_of: Vec<Range<usize>>,
+    drafts: BTreeMap<(u32, usize), Draft>,
+    /// For each lane, the words that it wrote last.
+    newest: FxHashMap<usize, Bytes>,
+    assumptions: Vec<Assumption>,
+}
+
+type Dealt = SmallVec<[(usize, Portion, f64); 1]>;
+
+impl<'a> Builder<'a> {
+    pub fn new(facts: &'a Facts<'a>, devices: usize) -> Self {
+        let (lanes, weights, drafts, newest, assumptions) = Default::default();
+        Self { facts, lanes, weights, lanes_of: vec![0..0; devices], drafts, newest, assumptions }
+    }
+
+    /// Gives a device its lanes, which together take `weight` of each step that is cut.
+    pub fn add_lanes(&mut self, device: usize, count: usize, weight: f64) {
+        self.lanes_of[device] = self.lanes.len()..self.lanes.len() + count;
+        self.lanes.extend(std::iter::repeat_n(Lane { device, able: !0 }, count));
+        self.weights.extend(std::iter::repeat_n(weight / count as f64, count));
+    }
+
+    /// `homes` has each group's device, or `None` if it is split. The steps of such a group that cost less than
+    /// `smallest` or cannot be cut go to the device `main`.
+    pub fn build(mut self, homes: &[Option<usize>], main: usize, smallest: f64) -> Result<Spread> {
+        let (facts, mut loads) = (self.facts, vec![0.0; self.lanes.len()]);
+        let mut order = list_of(0..homes.len(), WHAT);
+        order.sort_unstable_by(|&a, &b| facts.groups[b].cost.total_cmp(&facts.groups[a].cost).then(a.cmp(&b)));
+        let mut lane_of = filled(None, homes.len(), WHAT);
+        for (group, home) in order.into_iter().filter_map(|group| Some((group, homes[group]?))) {
+            lane_of[group] = self.lanes_of[home].clone().min_by(|&a, &b| f64::total_cmp(&loads[a], &loads[b]));
+            lane_of[group].into_iter().for_each(|lane| loads[lane] += facts.groups[group].cost);
+        }
+
+        let mut phases = filled(0, homes.len(), WHAT);
+        for step in &facts.steps {
+            let whole = |lane| Dealt::from([(lane, Portion { step: step.step, piece: None }, step.cost)]);
+            let dealt = match lane_of[step.group] {
+                Some(lane) => whole(lane),
+                None => match (self.cut(step, smallest), bits(step.able).min_by_key(|&device| device != main)) {
+                    (Some(pieces), _) => pieces,
+                    (None, Some(device)) => whole(self.lanes_of[device].start),
+                    (None, None) => bail!(
+                        Unsupported,
+                        "step {} has a range that no device can bind or hold whole, and it cannot be split; bind smaller ranges",
+                        step.step
+                    ),
+                },
+            };
+            if lane_of[step.group].is_none()
+                && dealt.iter().any(|(lane, portion, _)| self.crosses(phases[step.group], *lane, portion))
+            {
+                phases[step.group] += 1;
+            }
+            for (lane, portion, cost) in dealt {
+                self.lanes[lane].able &= if portion.piece.is_some() { step.able_in_pieces } else { step.able };
+                self.add(phases[step.group], lane, portion, cost, lane_of[step.group].is_none());
+            }
+        }
+        let finish = |((phase, lane), draft): ((u32, usize), Draft)| {
+            let (needs, writes, holds) =
+                (draft.needs.spans(), draft.writes.spans(), list_of(draft.holds.into_values(), WHAT));
+            Share { lane, phase, needs, writes, holds, ..draft.share }
+        };
+        self.assumptions.sort_unstable();
+        self.assumptions.dedup();
+        Ok(Spread {
+            lanes: self.lanes,
+            shares: list_of(self.drafts.into_iter().map(finish), WHAT),
+            assumptions: self.assumptions,
+        })
+    }
+
+    /// A step's pieces, if it can be cut and that is called for.
+    fn cut(&mut self, step: &StepFacts, smallest: f64) -> Option<Dealt> {
+        let portion = |piece| Portion { step: step.step, piece: Some(Box::new(piece)) };
+        let allowed = |lane: &Lane| step.able_in_pieces >> lane.device & 1 == 1;
+        let weights: Vec<f64> = self
+            .lanes
+            .iter()
+            .zip(&self.weights)
+            .map(|(lane, &weight)| if allowed(lane) { weight } else { 0.0 })
+            .collect();
+        let wanted = step.able == 0 || step.cost >= smallest && step.able_in_pieces.count_ones() > 1;
+        match self.facts.recording.steps[step.step as usize] {
+            Step::Read { from, count: None, .. } => {
+                // Each lane hands back what it wrote last. Bytes that none wrote go with the piece before them.
+                let owners = self.newest.iter().filter(|(lane, _)| allowed(&self.lanes[**lane]));
+                let starts = owners
+                    .flat_map(|(&lane, newest)| newest.within(from).map(move |part| (part.offset - from.offset, lane)));
+                let mut starts = list_of(starts, WHAT);
+                starts.sort_unstable();
+                starts.dedup_by_key(|(_, lane)| *lane);
+                starts.first_mut()?.0 = 0;
+                let ends = starts.iter().skip(1).map(|&(start, _)| start).chain([from.size]);
+                let deal = |(&(skip, lane), end): (&(u64, usize), u64)| {
+                    (lane, portion(Piece::Bytes { skip, size: end - skip }), 1.0)
+                };
+                Some(list_of(starts.iter().zip(ends).map(deal), WHAT).into())
+            }
+            _ if !wanted || weights.iter().sum::<f64>() == 0.0 => None,
+            Step::Dispatch(ref dispatch) => {
+                let (pieces, assumptions) = cut_dispatch(self.facts, dispatch, &weights)?;
+                self.assumptions.add_all(assumptions, WHAT);
+                let deal = |(lane, piece): (usize, Piece)| {
+                    let counts = if let Piece::Groups { counts, .. } = piece { counts } else { dispatch.groups };
+                    (lane, portion(piece), step.cost * volume(counts) as f64 / volume(dispatch.groups) as f64)
+                };
+                Some(pieces.into_iter().map(deal).collect())
+            }
+            Step::Copy { to, .. } | Step::Fill { to, .. } if to.size > 0 => {
+                let parts = divide(to.size / 4, &weights).enumerate().filter(|(_, words)| !words.is_empty());
+                let deal = |(lane, words): (usize, Range<u64>)| {
+                    let (skip, size) = (4 * words.start, 4 * (words.end - words.start));
+                    (lane, portion(Piece::Bytes { skip, size }), step.cost * size as f64 / to.size as f64)
+                };
+                Some(parts.map(deal).collect())
+            }
+            _ => None,
+        }
+    }
+
+    /// Whether a portion depends on what another lane does in a phase.
+    fn crosses(&self, phase: u32, lane: usize, portion: &Portion) -> bool {
+        let mut crosses = false;
+        portion.visit(self.facts.recording, &mut |span, writes| {
+            let mut others = self.drafts.range((phase, 0)..(phase + 1, 0)).filter(|(key, _)| key.1 != lane);
+            crosses |= others.any(|(_, other)| if writes { &other.touched } else { &other.writes }.overlaps(span));
+        });
+        crosses
+    }
+
+    fn add(&mut self, phase: u32, lane: usize, portion: Portion, cost: f64, is_split: bool) {
+        let (recording, draft) = (self.facts.recording, self.drafts.entry((phase, lane)).or_default());
+        let step = &recording.steps[portion.step as usize];
+        let overwrites = matches!(step, Step::Copy { .. } | Step::Fill { .. });
+        let mut hold =
+            |span: Span| _ = draft.holds.entry(span.buffer).and_modify(|held| *held = held.hull(span)).or_insert(span);
+        match (step, portion.piece.as_deref()) {
+            (Step::Dispatch(dispatch), Some(Piece::Groups { reaches, .. })) => {
+                let bindings =
+                    recording.sources_of(dispatch).iter().zip(&recording.kernels[dispatch.kernel as usize].bindings);
+                for ((source, binding), reach) in bindings.zip(reaches) {
+                    if let (Source::Buffer(span), Some(reach)) = (source, reach) {
+                        hold(span.clipped(binding, reach.touched).words());
+                    }
+                }
+            }
+            _ => portion.visit(recording, &mut |span, _| hold(span)),
+        }
+        portion.visit(recording, &mut |span, writes| {
+            // A dispatch may leave any of its bytes as they were, so those have to be current too.
+            if !(writes && overwrites) {
+                draft.touched.outside(span).for_each(|part| draft.needs.insert(part));
+            }
+            draft.touched.insert(span);
+            if writes {
+                draft.writes.insert(span);
+            }
+            if writes && is_split {
+                self.newest.values_mut().for_each(|newest| _ = newest.remove(span));
+                self.newest.entry(lane).or_default().insert(span);
+            }
+        });
+        draft.share.cost += cost;
+        draft.share.portions.add(portion, WHAT);
+    }
+}
