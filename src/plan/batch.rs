@@ -20,7 +20,7 @@ pub fn batches(dag: &Dag, kinds: &[Option<u32>]) -> Groups {
     // For each node, the items on the longest path after it, and how many others it waits for until it is done.
     const DONE: u32 = u32::MAX;
     let (mut path, mut waiting) = (filled(0u32, dag.len(), WHAT), filled(0u32, dag.len(), WHAT));
-    for (&node, &earlier) in dag.later_nodes().iter().zip(dag.edges()).rev() {
+    for (&node, &earlier) in dag.later_nodes().iter().zip(dag.earlier_nodes()).rev() {
         let through = path[node as usize] + u32::from(dag.items[node as usize].is_some());
         path[earlier as usize] = path[earlier as usize].max(through);
         waiting[node as usize] += 1;

@@ -5,7 +5,7 @@ use crate::reserve::{Grow, filled, with_room};
 const WHAT: &str = "the graph of dependencies";
 
 /// Lists of numbers, end to end.
-#[derive(Debug, Default, PartialEq)]
+#[derive(Debug, Default)]
 pub struct Groups {
     ends: Vec<u32>,
     members: Vec<u32>,
@@ -93,13 +93,13 @@ impl Dag {
     }
 
     /// The earlier node of every edge.
-    pub fn edges(&self) -> &[u32] {
+    pub fn earlier_nodes(&self) -> &[u32] {
         &self.before.members
     }
 
     /// For each node, those that depend on it directly.
     pub fn successors(&self) -> Groups {
-        Groups::gather(self.len(), self.edges(), &self.later)
+        Groups::gather(self.len(), self.earlier_nodes(), &self.later)
     }
 
     /// The graph in which each item has been merged into its `leader`. The merged nodes must form no cycle.
@@ -112,7 +112,7 @@ impl Dag {
         };
         group.extend(self.items.iter().enumerate().map(group_of));
         let (mut owners, mut others) = (Vec::new(), Vec::new());
-        for (&node, &earlier) in self.later.iter().zip(self.edges()) {
+        for (&node, &earlier) in self.later.iter().zip(self.earlier_nodes()) {
             if group[node as usize] != group[earlier as usize] {
                 owners.add(group[node as usize], WHAT);
                 others.add(group[earlier as usize], WHAT);

@@ -307,7 +307,7 @@ mod tests {
         let parts = (0..300).map(|n| vec![(extent(0, 8 * n, 8), true)]);
         let wholes = (0..300).map(|_| vec![(extent(0, 0, 2400), false)]);
         let (after, dag) = order(&parts.clone().chain(wholes).chain(parts).collect::<Vec<_>>());
-        assert!(dag.edges().len() < 5 * 900, "{} edges", dag.edges().len());
+        assert!(dag.earlier_nodes().len() < 5 * 900, "{} edges", dag.earlier_nodes().len());
         assert!(!after[599][300], "the readers stay independent of each other");
     }
 }

@@ -16,8 +16,8 @@ pub fn lineage(recording: &Recording, steps: &[u32], seeds: &[u32], at_end: Opti
     found
 }
 
-/// Removes from `steps` those whose output neither a read nor the buffers that are kept
-/// after the frame can show. Repeats stay, and so do dispatches that are kept out of fusion.
+/// Removes from `steps` those whose output neither a read nor the buffers that are kept after the frame can show.
+/// Repeats stay, and so do dispatches that are kept out of fusion.
 pub fn drop_unobservable(recording: &Recording, steps: &mut Vec<u32>) {
     let stays = |step: &Step| match step {
         Step::Dispatch(dispatch) => dispatch.alone,

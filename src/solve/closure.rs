@@ -9,7 +9,7 @@ use bytemuck::{Pod, Zeroable};
 use super::check_count;
 use super::scratch::{Array, Scratch, with_scratch};
 use crate::error::{Result, bail};
-use crate::reserve::out_of_memory;
+use crate::reserve::{Reserve, out_of_memory, try_list_of};
 
 /// Says that item `from` is upstream of item `to`.
 #[repr(C)]
@@ -49,8 +49,8 @@ impl Closure {
 
     /// The rows to merge into others, in an order that closes the seeded matrix in one sweep.
     pub(crate) fn merges(&self, edges: &[Edge]) -> Result<Vec<Edge>> {
-        let (mut all, most) = (Vec::new(), edges.len() + self.items);
-        all.try_reserve_exact(most).map_err(|_| out_of_memory::<Edge>(most as u128, "ordering the edges"))?;
+        let mut all = Vec::new();
+        all.room_for(edges.len() + self.items, "ordering the edges")?;
         let merge = |from, to| all.extend((from != to).then_some(Edge { from, to }));
         with_scratch(&SCRATCH, |scratch| walk(self.items, edges, scratch, merge))?;
         Ok(all)
@@ -68,9 +68,7 @@ impl Closure {
                 "edge {index} goes from item {from} to item {to}, but there are {items}; count items from 0"
             );
         }
-        let mut distinct = Vec::new();
-        distinct.try_reserve_exact(items).map_err(|_| out_of_memory::<u64>(items as u128, "numbering the tags"))?;
-        distinct.extend(tags);
+        let mut distinct = try_list_of(tags.iter().copied(), "numbering the tags")?;
         distinct.sort_unstable();
         distinct.dedup();
 

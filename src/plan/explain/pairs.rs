@@ -41,7 +41,7 @@ pub struct Unfused<'a> {
 
 /// Where an item went.
 #[derive(Clone, Copy)]
-struct Home<'s> {
+struct Location<'s> {
     /// For a repeat, its latch.
     operation: u32,
     node: usize,
@@ -49,9 +49,9 @@ struct Home<'s> {
     task: Option<&'s [u32]>,
 }
 
-impl<'s> Home<'s> {
+impl<'s> Location<'s> {
     fn of_each(schedule: &'s Schedule, items: &[Item], nodes: &'s [Node]) -> Vec<Self> {
-        let mut homes = FxHashMap::default();
+        let mut locations = FxHashMap::default();
         for (node, Node { work, .. }) in nodes.iter().enumerate() {
             let (launch, is_launch) = match work {
                 Work::Join => continue,
@@ -60,15 +60,19 @@ impl<'s> Home<'s> {
             };
             for task in schedule.tasks(launch).map(|task| task.operations()) {
                 for &operation in task {
-                    homes.slot(operation, WHAT).insert_entry(Self { operation, node, task: is_launch.then_some(task) });
+                    locations.slot(operation, WHAT).insert_entry(Self {
+                        operation,
+                        node,
+                        task: is_launch.then_some(task),
+                    });
                 }
             }
         }
-        let home = |item: &Item| match item {
-            Item::Operation(operation) => homes[operation],
-            Item::Repeat(repeat) => homes[&repeat.latch],
+        let location = |item: &Item| match item {
+            Item::Operation(operation) => locations[operation],
+            Item::Repeat(repeat) => locations[&repeat.latch],
         };
-        list_of(items.iter().map(home), WHAT)
+        list_of(items.iter().map(location), WHAT)
     }
 
     /// A number that the items of one task share.
@@ -97,30 +101,30 @@ impl<'a> Unfused<'a> {
         nodes: &[Node],
         entries: &[Entry<'_>],
     ) {
-        let (dag, homes) =
-            (self.dependencies.of(context.operations, items), Home::of_each(actors.schedule, items, nodes));
+        let (dag, locations) =
+            (self.dependencies.of(context.operations, items), Location::of_each(actors.schedule, items, nodes));
         let (mut probe, conflicts) =
             (Probe::new(context, items, &dag), Conflicts::new(context.operations, items, &dag));
         let [exact, general] = [true, false].map(|exact| Wording { context, actors, buffers, exact });
-        let is_recorded = |home: &Home<'_>| home.task.is_none() || actors.get(home.operation).recorded;
+        let is_recorded = |location: &Location<'_>| location.task.is_none() || actors.get(location.operation).recorded;
         for (node, item) in (0..).zip(&dag.items).filter_map(|(node, item)| Some((node, (*item)? as usize))) {
-            let later = homes[item];
-            let before = conflicts.of(node, item, &mut self.followed).into_iter().map(|item| homes[item]);
+            let later = locations[item];
+            let before = conflicts.of(node, item, &mut self.followed).into_iter().map(|item| locations[item]);
             let before = list_of(before.filter(|earlier| earlier.node != later.node), WHAT);
             let last = before.iter().map(|earlier| earlier.node).max();
-            let mut last_tasks = before.iter().filter(|earlier| Some(earlier.node) == last).map(Home::leader);
+            let mut last_tasks = before.iter().filter(|earlier| Some(earlier.node) == last).map(Location::leader);
             let are_several = last_tasks.next().is_some_and(|first| last_tasks.any(|other| other != first));
 
             for earlier in before.into_iter().filter(|earlier| is_recorded(earlier) && is_recorded(&later)) {
                 let (waits, pair) = (Some(earlier.node) != last || are_several, [earlier, later]);
                 let verdicts = earlier.placed().zip(later.placed()).map(|(a, b)| probe.verdicts(a, b, waits));
-                let operations = pair.map(|home| home.operation);
+                let operations = pair.map(|location| location.operation);
                 let [chain, megakernel] = general.reasons(verdicts, operations).map(|reason| reason.text);
                 let [first, second] = operations.map(|operation| general.who(operation));
                 let place = *self.places.slot([first, second, chain, megakernel], WHAT).or_insert_with(|| {
-                    let [earlier, later] = pair.map(|home| Side {
-                        actor: actors.get(home.operation),
-                        id: entries[home.node].id,
+                    let [earlier, later] = pair.map(|location| Side {
+                        actor: actors.get(location.operation),
+                        id: entries[location.node].id,
                         steps: Vec::new(),
                     });
                     let [chain, megakernel] = exact.reasons(verdicts, operations);

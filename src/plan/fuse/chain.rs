@@ -62,7 +62,7 @@ pub struct Template {
 }
 
 /// What some stages do to one port.
-#[derive(Clone, Default)]
+#[derive(Default)]
 struct Footprint {
     touches: Vec<(Touch, Site)>,
     /// What the touches rest on, and whether anything has come to rest on them.

@@ -134,7 +134,7 @@ pub fn clusters<'a, F: Fuser<'a>>(
 ) {
     let (all, places) = (with_room(dag.len() / 4, WHAT), filled(Place::default(), dag.len(), WHAT));
     let mut growth = Growth { survey, fuser: F::default(), operations, all, places };
-    dag.edges().iter().for_each(|&earlier| growth.places[earlier as usize].followers += 1);
+    dag.earlier_nodes().iter().for_each(|&earlier| growth.places[earlier as usize].followers += 1);
     (0..dag.len()).for_each(|node| growth.add(node, dag.before(node as u32)));
     for cluster in 0..growth.all.len() {
         let Cluster { count, first, .. } = growth.all[cluster];

@@ -72,7 +72,7 @@ pub struct UsedPort<'a> {
     pub uses: u32,
 }
 
-#[derive(Clone, Default)]
+#[derive(Default)]
 pub struct Ports<'a> {
     pub list: Vec<UsedPort<'a>>,
     /// The operation of each stage.
