@@ -112,6 +112,12 @@ pub unsafe fn output<'a, T>(pointer: *mut T, name: &str) -> Result<&'a mut Maybe
     Ok(unsafe { &mut *pointer.cast() })
 }
 
+/// A place for a result that may be left out, with NULL.
+pub unsafe fn optional_output<'a, T>(pointer: *mut T, name: &str) -> Result<Option<&'a mut MaybeUninit<T>>> {
+    // SAFETY: passed on from the caller.
+    (!pointer.is_null()).then(|| unsafe { output(pointer, name) }).transpose()
+}
+
 /// Refuses a pointer that cannot be the start of `count` elements, which are not none.
 #[inline]
 fn check_array<T>(pointer: *const T, count: usize, name: &str) -> Result<()> {

@@ -50,9 +50,9 @@ pub extern "C" fn sinter_last_error() -> *const c_char {
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn sinter_version(major: *mut u32, minor: *mut u32, patch: *mut u32) -> sinter_status {
     for (out, number) in [(major, SINTER_VERSION_MAJOR), (minor, SINTER_VERSION_MINOR), (patch, SINTER_VERSION_PATCH)] {
-        // SAFETY: the header asks for NULL or a place to write to.
-        if let Some(out) = unsafe { out.as_mut() } {
-            *out = number;
+        if !out.is_null() {
+            // SAFETY: the header asks for NULL or a place to write to.
+            unsafe { out.write_unaligned(number) };
         }
     }
     SINTER_OK

@@ -2,7 +2,7 @@
 
 use std::ffi::{c_char, c_void};
 
-use super::arguments::{bytes, descriptor, descriptors, label, output, slice};
+use super::arguments::{bytes, descriptor, descriptors, label, optional_slice, output, slice};
 use super::boundary::boundary;
 use super::handles::{BUFFERS, POOLS, RUNS, range};
 use super::resolved::Resolved;
@@ -59,7 +59,7 @@ pub unsafe extern "C" fn sinter_buffer_create(
         let (out, label, desc, data) = unsafe {
             let desc = descriptor(desc)?;
             let length = usize::try_from(desc.size).unwrap_or(usize::MAX);
-            let data = (!desc.data.is_null()).then(|| bytes(desc.data, length, "data")).transpose()?;
+            let data = optional_slice(desc.data.cast::<u8>(), length, "data")?;
             (output(out, "out")?, label(desc.label), desc, data)
         };
         let (device, scratch) = (desc.pin.checked_sub(1), desc.flags & SINTER_BUFFER_SCRATCH != 0);

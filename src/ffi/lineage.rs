@@ -2,7 +2,7 @@
 
 use std::ffi::c_char;
 
-use super::arguments::{output, write_list};
+use super::arguments::{optional_output, write_list};
 use super::boundary::boundary;
 use super::handles::{self, PLANS};
 use super::types::*;
@@ -41,7 +41,7 @@ pub unsafe extern "C" fn sinter_plan_get_launch(
     // SAFETY: the header's rule for pointers.
     boundary("sinter_plan_get_launch", || unsafe {
         let found = PLANS.get(plan.id)?.launch(launch)?;
-        let device = (!device.is_null()).then(|| output(device, "device")).transpose()?;
+        let device = optional_output(device, "device")?;
         write_steps(&found.steps, steps, capacity, count)?;
         device.into_iter().for_each(|device| _ = device.write(found.device));
         Ok(())

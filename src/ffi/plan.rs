@@ -2,7 +2,7 @@
 
 use std::ffi::{c_char, c_void};
 
-use super::arguments::{bytes, descriptors, label, optional_descriptor, output, slice, write_sized};
+use super::arguments::{bytes, descriptors, label, optional_descriptor, optional_output, output, slice, write_sized};
 use super::boundary::boundary;
 use super::handles::{GRAPHS, PLANS, RUNS};
 use super::interop::{rendezvous, sinter_rendezvous};
@@ -169,14 +169,7 @@ pub unsafe extern "C" fn sinter_plan_submit(
                 rendezvous(desc.after, desc.after_count, "after")?,
                 rendezvous(desc.before, desc.before_count, "before")?,
             );
-            (
-                desc.flags,
-                label(desc.label),
-                given,
-                (!out.is_null()).then(|| output(out, "out")).transpose()?,
-                after,
-                before,
-            )
+            (desc.flags, label(desc.label), given, optional_output(out, "out")?, after, before)
         };
         let buffers = Resolved::new("write", given.iter().map(|write| write.buffer))?;
         let writes = buffers.iter().zip(given).map(|(buffer, &sinter_write { offset, data, size, .. })| {

@@ -3,7 +3,7 @@
 use std::ffi::c_void;
 use std::time::Duration;
 
-use super::arguments::output;
+use super::arguments::{optional_output, output};
 use super::boundary::boundary;
 use super::handles::RUNS;
 use super::types::*;
@@ -30,8 +30,7 @@ pub unsafe extern "C" fn sinter_run_result(
 ) -> sinter_status {
     boundary("sinter_run_result", || {
         // SAFETY: the header's rule for pointers.
-        let (data, size) =
-            unsafe { (output(data, "data")?, (!size.is_null()).then(|| output(size, "size")).transpose()?) };
+        let (data, size) = unsafe { (output(data, "data")?, optional_output(size, "size")?) };
         let give = |run: &Run| {
             let bytes = run.result(slot)?;
             data.write(bytes.as_ptr().cast());
