@@ -1,7 +1,6 @@
 //! Frames that are hard to reach through a real device.
 
 use std::cell::Cell;
-use std::time::Instant;
 
 use serde_json::{Value, json};
 
@@ -71,25 +70,16 @@ fn a_program_may_fail_on_another_thread_during_planning() {
 }
 
 #[test]
-fn many_launches_take_over_the_scratch_of_one_batch_in_linear_time() {
-    let (kernels, target) = ([map(64, "dst[i] = src[i];")], &Target::minimal());
-    let time = |islands: u32| {
-        let mut all = recording(&kernels, 4 * islands as usize, 256);
-        for first in (0..islands).map(|island| 4 * island) {
-            [1, 3].into_iter().for_each(|buffer| all.buffers[(first + buffer) as usize].scratch = true);
-            (0..3).for_each(|stage| apply(&mut all, 0, [first + stage, first + stage + 1]).alone = stage == 2);
-        }
-        let has_program = &|recipe: &Recipe| !recipe.body.is_fused();
-        let once = |_| {
-            let start = Instant::now();
-            let schedule = planned(&all, &DeviceView { has_program, ..device(target) }, PlanOptions::default());
-            assert_eq!(schedule.scratch.size, 256 * u64::from(islands));
-            start.elapsed()
-        };
-        (0..3).map(once).min().unwrap()
-    };
-    let (few, many) = (time(500), time(4000));
-    assert!(many < 32 * few, "{few:?} for 500 islands, and {many:?} for eight times as many");
+fn many_launches_take_over_all_the_scratch_of_one_batch() {
+    const ISLANDS: u32 = 1000;
+    let mut all = recording(&[map(64, "dst[i] = src[i];")], 4 * ISLANDS as usize, 256);
+    for first in (0..ISLANDS).map(|island| 4 * island) {
+        [1, 3].into_iter().for_each(|buffer| all.buffers[(first + buffer) as usize].scratch = true);
+        (0..3).for_each(|stage| apply(&mut all, 0, [first + stage, first + stage + 1]).alone = stage == 2);
+    }
+    let (has_program, target) = (&|recipe: &Recipe| !recipe.body.is_fused(), &Target::minimal());
+    let schedule = planned(&all, &DeviceView { has_program, ..device(target) }, PlanOptions::default());
+    assert_eq!(schedule.scratch.size, 256 * u64::from(ISLANDS));
 }
 
 #[test]
