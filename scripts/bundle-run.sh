@@ -48,6 +48,7 @@ test_on() {
     for program in tests/* bin/*-test; do
         check "${program##*/}" "$program"
     done
+    check abrupt-exit bin/abrupt-exit
     check sinter-info bin/sinter-info "$1"
     check refusals python3 -B c/refusals.py include/sinter.h bin/libsinter.so.0 bin/libhost-state.so
     check reload bin/reload bin/libplugin.so "${SINTER_RELOADS:-24}"

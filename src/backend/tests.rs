@@ -1,7 +1,7 @@
 //! Replays built by hand, run on the first device of each back end and compared with a model on the host.
 
 use std::env;
-use std::process::Command;
+use std::process::{Command, Output};
 use std::time::Duration;
 
 use naga::valid::{Capabilities, ValidationFlags, Validator};
@@ -343,8 +343,9 @@ fn the_probe_refuses_absent_and_silently_broken_links() {
     for peers in ["absent", "silent"] {
         let tests =
             Command::new(env::current_exe().unwrap()).arg("backend::tests::peers_on_").env(SHIM_PEERS, peers).output();
-        let report = String::from_utf8(tests.unwrap().stdout).unwrap();
-        assert!(report.contains("ok. 2 passed"), "with {peers} peers: {report}");
+        let Output { status, stdout, .. } = tests.unwrap();
+        let report = String::from_utf8(stdout).unwrap();
+        assert!(status.success() && report.contains("ok. 2 passed"), "with {peers} peers: {report}");
     }
 }
 
