@@ -4,6 +4,9 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
+use smallvec::SmallVec;
+
+use super::bulk::MOST_BLOCKS;
 use crate::error::{Result, bail};
 
 /// Without a budget, a call of any size is let through until this much is held.
@@ -192,6 +195,13 @@ impl<B> Belt<B> {
 
     pub fn take(&mut self, is_ready: impl Fn(&B) -> bool) -> Option<B> {
         is_ready(self.blocks.front()?).then(|| self.blocks.pop_front())?
+    }
+
+    /// Puts back blocks that have taken turns at so many `loads`.
+    pub fn put_back(&mut self, mut blocks: SmallVec<[B; MOST_BLOCKS]>, loads: usize) {
+        let oldest = loads % blocks.len();
+        blocks.rotate_left(oldest);
+        self.blocks.extend(blocks);
     }
 
     /// Counts a submission, and lets go of the finished blocks that a burst of writes left over.

@@ -76,14 +76,21 @@ fn a_transfer_over_the_whole_budget_is_told_from_a_full_one() {
 }
 
 #[test]
-fn a_bulk_write_of_many_blocks_arrives_whole() {
-    let words = Vec::from_iter((0..18 << 20).map(|word: u32| word.wrapping_mul(0x9e37_79b9)));
-    let all = zeros(&POOL, words.len() + 2);
-    for offset in [4, 3] {
-        all.write(offset, bytemuck::cast_slice(&words)).unwrap();
-        let run = finished(all.range(offset, 4 * words.len() as u64).read().unwrap());
-        assert!(run.result(0).unwrap() == bytemuck::cast_slice::<_, u8>(&words));
+fn bulk_writes_of_many_blocks_arrive_whole_on_an_idle_device_and_a_busy_one() {
+    let words = Vec::from_iter((0..43 << 20).map(|word: u32| word.wrapping_mul(0x9e37_79b9)));
+    let (pool, bytes) = (pool_with(None, None), bytemuck::cast_slice::<_, u8>(&words));
+    let all = zeros(&pool, words.len() + 2);
+    // Each write but the first finds the read of the one before still running.
+    let write_and_read = |(offset, skipped): (u64, usize)| {
+        let data = &bytes[skipped..];
+        all.write(offset, data).unwrap();
+        (all.range(offset, data.len() as u64).read().unwrap(), data)
+    };
+    for (run, data) in [(4, 0), (3, 4), (0, 100 << 20)].map(write_and_read) {
+        assert!(finished(run).result(0).unwrap() == data);
     }
+    let (run, data) = write_and_read((8, 12));
+    assert!(finished(run).result(0).unwrap() == data);
 }
 
 #[test]

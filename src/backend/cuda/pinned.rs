@@ -4,6 +4,7 @@ use std::ffi::c_void;
 use std::ops::Range;
 use std::ptr;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use cudarc::driver::sys::{CU_MEMHOSTALLOC_DEVICEMAP, CUevent, CUevent_flags, CUmemorytype};
@@ -13,7 +14,7 @@ use smallvec::SmallVec;
 use super::driver::{Raw, call};
 use super::interop::Whereabouts;
 use super::queue::{Current, Queue, Retired};
-use crate::backend::bulk::{self, MOST_BLOCKS, Target, UPLOAD_BLOCK};
+use crate::backend::bulk::{self, MOST_BLOCKS, RING_BLOCKS, Stretch, Target, UPLOAD_BLOCK};
 use crate::backend::staging::{Belt, Charge, Ledger, Need, Shelf};
 use crate::backend::wait::poll_until;
 use crate::error::Result;
@@ -29,7 +30,7 @@ pub struct Block {
     pub size: u64,
     charge: Option<Charge>,
     /// Whether the event has been recorded by [`Self::record`].
-    recorded: bool,
+    recorded: AtomicBool,
 }
 
 impl Block {
@@ -54,7 +55,7 @@ impl Block {
         // SAFETY: the context is current, and the pointer is to a live local.
         unsafe { call!(current.driver, cuEventCreate(&mut event, CUevent_flags::CU_EVENT_DISABLE_TIMING as u32)) }?;
         let (queue, event, mut host) = (queue.clone(), Raw(event), memory.map_or(ptr::null_mut(), |it| it.0));
-        let mut block = Self { queue, event, host: Raw(host), address: 0, size, charge: None, recorded: false };
+        let mut block = Self { queue, event, host: Raw(host), address: 0, size, charge: None, recorded: false.into() };
         if size > 0 {
             if memory.is_none() {
                 // SAFETY: as above.
@@ -71,14 +72,14 @@ impl Block {
     }
 
     /// Marks the end of the queued work that uses the block.
-    fn record(&mut self, current: &Current<'_>) -> Result<()> {
-        self.recorded = true;
+    fn record(&self, current: &Current<'_>) -> Result<()> {
+        self.recorded.store(true, Ordering::Relaxed);
         current.record(self.event)
     }
 
     /// Whether the work before the last [`Self::record`] has finished, or never will.
     fn is_ready(&self, current: &Current<'_>) -> bool {
-        !self.recorded || current.has_passed(self.event).unwrap_or(true)
+        !self.recorded.load(Ordering::Relaxed) || current.has_passed(self.event).unwrap_or(true)
     }
 
     fn target(&self) -> Target {
@@ -107,9 +108,10 @@ impl Block {
                 to.copy_from_nonoverlapping(data.as_ptr(), data.len());
                 return self.send(current, start..start + data.len(), address);
             }
-            bulk::fill(&[Target(to)], data, true, |_, part| {
-                self.send(current, start + part.start..start + part.end, address + part.start as u64)
-            })
+            let send = |Stretch { bytes, offset, .. }| {
+                self.send(current, start + bytes.start..start + bytes.end, address + offset)
+            };
+            bulk::fill((&[Target(to)], data.len()), data, true, send, |_| Ok(false))
         }
     }
 }
@@ -201,7 +203,7 @@ impl Staging {
             }
         }
         // A longer write finds more as it goes, and in the last resort waits for these.
-        for _ in 0..lacking.0.min(MOST_BLOCKS as u64) {
+        for _ in 0..lacking.0.min(RING_BLOCKS as u64) {
             let block = self.block(size)?;
             self.belt.lock().blocks.push_front(block);
         }
@@ -232,11 +234,6 @@ impl Staging {
         })
     }
 
-    fn close(&self, current: &Current<'_>, mut block: Block) -> Result<()> {
-        let mut belt = self.belt.lock();
-        block.record(current).map(|()| belt.blocks.push_back(block))
-    }
-
     /// Sends some blocks' worth from the start of `data`, and gives their bytes.
     ///
     /// # Safety
@@ -245,17 +242,21 @@ impl Staging {
     unsafe fn send_blocks(&self, current: &Current<'_>, address: u64, data: &[u8]) -> Result<usize> {
         let first = self.next_block(current)?;
         let size = first.size as usize;
-        let more = (1..data.len().min(bulk::most_bytes(size)) / size).map_while(|_| self.empty_block(current).ok());
+        let (count, most) = bulk::portion(data.len(), size, Some(|| current.has_ended()))?;
+        let more = (1..count).map_while(|_| self.empty_block(current).ok());
         let blocks: SmallVec<[Block; MOST_BLOCKS]> = [first].into_iter().chain(more).collect();
-        let (targets, data): (SmallVec<[_; MOST_BLOCKS]>, _) =
-            (blocks.iter().map(Block::target).collect(), &data[..blocks.len() * size]);
-        // SAFETY: the blocks are ours until the events that are recorded next have passed.
-        unsafe {
-            bulk::fill(&targets, data, true, |index, bytes| {
-                blocks[index].send(current, bytes.clone(), address + (index * size + bytes.start) as u64)
-            })
-        }?;
-        blocks.into_iter().try_for_each(|block| self.close(current, block)).map(|()| data.len())
+        let targets: SmallVec<[_; MOST_BLOCKS]> = blocks.iter().map(Block::target).collect();
+        let data = &data[..if blocks.len() == count { most } else { blocks.len() * size }];
+        let send = |Stretch { block, bytes, offset }| {
+            let (block, is_last) = (&blocks[block], bytes.end == size);
+            // SAFETY: the caller vouches for the address, and the block is not written again before its event has passed.
+            unsafe { block.send(current, bytes, address + offset) }?;
+            if is_last { block.record(current) } else { Ok(()) }
+        };
+        // SAFETY: the blocks were ready, and each is ours again once its event has passed.
+        unsafe { bulk::fill((&targets, size), data, true, send, |block| current.has_passed(blocks[block].event)) }?;
+        self.belt.lock().put_back(blocks, data.len() / size);
+        Ok(data.len())
     }
 
     /// Queues a copy of `data` to device memory.
@@ -290,7 +291,7 @@ impl Staging {
             (address, rest) = (address + piece.len() as u64, left);
             match (used + piece.len() as u64).next_multiple_of(Need::PADDING) {
                 used if used < block.size => *open = Some(Open { block, used, until: self.queue.marks.next() }),
-                _ => self.close(current, block)?,
+                _ => block.record(current).map(|()| self.belt.lock().blocks.push_back(block))?,
             }
         }
         Ok(())

@@ -5,7 +5,6 @@ use std::sync::LazyLock;
 use naga::valid::Capabilities;
 use wgpu::{Adapter, Backends, DeviceType, Features, Instance, InstanceDescriptor, InstanceFlags};
 
-#[cfg(not(target_vendor = "apple"))]
 use super::vulkan;
 use crate::backend::{Backend, DeviceInfo, DeviceKind};
 use crate::error::{Result, bail};
@@ -115,10 +114,7 @@ fn describe(index: u32, adapter: &Adapter) -> DeviceInfo {
         loop_limit: is_lavapipe.then_some(65_000),
         whole_vector_stores: info.backend == wgpu::Backend::Metal,
     };
-    #[cfg(not(target_vendor = "apple"))]
     let (memory, units, uuid) = (vulkan::memory(adapter).unwrap_or(0), vulkan::units(adapter), vulkan::uuid(adapter));
-    #[cfg(target_vendor = "apple")]
-    let (memory, units, uuid) = (0, None, None);
     let kind = kind(adapter);
     let units = units.unwrap_or_else(|| match kind {
         DeviceKind::Discrete => 32,

@@ -13,6 +13,7 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use parking_lot::Mutex;
 use wgpu::{Buffer, BufferDescriptor, BufferUsages, Device, Queue};
 
+use super::vulkan;
 use crate::error::{Result, bail};
 
 pub struct Alarm {
@@ -50,7 +51,7 @@ impl Alarm {
         let usage = BufferUsages::STORAGE | BufferUsages::COPY_DST | BufferUsages::MAP_READ;
         let desc = BufferDescriptor { label: Some("alarm"), size: 16, usage, mapped_at_creation: false };
         let buffer = device.create_buffer(&desc);
-        let alarm = Self { words: map(device, &buffer)?.cast(), buffer, state: Mutex::default() };
+        let alarm = Self { words: vulkan::map(device, &buffer)?.cast(), buffer, state: Mutex::default() };
         alarm.word().store(0, Ordering::Release);
         Some(Arc::new(alarm))
     }
@@ -97,19 +98,4 @@ impl Receipt {
         }
         Ok(())
     }
-}
-
-/// wgpu lets no kernel use a buffer that it knows to be mapped.
-#[cfg(not(target_vendor = "apple"))]
-fn map(device: &Device, buffer: &Buffer) -> Option<NonNull<u8>> {
-    use wgpu::hal::{Device as _, api::Vulkan};
-    // SAFETY: the buffer is of this device, is mappable, and is never mapped or unmapped through wgpu.
-    unsafe {
-        device.as_hal::<Vulkan>()?.map_buffer(&*buffer.as_hal::<Vulkan>()?, 0..16).ok().map(|mapping| mapping.ptr)
-    }
-}
-
-#[cfg(target_vendor = "apple")]
-fn map(_: &Device, _: &Buffer) -> Option<NonNull<u8>> {
-    None
 }

@@ -87,7 +87,6 @@ fn request(info: &DeviceInfo) -> Result<(Watched, Queue)> {
         memory_hints: wgpu::MemoryHints::MemoryUsage,
         ..Default::default()
     };
-    #[cfg(not(target_vendor = "apple"))]
     if let Some((device, queue)) = super::vulkan::open_extended(&adapter, &desc) {
         return Ok((Watched::new(device), queue));
     }

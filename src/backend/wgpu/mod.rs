@@ -15,7 +15,7 @@ mod output;
 mod replay;
 mod staging;
 mod timing;
-#[cfg(not(target_vendor = "apple"))]
+#[cfg_attr(target_vendor = "apple", path = "no_vulkan.rs")]
 mod vulkan;
 
 pub use adapter::enumerate;

@@ -4,6 +4,7 @@
 
 use std::mem;
 use std::num::NonZeroU64;
+use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU8, Ordering};
 
@@ -12,7 +13,8 @@ use smallvec::SmallVec;
 use wgpu::{Buffer, BufferUsages, CommandBuffer, MapMode, PollType, Queue, SubmissionIndex};
 
 use super::bind::{Binder, Memory};
-use crate::backend::bulk::{self, MOST_BLOCKS, Target, UPLOAD_BLOCK};
+use super::vulkan;
+use crate::backend::bulk::{self, MOST_BLOCKS, Stretch, Target, UPLOAD_BLOCK};
 use crate::backend::staging::{Belt, Charge, Ledger, Need, Shelf};
 use crate::error::{Result, error};
 
@@ -28,6 +30,8 @@ const FAILED: u8 = 3;
 pub struct Block {
     pub memory: Memory,
     state: Arc<AtomicU8>,
+    /// Where it is, if it stays mapped without wgpu's knowing. It then counts as mapped while the device is not reading it.
+    lasting: Option<Target>,
     _charge: Charge,
 }
 
@@ -81,7 +85,27 @@ impl Staging {
 
     fn block(&self, label: &str, size: u64, usage: BufferUsages) -> Result<Block> {
         let state = Arc::new(AtomicU8::new(if usage.contains(BufferUsages::MAP_WRITE) { MAPPED } else { UNMAPPED }));
-        Ok(Block { memory: self.binder.allocate(label, size, usage)?, state, _charge: self.ledger.charge(size) })
+        Ok(Block {
+            memory: self.binder.allocate(label, size, usage)?,
+            state,
+            lasting: None,
+            _charge: self.ledger.charge(size),
+        })
+    }
+
+    /// A block for writes that the device is not reading. wgpu would put a new one in the card's memory if it could, and
+    /// the host writes that at about half the speed of the bus. Small ones gain too little to go round wgpu.
+    fn upload_block(&self, size: u64) -> Result<Block> {
+        const LABEL: &str = "an upload";
+        if let Some(block) = self.belt.lock().take(Block::is_mapped) {
+            return Ok(block);
+        }
+        let on_host = |device: &_| (size >= UPLOAD_BLOCK).then(|| vulkan::host_buffer(device, LABEL, size)).flatten();
+        let Some((buffer, start)) = self.binder.gpu.attempt(on_host)? else {
+            return self.block(LABEL, size, BufferUsages::MAP_WRITE | BufferUsages::COPY_SRC);
+        };
+        let (memory, state) = (self.binder.adopt(buffer), Arc::new(AtomicU8::new(MAPPED)));
+        Ok(Block { memory, state, lasting: Some(Target(start.as_ptr())), _charge: self.ledger.charge(size) })
     }
 
     /// A block for a submission's output, which kernels can write too.
@@ -143,48 +167,69 @@ impl Staging {
         if is_much { self.submit(None).map(drop) } else { self.binder.gpu.check() }
     }
 
-    /// Divides data evenly among as few blocks of a `size` as hold them, and sends each in a submission of its own.
-    fn send_blocks(&self, to: &Buffer, offset: u64, data: &[u8], size: u64) -> Result<()> {
-        let (gpu, usage) = (&self.binder.gpu, BufferUsages::MAP_WRITE | BufferUsages::COPY_SRC);
-        let (mut blocks, mut targets) = (SmallVec::<[_; MOST_BLOCKS]>::new(), SmallVec::<[_; MOST_BLOCKS]>::new());
-        gpu.poll(PollType::Poll)?;
-        let count = (data.len() as u64).div_ceil(size);
-        let part = data.len() as u64 / count;
-        for _ in 0..count {
-            let ready = self.belt.lock().take(Block::is_mapped);
-            let block = ready.map_or_else(|| self.block("an upload", size, usage), Ok)?;
-            let mut view = block.memory.buffer.get_mapped_range_mut(..).map_err(|fault| error!(Device, "{fault}"))?;
-            targets.push(Target(view.slice(..).as_raw_element_ptr().as_ptr()));
-            blocks.push(Some((view, block)));
+    /// Sends some blocks' worth from the start of `data`, with `part` bytes in each, and gives their bytes.
+    fn send_blocks(&self, to: &Buffer, start: u64, data: &[u8], part: usize) -> Result<usize> {
+        let (gpu, size) = (&self.binder.gpu, self.belt.lock().block_size);
+        // It also learns which blocks are free.
+        let is_idle = || Ok(gpu.poll(PollType::Poll)?.is_some_and(|status| status.is_queue_empty()));
+        is_idle()?;
+        let mut blocks = SmallVec::<[_; MOST_BLOCKS]>::from_iter([self.upload_block(size)?]);
+        let (count, most) = bulk::portion(data.len(), part, blocks[0].lasting.map(|_| is_idle))?;
+        for _ in 1..count {
+            blocks.push(self.upload_block(size)?);
         }
-        let send = |index: usize, _| {
-            let (view, block) = blocks[index].take().expect("a block is sent once");
-            drop(view);
-            block.unmap();
-            let mut encoder = gpu.device.create_command_encoder(&Default::default());
-            encoder.copy_buffer_to_buffer(&block.memory.buffer, 0, to, offset + index as u64 * part, part);
-            self.submit(Some(encoder.finish()))?;
-            block.map(MapMode::Write, size);
-            self.belt.lock().blocks.push_back(block);
-            Ok(())
+        let are_lasting = blocks.iter().all(|block| block.lasting.is_some());
+        let data = &data[..if are_lasting { most } else { count * part }];
+
+        let (mut views, mut targets) = (SmallVec::<[_; MOST_BLOCKS]>::new(), SmallVec::<[_; MOST_BLOCKS]>::new());
+        for block in &blocks {
+            let view = block.lasting.is_none().then(|| block.memory.buffer.get_mapped_range_mut(..));
+            let mut view = view.transpose().map_err(|fault| error!(Device, "{fault}"))?;
+            targets
+                .extend(view.as_mut().map(|it| Target(it.slice(..).as_raw_element_ptr().as_ptr())).or(block.lasting));
+            views.push(view);
+        }
+        let send = |Stretch { block, bytes, offset }| {
+            drop(views[block].take());
+            self.send(&blocks[block], bytes.start as u64..bytes.end as u64, bytes.end == part, (to, start + offset))
         };
-        // SAFETY: each view has `size` bytes, and lives until its block is sent.
-        unsafe { bulk::fill(&targets, data, false, send) }
+        let is_free = |block: usize| is_idle().map(|_| blocks[block].is_mapped());
+        // SAFETY: each block is mapped until it is sent. Only lasting ones are sent in stretches, or filled again.
+        unsafe { bulk::fill((&targets, part), data, are_lasting, send, is_free) }?;
+        self.belt.lock().put_back(blocks, data.len() / part);
+        Ok(data.len())
     }
 
-    pub fn write(&self, to: &Buffer, offset: u64, data: &[u8]) -> Result<()> {
-        let (whole_blocks, rest) = self.belt.lock().divide(data);
-        let size = self.belt.lock().block_size;
-        let most = bulk::most_bytes(size as usize);
-        for (start, part) in (offset..).step_by(most).zip(whole_blocks.chunks(most)) {
-            self.send_blocks(to, start, part, size)?;
+    /// Copies some bytes of an upload block in a submission of their own. After the last, it is to be mapped again.
+    fn send(&self, block: &Block, bytes: Range<u64>, is_last: bool, (to, offset): (&Buffer, u64)) -> Result<()> {
+        if block.lasting.is_none() {
+            block.unmap();
         }
-        let offset = offset + whole_blocks.len() as u64;
+        let mut encoder = self.binder.gpu.device.create_command_encoder(&Default::default());
+        encoder.copy_buffer_to_buffer(&block.memory.buffer, bytes.start, to, offset, bytes.end - bytes.start);
+        self.submit(Some(encoder.finish()))?;
+        if block.lasting.is_none() {
+            block.map(MapMode::Write, block.memory.buffer.size());
+        } else if is_last {
+            let state = block.state.clone();
+            state.store(WAITING, Ordering::Release);
+            self.queue.on_submitted_work_done(move || state.store(MAPPED, Ordering::Release));
+        }
+        Ok(())
+    }
+
+    pub fn write(&self, to: &Buffer, mut offset: u64, data: &[u8]) -> Result<()> {
+        let (mut whole_blocks, rest) = self.belt.lock().divide(data);
+        let size = self.belt.lock().block_size;
+        while !whole_blocks.is_empty() {
+            let sent = self.send_blocks(to, offset, whole_blocks, size as usize)?;
+            (offset, whole_blocks) = (offset + sent as u64, &whole_blocks[sent..]);
+        }
         if rest.is_empty() {
             return Ok(());
         } else if rest.len() as u64 >= size / 4 && !self.ledger.has_budget() {
             // A budget has counted only the bytes, and not the rest of the block.
-            return self.send_blocks(to, offset, rest, size);
+            return self.send_blocks(to, offset, rest, rest.len()).map(drop);
         }
         self.queue.write_buffer(to, offset, rest);
         self.count(rest.len() as u64)

@@ -1,8 +1,10 @@
-//! What wgpu does not offer of Vulkan's instances, adapters and devices.
+//! What wgpu does not offer of Vulkan's instances, adapters, devices and buffers.
 
 use std::ffi::CStr;
+use std::ptr::NonNull;
 
 use ash::vk;
+use wgpu::hal::Device as _;
 use wgpu::hal::api::Vulkan;
 
 /// An instance with no window system. Given one, Mesa connects to the display, and prints if there is none.
@@ -107,4 +109,26 @@ pub fn open_extended(
         let open = raw.open_with_callback(desc.required_features, &desc.required_limits, &desc.memory_hints, Some(add));
         adapter.create_device_from_hal::<Vulkan>(open.ok()?, desc).ok()
     }
+}
+
+/// Where the host sees a mappable buffer of a device, for as long as that lives. wgpu lets no command use a buffer that it
+/// knows to be mapped, so it must never map this one.
+pub fn map(device: &wgpu::Device, buffer: &wgpu::Buffer) -> Option<NonNull<u8>> {
+    // SAFETY: the buffer is of this device, and its memory stays mapped until it is freed.
+    let mapping = unsafe { device.as_hal::<Vulkan>()?.map_buffer(&*buffer.as_hal::<Vulkan>()?, 0..buffer.size()) };
+    mapping.ok().filter(|it| it.is_coherent).map(|it| it.ptr)
+}
+
+/// A buffer to copy from, in the host's cached memory, and where it is mapped. It may hold anything.
+pub fn host_buffer(device: &wgpu::Device, label: &str, size: u64) -> Option<(wgpu::Buffer, NonNull<u8>)> {
+    // Saying that the host reads it is what puts it there. If wgpu made it, it would clear it before the first copy.
+    let (label, usage) = (Some(label), wgpu::BufferUses::MAP_READ | wgpu::BufferUses::COPY_SRC);
+    let raw = wgpu::hal::BufferDescriptor { label, size, usage, memory_flags: wgpu::hal::MemoryFlags::empty() };
+    let desc = wgpu::BufferDescriptor { label, size, usage: wgpu::BufferUsages::COPY_SRC, mapped_at_creation: false };
+    // SAFETY: the buffer is of this device and fits its description. Only bytes that have been written are copied.
+    let buffer = unsafe {
+        let (raw, _) = device.as_hal::<Vulkan>()?.create_buffer(&raw).ok()?;
+        device.create_buffer_from_hal::<Vulkan>(raw, &desc)
+    };
+    map(device, &buffer).map(|start| (buffer, start))
 }
