@@ -76,7 +76,8 @@ pub fn is_alone() -> bool {
     // Debug builds of wgpu capture backtraces if they may, and a counting allocator's own capture would wait for that.
     let output = command.env("RUST_LIB_BACKTRACE", "0").output().unwrap();
     let [report, notes] = [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
-    eprint!("{notes}");
-    assert!(report.contains("ok. 1 passed"), "{report}");
+    eprint!("{report}{notes}");
+    // A crash or a leak that is found as the process ends comes after the report.
+    assert!(output.status.success() && report.contains("ok. 1 passed"), "its process ended with {}", output.status);
     false
 }
