@@ -36,7 +36,7 @@ address() {
         tests/c/{main,harness,bindings,descriptors,devices,fusion,handles,kernels,locale,ranges,runs,threads}.c \
         "$folder/debug/deps/libsinter.a" -Wl,--gc-sections -lm
     for device in env scripts/cuda-shim.sh; do
-        "$device" "$folder/c-abi-test" | tail -n 1
+        "$device" "$folder/c-abi-test" | grep -v '^ok'
         # That test caps its address space, which leaves AddressSanitizer no room.
         "$device" cargo test --locked --no-fail-fast --quiet "${suites[@]}" -- --skip absurd_sources
     done
@@ -56,7 +56,8 @@ vulkan() {
     {
         "${validated[@]}" "$programs/c-abi-test" | grep -v '^ok'
         "${validated[@]}" "$programs/interop-vulkan" "$folder/particles.png"
-        "${validated[@]}" cargo test --locked --no-fail-fast --quiet "${suites[@]}"
+        # A test that runs in a process of its own passes on what the layer printed there.
+        "${validated[@]}" cargo test --locked --no-fail-fast --quiet "${suites[@]}" -- --nocapture
     } 2>&1 | tee "$folder/vulkan.log"
     if grep -oE 'Validation (Error|Warning): \[ [^ ]+' "$folder/vulkan.log" | sort | uniq -c; then
         exit 1
@@ -64,7 +65,8 @@ vulkan() {
 }
 
 case $check in
-address | vulkan) scripts/setup.sh --tests && "$check" ;;
+address | vulkan) scripts/setup.sh --tests ;;
 *) sed -n '2,5s/^# \?//p' "$0" >&2 && exit 2 ;;
 esac
+"$check"
 echo "No faults found"
