@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
-# Installs what is missing and runs every test that needs no GPU: on wgpu, on two logical devices, and on the CUDA back
-# end through its host shim. On a machine with a GPU, the first round runs there.
+# Installs what is missing and runs every test that needs no GPU: on wgpu, on several logical devices, and on the CUDA
+# back end through its host shim. On a machine with a GPU, the first round runs there.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 export PATH=$PATH:${HOME-}/.cargo/bin
@@ -9,11 +9,13 @@ scripts/setup.sh --tests
 # The programs use the library that the Rust tests build anyway, with its overflow checks.
 scripts/build.sh dev
 build=target/cmake-tests
+# Before CMake 3.20, ctest ignores --test-dir.
+ctest=(cmake -E chdir "$build" ctest --output-on-failure --no-tests=error)
 frames=(python3 tests/frames/check_frames.py --include include --library target/debug/libsinter.so tests/frames)
 
 echo "== The best device"
 cargo test --locked
-ctest --test-dir "$build" --output-on-failure
+"${ctest[@]}"
 "${frames[@]}" --launches
 
 echo "== Two logical devices"
@@ -27,7 +29,7 @@ SINTER_DEVICES=wgpu:0,wgpu:0,wgpu:0 SINTER_RANDOM_SEED=2000 SINTER_RANDOM_CASES=
 echo "== CUDA, compiled by NVRTC and run on the host"
 scripts/cuda-shim.sh "${frames[@]}" --launches --same-bits
 SINTER_RANDOM_CASES=16 scripts/cuda-shim.sh cargo test --locked --lib --test wgsl --test runtime --test fusion --test kernels --test memory --test interop --test random --test vello
-scripts/cuda-shim.sh ctest --test-dir "$build" --output-on-failure -R '^(wrapper-test|refusals|c-abi-locale)$'
+scripts/cuda-shim.sh "${ctest[@]}" -R '^(wrapper-test|refusals|c-abi-locale)$'
 scripts/cuda-shim.sh "$build/bin/reload" "$build/bin/libplugin.so" 24
 scripts/cuda-shim.sh tests/c/warm_start.sh "$build/bin/engine"
 for link in working silent; do
