@@ -171,6 +171,8 @@ class Test:
         name, world = key.split()[0], World(self.library, self.pool)
         call = Call(self.library, name, world.complete(name, calls(world)[key].arguments))
         if status := call():
+            is_excuse = status in (int(self.statuses[kind]) for kind in ("UNSUPPORTED", "ARGUMENT"))
+            self.check(is_excuse, f"the valid call of {key} has status {status}")
             print(f"skipped the valid call of {key}: {self.library.last_error()}", file=self.report)
         else:
             world.made += call.handles()

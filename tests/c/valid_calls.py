@@ -14,8 +14,8 @@ from foreign import Call, Library, pointee
 
 # Fields and parameters of these names take any value, wherever they are.
 ANY_VALUE = {"label", "timeout_ns"}
-# These calls are not valid on every device, or need a Vulkan program. Where one fails, its spoilt versions may fail
-# with the same status.
+# These calls are not valid on every device, or need a Vulkan program. Where one is refused as UNSUPPORTED or
+# for an ARGUMENT, its spoilt versions may fail with the same status.
 OPTIONAL = {
     "sinter_kernel_create_cuda",
     "sinter_buffer_get_cuda_pointer",

@@ -85,7 +85,8 @@ class Samples(unittest.TestCase):
                 check(sample)
 
     def test_a_wrong_block_is_noticed(self) -> None:
-        wrong = [("c", "sinter_plan_submit(plan);\n"), ("cpp", "pool.graph();\nrun.wait(3);\n"), ("go", "nothing()\n")]
+        wrong = [("c", "sinter_plan_submit(plan);\n"), ("go", "nothing()\n")]
+        wrong += [("cpp", "pool.graph();\n"), ("cpp", "run.wait(3).value();\n")]
         for language, code in [*wrong, ("wgsl", "const x: u32 = 1.5;\n"), ("cmake", "project(\n")]:
             with self.subTest(language), self.assertRaises(AssertionError):
                 check(Sample(Path("page.md"), 1, language, code))
