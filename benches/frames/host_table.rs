@@ -79,7 +79,8 @@ pub fn print(platform: &Platform, settings: &Settings, report: &mut Report) {
         };
         table.row(&name(count), &format!("{growth:.1}× the time and memory of {base}"), || rerecord(count), scales);
     }
-    if let Ok(Workload { plain, .. }) = programs::engine(settings) {
+    let what = format!("{}, the engine's steps", platform.backend.name());
+    if let Some(Ok(Workload { plain, .. })) = table.report.attempt(&what, || programs::engine(settings)) {
         let name = format!("Record, plan and submit the engine's {} steps", plain.case.steps.len());
         table.row(&name, "", || afresh(&plain), |_| None);
     }

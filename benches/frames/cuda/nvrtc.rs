@@ -15,14 +15,15 @@ const NAMES: [&str; 4] = ["libnvrtc.so.13", "libnvrtc.so.12", "nvrtc64_130_0.dll
 /// The library that `SINTER_NVRTC` names, as for sinter itself, or else the newest on the search path.
 static NVRTC: LazyLock<Option<Library>> = LazyLock::new(|| {
     let given = std::env::var("SINTER_NVRTC").ok().filter(|path| !path.is_empty());
+    let names = given.as_deref().map_or(NAMES.to_vec(), |path| vec![path]);
     // SAFETY: NVRTC's initialisers have no preconditions.
-    given.as_deref().into_iter().chain(NAMES).find_map(|name| unsafe { Library::new(name) }.ok())
+    names.into_iter().find_map(|name| unsafe { Library::new(name) }.ok())
 });
 
 /// Calls an NVRTC function whose parameters have the given types, and returns whether it succeeded.
 macro_rules! nvrtc {
     ($name:ident($($argument:expr => $type:ty),*)) => {{
-        let library = NVRTC.as_ref().unwrap_or_else(|| panic!("no NVRTC: set SINTER_NVRTC, or provide one of {NAMES:?}"));
+        let library = NVRTC.as_ref().unwrap_or_else(|| panic!("no NVRTC at SINTER_NVRTC or, without that, in {NAMES:?}"));
         // SAFETY: the types are those of nvrtc.h, and each output has the size that NVRTC gave for it.
         unsafe {
             let function = library.get::<unsafe extern "C" fn($($type),*) -> c_int>(stringify!($name));
