@@ -45,6 +45,10 @@ void Simulation::record(const sinter::Graph &graph, const Read &read) {
     slots_.push_back(graph.read(range(read.from)).value());
 }
 
+std::vector<sinter_device_info> Simulation::devices() const { return pool_.devices().value(); }
+
+sinter_plan_stats Simulation::stats(Mode mode) const { return plans_[mode].stats().value(); }
+
 FrameResult Simulation::step(Mode mode, const std::vector<Write> &writes) {
     std::vector<sinter::Write> uploads;
     for (const Write &write : writes) {

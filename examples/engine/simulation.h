@@ -19,8 +19,8 @@ class Simulation {
     /// kept in `cache_folder`, unless that is empty.
     Simulation(const Frame &frame, const std::string &cache_folder);
 
-    std::vector<sinter_device_info> devices() const { return pool_.devices().value(); }
-    sinter_plan_stats stats(Mode mode) const { return plans_[mode].stats().value(); }
+    std::vector<sinter_device_info> devices() const;
+    sinter_plan_stats stats(Mode mode) const;
 
     /// Uploads `writes`, runs one frame and waits for it. Both modes work on the same buffers.
     FrameResult step(Mode mode, const std::vector<Write> &writes);

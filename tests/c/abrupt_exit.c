@@ -14,7 +14,7 @@ static void check(sinter_status status) {
     }
 }
 
-// A handler that is registered before a pool opens runs after sinter's own.
+// sinter registers a handler for each wgpu device that is new, so on wgpu the last pool's runs before this one.
 static void wait_for_the_last_run(void) { check(sinter_run_wait(last, SINTER_FOREVER)); }
 
 int main(void) {

@@ -78,5 +78,5 @@ const Test fusion_tests[] = {
     TEST(bad_repeats_record_nothing),
     TEST(a_measured_run_tells_of_launches_and_steps),
     TEST(tuning_leaves_the_buffers_alone),
-    {0},
+    {NULL, NULL},
 };
