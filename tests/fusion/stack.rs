@@ -1,4 +1,4 @@
-//! A whole frame, from opening a pool to its results, on a thread with a small stack.
+//! A whole frame, from opening a pool to its results, and kernels that are hard to analyse, on a small stack.
 
 use std::thread;
 
@@ -41,4 +41,31 @@ fn a_frame_needs_no_more_than_64_kib() {
         let device = on_stack(STACK, || POOL.devices()[0].id());
         on_stack(STACK, || [device.clone(), format!("{device},{device}")].iter().for_each(|devices| frame(devices)));
     }
+}
+
+/// Plans a nest of loops, of which `head` gives the start and the test. `i0` and `zero` are 0.
+fn plan_loops(depth: usize, head: impl Fn(usize) -> String) {
+    let heads: String = (1..=depth).map(|n| format!("for (var i{n} = {}; i{n}++) {{", head(n))).collect();
+    let source = format!(
+        "@group(0) @binding(0) var<storage, read_write> dst: array<u32>;
+        @compute @workgroup_size(1) fn main() {{
+            let i0 = 0u; let zero = arrayLength(&dst) - 1u; {heads} dst[i{depth}] += 7u; {}
+        }}",
+        "}".repeat(depth)
+    );
+    let (nest, dst, graph) = (kernel(&POOL, &source), zeros(&POOL, 1), POOL.graph(""));
+    (0..2).for_each(|_| graph.run(&nest, [1; 3], &[Binding::range("dst", dst.whole())]).unwrap());
+    // Without optimisation, the deepest terms take more than a frame does.
+    on_stack(2 * STACK, || graph.plan(DEFAULT).unwrap()).submit(&[]).unwrap();
+    assert_eq!(contents(&dst), [14]);
+}
+
+#[test]
+fn loops_that_depend_on_outer_ones_take_little_stack_and_time() {
+    let long = " + zero".repeat(36);
+    plan_loops(12, |n| format!("i{}{long}; i{n} < 1u", n - 1));
+    plan_loops(32, |n| format!("0u; i{n} + i{}{long} < 1u", n - 1));
+    plan_loops(32, |n| {
+        format!("0u; i{n}{} < 1u", (n.saturating_sub(5)..n).map(|m| format!(" + i{m}")).collect::<String>())
+    });
 }

@@ -10,6 +10,9 @@ use crate::kernel::Kernel;
 
 /// How many steps one term may take to evaluate. Terms share parts, so without this the steps could double per level.
 const FUEL: u32 = 400;
+/// How many loops may be looked at to bound one. Its test may use the counters of others, and theirs those of more, so
+/// without this the work could double per loop. It also bounds the recursion, which is on the caller's stack.
+const MOST_LOOPS: u32 = 16;
 /// What a count in a buffer is taken to be at most, where a proof can do without its value.
 const ANY_COUNT: u32 = 1 << 30;
 /// The turns that a loop is guessed to make when nothing bounds them.
@@ -72,13 +75,25 @@ pub struct Evaluator<'a> {
     /// Whether a word that the host may change can be pinned now.
     may_pin: bool,
     fuel: u32,
+    /// While a loop is being bounded: what is left of [`MOST_LOOPS`].
+    loops_left: Option<u32>,
 }
 
 impl<'a> Evaluator<'a> {
     /// `None` if the kernel was too large to analyse.
     pub fn new(kernel: &'a Kernel, values: &'a dyn Values) -> Option<Self> {
         let (code, groups) = (kernel.accesses.as_ref()?, values.groups().0);
-        Some(Self { kernel, code, values, first: [0; 3], groups, pins: SmallVec::new(), may_pin: true, fuel: 0 })
+        Some(Self {
+            kernel,
+            code,
+            values,
+            first: [0; 3],
+            groups,
+            pins: SmallVec::new(),
+            may_pin: true,
+            fuel: 0,
+            loops_left: None,
+        })
     }
 
     /// Looks only at a box of the workgroups.
@@ -131,7 +146,7 @@ impl<'a> Evaluator<'a> {
             Node::Length(binding) => Some(self.length(binding)),
             Node::Word { binding, offset } => self.word(binding, offset),
             Node::Apply(operator, left, right) => Some(operator.apply(self.constant(left)?, self.constant(right)?)),
-            Node::Local(_) | Node::Group(_) | Node::Carried(_) => None,
+            Node::Local(_) | Node::Group(_) | Node::Carried { .. } => None,
         }
     }
 
@@ -149,10 +164,10 @@ impl<'a> Evaluator<'a> {
                 add(&mut sum.constant, self.first[axis]);
                 add(&mut sum.group[axis], (self.groups[axis] > 1).into());
             }
-            Node::Carried(index) => {
+            Node::Carried { index, start } => {
                 let counter = self.code.carried[index]?;
                 let step = self.constant(counter.step)?;
-                self.add(counter.start, times, sum)?;
+                self.add(start, times, sum)?;
                 sum.add_variable(Variable::Turn(counter.in_loop as u32), step.wrapping_mul(times))?;
             }
             Node::Apply(operator @ (Operator::Add | Operator::Subtract), left, right) => {
@@ -239,6 +254,14 @@ impl<'a> Evaluator<'a> {
     /// The most turns that a loop completes, and the guard that says so. With `generous`, a loop that strides over
     /// the grid gets a bound that does not depend on its count.
     fn turns(&mut self, index: usize, generous: bool) -> Option<(u64, Option<Guard>)> {
+        let is_first = self.loops_left.is_none();
+        self.loops_left = Some(self.loops_left.unwrap_or(MOST_LOOPS).checked_sub(1)?);
+        let turns = self.find_turns(index, generous);
+        self.loops_left.take_if(|_| is_first);
+        turns
+    }
+
+    fn find_turns(&mut self, index: usize, generous: bool) -> Option<(u64, Option<Guard>)> {
         let it = &self.code.loops[index];
         if let Some(most) = it.most {
             return Some((most.into(), None));
@@ -295,42 +318,7 @@ impl<'a> Evaluator<'a> {
         let Some(Node::Apply(operator, left, right)) = self.code.terms.node(term).filter(|_| exact.is_none()) else {
             return exact;
         };
-        let (a, b) = (self.interval(left), self.interval(right));
-        // The value as its type sees it, which is anything if it may have wrapped.
-        let typed = |bounds: Option<(i64, i64)>, signed: bool| {
-            let (least, most) = if signed { (i32::MIN.into(), i32::MAX.into()) } else { (0, u32::MAX.into()) };
-            bounds.filter(|bounds| least <= bounds.0 && bounds.1 <= most).unwrap_or((least, most))
-        };
-        Some(match operator {
-            Operator::Add => (a?.0.checked_add(b?.0)?, a?.1.checked_add(b?.1)?),
-            Operator::Subtract => (a?.0.checked_sub(b?.1)?, a?.1.checked_sub(b?.0)?),
-            Operator::Multiply => {
-                let corners = [
-                    a?.0.checked_mul(b?.0)?,
-                    a?.0.checked_mul(b?.1)?,
-                    a?.1.checked_mul(b?.0)?,
-                    a?.1.checked_mul(b?.1)?,
-                ];
-                (corners.into_iter().min()?, corners.into_iter().max()?)
-            }
-            Operator::Min { signed } | Operator::Max { signed } => {
-                let (a, b, pick) = (
-                    typed(a, signed),
-                    typed(b, signed),
-                    if operator == (Operator::Min { signed }) { i64::min } else { i64::max },
-                );
-                (pick(a.0, b.0), pick(a.1, b.1))
-            }
-            Operator::Divide { signed: false } | Operator::Modulo { signed: false } => {
-                let (a, by) = (typed(a, false), Some(typed(b, false)).filter(|b| b.0 == b.1 && b.0 > 0)?.0);
-                match operator {
-                    Operator::Divide { .. } => (a.0 / by, a.1 / by),
-                    _ if a.0 / by == a.1 / by => (a.0 % by, a.1 % by),
-                    _ => (0, by - 1),
-                }
-            }
-            _ => return None,
-        })
+        interval_of(operator, self.interval(left), self.interval(right))
     }
 
     pub(super) fn touch(&mut self, binding: usize, base: u64, access: &Access) -> Touch {
@@ -400,4 +388,39 @@ impl<'a> Evaluator<'a> {
         *limit = ids.min(*limit);
         Some(least >= 0)
     }
+}
+
+/// Bounds on an operation's result, from those on its operands.
+fn interval_of(operator: Operator, a: Option<(i64, i64)>, b: Option<(i64, i64)>) -> Option<(i64, i64)> {
+    // The value as its type sees it, which is anything if it may have wrapped.
+    let typed = |bounds: Option<(i64, i64)>, signed: bool| {
+        let (least, most) = if signed { (i32::MIN.into(), i32::MAX.into()) } else { (0, u32::MAX.into()) };
+        bounds.filter(|bounds| least <= bounds.0 && bounds.1 <= most).unwrap_or((least, most))
+    };
+    Some(match operator {
+        Operator::Add => (a?.0.checked_add(b?.0)?, a?.1.checked_add(b?.1)?),
+        Operator::Subtract => (a?.0.checked_sub(b?.1)?, a?.1.checked_sub(b?.0)?),
+        Operator::Multiply => {
+            let corners =
+                [a?.0.checked_mul(b?.0)?, a?.0.checked_mul(b?.1)?, a?.1.checked_mul(b?.0)?, a?.1.checked_mul(b?.1)?];
+            (corners.into_iter().min()?, corners.into_iter().max()?)
+        }
+        Operator::Min { signed } | Operator::Max { signed } => {
+            let (a, b, pick) = (
+                typed(a, signed),
+                typed(b, signed),
+                if operator == (Operator::Min { signed }) { i64::min } else { i64::max },
+            );
+            (pick(a.0, b.0), pick(a.1, b.1))
+        }
+        Operator::Divide { signed: false } | Operator::Modulo { signed: false } => {
+            let (a, by) = (typed(a, false), Some(typed(b, false)).filter(|b| b.0 == b.1 && b.0 > 0)?.0);
+            match operator {
+                Operator::Divide { .. } => (a.0 / by, a.1 / by),
+                _ if a.0 / by == a.1 / by => (a.0 % by, a.1 % by),
+                _ => (0, by - 1),
+            }
+        }
+        _ => return None,
+    })
 }

@@ -276,9 +276,10 @@ impl<'k> Interpreter<'k> {
         let mut carried = Vec::new();
         for &number in &changed {
             if let Value::Integer(start) = std::mem::take(&mut top.variables[number]) {
-                let term = self.found.terms.add(Node::Carried(self.found.carried.len()));
+                let index = self.found.carried.len();
+                let term = self.found.terms.add(Node::Carried { index, start });
                 top.variables[number] = Value::Integer(term);
-                carried.add((number, self.found.carried.len(), term, start), WHAT);
+                carried.add((number, index, term, start), WHAT);
                 self.found.carried.add(None, WHAT);
             }
         }
@@ -298,8 +299,7 @@ impl<'k> Interpreter<'k> {
                 let guards: Vec<Guard> = end.guards.into_iter().filter(|guard| !known.contains(guard)).collect();
                 for (number, index, term, start) in carried {
                     let next = end.variables[number].term();
-                    self.found.carried[index] =
-                        self.step(term, next).map(|step| Counter { in_loop: this, start, step });
+                    self.found.carried[index] = self.step(term, next).map(|step| Counter { in_loop: this, step });
                     if guards.iter().any(|&guard| self.is_geometric(start, term, next, guard)) {
                         self.found.loops[this].most = Some(GEOMETRIC_TURNS);
                     }

@@ -72,7 +72,6 @@ struct Loop {
 #[derive(Clone, Copy, Debug)]
 struct Counter {
     in_loop: usize,
-    start: Term,
     step: Term,
 }
 
@@ -127,8 +126,8 @@ impl Accesses {
         while let Some(term) = left.pop() {
             match self.terms.node(term).filter(|_| is_new(&mut seen, term, WHAT)) {
                 Some(Node::Word { binding, offset }) => self.words.add((binding, offset), WHAT),
-                Some(Node::Carried(index)) => {
-                    left.add_all(self.carried[index].iter().flat_map(|it| [it.start, it.step]), WHAT)
+                Some(Node::Carried { index, start }) => {
+                    left.add_all(self.carried[index].iter().flat_map(|it| [start, it.step]), WHAT)
                 }
                 Some(Node::Apply(_, a, b)) => left.add_all([a, b], WHAT),
                 _ => {}

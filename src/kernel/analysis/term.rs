@@ -73,8 +73,11 @@ pub enum Node {
         binding: usize,
         offset: u32,
     },
-    /// The value that a variable has at the top of a loop which changes it.
-    Carried(usize),
+    /// The value that a variable has at the top of a loop which changes it. `start` is its value before the loop.
+    Carried {
+        index: usize,
+        start: Term,
+    },
     Apply(Operator, Term, Term),
 }
 
@@ -117,12 +120,11 @@ impl Terms {
     }
 
     pub fn add(&mut self, node: Node) -> Term {
+        let above = |term| self.entry(term).map_or(0, |entry| entry.depth) + 1;
         let (depth, uniform) = match node {
-            Node::Apply(_, a, b) => {
-                let depth = |term| self.entry(term).map_or(0, |entry| entry.depth);
-                (depth(a).max(depth(b)) + 1, self.is_uniform(a) && self.is_uniform(b))
-            }
-            _ => (0, !matches!(node, Node::Local(_) | Node::Group(_) | Node::Carried(_))),
+            Node::Apply(_, a, b) => (above(a).max(above(b)), self.is_uniform(a) && self.is_uniform(b)),
+            Node::Carried { start, .. } => (above(start), false),
+            _ => (0, !matches!(node, Node::Local(_) | Node::Group(_))),
         };
         let of_unknown = matches!(node, Node::Apply(_, a, b) if a == Term::UNKNOWN || b == Term::UNKNOWN);
         if depth > DEEPEST || of_unknown {
