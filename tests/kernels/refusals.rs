@@ -1,6 +1,7 @@
 //! SPIR-V that is malformed, or that asks for what sinter lacks.
 
 use sinter::{ErrorKind, KernelDesc};
+use spirv::{Decoration, Op};
 
 use crate::glslang::*;
 use crate::support::*;
@@ -50,6 +51,20 @@ fn a_file_that_is_not_a_whole_module_is_told_so() {
     assert_eq!(POOL.kernel(&KernelDesc { wgsl: MIX, ..desc }).err().unwrap().kind, ErrorKind::Argument);
     let other = POOL.kernel(&KernelDesc { entry_point: Some("other"), ..desc }).err().unwrap();
     assert!(other.message.contains("no compute entry point `other`; it has `main`"), "{other}");
+}
+
+#[test]
+fn a_stride_cannot_hide_the_size_of_a_variable() {
+    for qualifier in ["", "shared"] {
+        let main = "void main() { a[src.v[0]][src.v[1]] = 1; dst.v[0] = a[src.v[2]][src.v[3]]; }";
+        let source = format!("{WORDS} {qualifier} uint a[1000][50000]; layout(local_size_x = 1) in; {main}");
+        let mut words: Vec<u32> = bytemuck::pod_collect_to_vec(&compile(&source, &[]));
+        let find = |op: Op| words.iter().rposition(|&word| word == 4 << 16 | op as u32).unwrap();
+        let (at, outer) = (find(Op::Decorate), words[find(Op::TypeArray) + 1]);
+        words.splice(at..at, [words[at], outer, Decoration::ArrayStride as u32, 4]);
+        let fault = load(bytemuck::cast_slice(&words), &[]).err().expect("it was accepted");
+        assert!(fault.kind == ErrorKind::Kernel && fault.message.contains("overlap"), "{fault}");
+    }
 }
 
 #[test]

@@ -4,10 +4,10 @@ use naga::{AddressSpace, BinaryOperator, Expression, Handle, Module, Predeclared
 use spirv::{Decoration, GlslStd450Op, Op};
 
 use super::WHAT;
-use super::binary::{Binary, Scalar};
+use super::binary::{Binary, Scalar, malformed};
 use crate::error::{Result, bail};
 use crate::kernel::blocks::{each_statement, functions_mut};
-use crate::kernel::layout::vector_size;
+use crate::kernel::layout::{fixed_length, vector_size};
 use crate::kernel::mend::reaches_end;
 use crate::reserve::{list_of, with_room};
 
@@ -89,6 +89,29 @@ pub fn check_layouts(module: &Module) -> Result<()> {
                 "in `{name}`, a scalar is misaligned or elements overlap; use std430, std140 or scalar layout"
             );
         }
+    }
+    Ok(())
+}
+
+/// Refuses types that hold more than their strides leave room for. Outside buffers a driver ignores strides, so such a
+/// variable would get past the limits on memory.
+pub fn check_sizes(module: &Module) -> Result<()> {
+    // For each type: the bytes of its scalars.
+    let mut packed: Vec<u64> = with_room(module.types.len(), WHAT);
+    for (_, ty) in module.types.iter() {
+        let size = u64::from(ty.inner.size(module.to_ctx()));
+        let bytes = match ty.inner {
+            TypeInner::Array { base, size: length, .. } => {
+                packed[base.index()] * u64::from(fixed_length(module, length).unwrap_or(1))
+            }
+            TypeInner::Struct { ref members, .. } => members.iter().map(|member| packed[member.ty.index()]).sum(),
+            TypeInner::Matrix { columns, rows, scalar } => columns as u64 * rows as u64 * u64::from(scalar.width),
+            _ => size,
+        };
+        if bytes > size {
+            return Err(malformed(format_args!("a type of {size} bytes holds {bytes}, so its elements overlap")));
+        }
+        packed.push(bytes);
     }
     Ok(())
 }

@@ -82,6 +82,7 @@ fn translate(binary: &Binary) -> Result<(Module, ModuleInfo)> {
         error!(Kernel, "the SPIR-V is not valid, or does what WGSL cannot: {}", describe(fault.as_inner()))
     })?;
     adapt::check_layouts(&module)?;
+    adapt::check_sizes(&module)?;
     if falls_through && Summary::of(&module, &info).uses_subgroups {
         bail!(Unsupported, "it uses subgroups, and has a case of a `switch` that falls through; end each with `break`");
     }
