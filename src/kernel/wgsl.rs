@@ -4,6 +4,7 @@ use std::borrow::Cow;
 use std::fmt::Write;
 
 use naga::back::pipeline_constants::{PipelineConstantError, process_overrides};
+use naga::front::wgsl::ParseError;
 use naga::valid::{Capabilities, ModuleInfo, ValidationFlags, Validator};
 use naga::{AddressSpace, Module, ShaderStage, Span, TypeInner};
 use rustc_hash::FxHashMap;
@@ -57,28 +58,21 @@ impl Source<'_> {
         if let Err((at, what)) = screen(self.text) {
             bail!(Unsupported, "{}: {what}", self.place(Span::from(at..at + 1)));
         }
-        let mut module = mend::parse(self.text).map_err(|refusal| {
-            let fault = match refusal {
-                Refusal::Invalid(fault) => fault,
- Refusal::Folding => return self.misfolded(),
-                Refusal::ZeroValue(span) => {
-                    return error!(
-                        Unsupported,
-                        "{}: naga may fold this zero value wrongly, and sinter cannot write it out: such values hold over \
-                         {MOST_SPELLED} scalars, an array in one has over 2047 vectors, matrices or structs, or the source \
-                         hides a name such as `vec3`; use a `var` without a value",
-                        self.place(span)
-                    );
-                }
-            };
-            let span = fault.labels().next().map_or(Span::UNDEFINED, |(span, _)| span);
-            let mut message = format!("{}: {}", self.place(span), fault.message());
-            for note in fault.labels().map(|(_, label)| label).chain(fault.notes()) {
-                if !matches!(note, "" | "see msg") && !message.contains(note) {
-                    let _ = write!(message, "; {note}");
-                }
-            }
-            error!(Kernel, "{message}")
+        let mut module = mend::parse(self.text).map_err(|refusal| match refusal {
+            Refusal::Invalid(fault) => self.unparsed(&fault),
+            Refusal::Folding => self.misfolded(),
+            Refusal::NestedSelects => error!(
+                Unsupported,
+                "{}: its `select`s of constants nest too deep to be checked; give the inner ones a `const` each",
+                self.label
+            ),
+            Refusal::ZeroValue(span) => error!(
+                Unsupported,
+                "{}: naga may fold this zero value wrongly, and sinter cannot write it out: such values hold over \
+                 {MOST_SPELLED} scalars, an array in one has over 2047 vectors, matrices or structs, or the source \
+                 hides a name such as `vec3`; use a `var` without a value",
+                self.place(span)
+            ),
         })?;
         if let Err(function) = mend::complete_returns(&mut module) {
             let place = self.place(module.functions.get_span(function));
@@ -87,6 +81,17 @@ impl Source<'_> {
         }
         mend::remove_pointer_parameters(&mut module);
         Ok(module)
+    }
+
+    fn unparsed(&self, fault: &ParseError) -> Error {
+        let span = fault.labels().next().map_or(Span::UNDEFINED, |(span, _)| span);
+        let mut message = format!("{}: {}", self.place(span), fault.message());
+        for note in fault.labels().map(|(_, label)| label).chain(fault.notes()) {
+            if !matches!(note, "" | "see msg") && !message.contains(note) {
+                let _ = write!(message, "; {note}");
+            }
+        }
+        error!(Kernel, "{message}")
     }
 
     fn misfolded(&self) -> Error {

@@ -65,7 +65,11 @@ fn beyond_the_limits() -> Vec<(String, Vec<u8>, &'static str)> {
     let called_often =
         |body: &str| wgsl(&format!("fn f0() {{ {body} }} {}", doubling("fn f#() { f$(); f$(); }", 16)), "f16();");
     let long = "n".repeat(4000);
+    let selects = |depth, inner: &str| format!("{}{inner}{}", "select(".repeat(depth), ", 2u, false)".repeat(depth));
+    let misfolded = "select(vec4(1u, 2u, 3u, 4u), vec4(vec2(5u, 6u), 7u, 8u), vec4(true, false, false, false)).y";
     let texts = [
+        (wgsl("", &format!("dst[1] = {}; dst[0] = {misfolded};", selects(120, "1u"))), "nest too deep"),
+        (wgsl("", &format!("dst[0] = {};", selects(60, &format!("1u{}", " ".repeat(300_000))))), "nest too deep"),
         (wgsl("", &format!("dst[0] = x{};", " + x".repeat(100_000))), "4096 operators"),
         (wgsl("", &format!("if x == 0u {{}}{}", " else if x == 2u {}".repeat(30_000))), "512 `else`"),
         (wgsl(&format!("fn f0() {{ dst[0]++; }} {}", doubling("fn f#() { f$(); f$(); }", 60)), "f60();"), "inlined"),

@@ -61,6 +61,9 @@ pub fn parse(text: &str) -> Result<Module, Refusal> {
         parsed = parse(&text)?;
     }
     let module = parsed.map_err(Refusal::Invalid)?;
-    selects::trial(&text, &module).map(|trial| parse(&trial)).transpose()?;
+    if let Some(trial) = selects::trial(&text, &module)? {
+        // Its calls nest twice as deep as the source's, which may be more than naga parses.
+        parse(&trial)?.map_err(|_| Refusal::NestedSelects)?;
+    }
     Ok(module)
 }

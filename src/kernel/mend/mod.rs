@@ -19,6 +19,8 @@ pub use selects::has_pending_select;
 pub use zeros::MOST_SPELLED;
 
 const WHAT: &str = "a kernel's rewritten source";
+/// The most bytes of text that one rewriting makes. It may repeat a part of the source many times.
+const MOST_TEXT: usize = 16 << 20;
 
 /// Why a source was not parsed, as it is in the text that was given.
 pub enum Refusal {
@@ -27,6 +29,8 @@ pub enum Refusal {
     ZeroValue(Span),
     /// naga panics on one of its constant expressions, or may have folded one wrongly.
     Folding,
+    /// It is valid, but its folded `select`s nest too deep to be checked.
+    NestedSelects,
 }
 
 /// What a call into naga gives.

@@ -7,15 +7,16 @@
 use naga::{Expression, Module};
 use rustc_hash::FxHashSet;
 
-use super::WHAT;
+use super::{MOST_TEXT, Refusal, WHAT};
 use crate::kernel::blocks::functions;
 use crate::kernel::tokens::tokens;
 use crate::reserve::{Grow, collected};
 
 /// The source for that second parse, unless naga folded no `select` when it made `module` from `text`.
-pub fn trial(text: &str, module: &Module) -> Option<String> {
-    if !text.contains("select") || functions(module).any(|function| function.name.as_deref() == Some("select")) {
-        return None;
+pub fn trial(text: &str, module: &Module) -> Result<Option<String>, Refusal> {
+    let tokens = if text.contains("select") { tokens(text) } else { return Ok(None) };
+    if tokens.windows(2).any(|pair| matches!(pair[0].text, "fn" | "struct" | "alias") && pair[1].text == "select") {
+        return Ok(None);
     }
     let arenas = functions(module).map(|function| &function.expressions).chain([&module.global_expressions]);
     let selects = arenas.flat_map(|arena| {
@@ -26,7 +27,7 @@ pub fn trial(text: &str, module: &Module) -> Option<String> {
 
     // For each open bracket, where its `select` starts if it has a folded one.
     let (mut open, mut trial, mut copied) = (Vec::new(), String::new(), 0);
-    for pair in tokens(text).windows(2) {
+    for pair in tokens.windows(2) {
         let (before, token) = (&pair[0], &pair[1]);
         if token.text == "(" {
             let is_folded = before.text == "select" && !unfolded.contains(&before.at);
@@ -40,12 +41,15 @@ pub fn trial(text: &str, module: &Module) -> Option<String> {
         {
             trial.add(format_args!("{}, {}, true)", &text[copied..=token.at], &text[start..=token.at]), WHAT);
             copied = token.at + 1;
+            if trial.len() > MOST_TEXT {
+                return Err(Refusal::NestedSelects);
+            }
         }
     }
-    (!trial.is_empty()).then(|| {
+    Ok((!trial.is_empty()).then(|| {
         trial.add(&text[copied..], WHAT);
         trial
-    })
+    }))
 }
 
 /// Whether naga is still to fold a `select` outside functions that has a vector for its condition.
@@ -59,12 +63,13 @@ pub fn has_pending_select(module: &Module, info: &naga::valid::ModuleInfo) -> bo
 #[cfg(test)]
 mod tests {
     fn trial(text: &str) -> Option<String> {
-        super::trial(text, &naga::front::wgsl::parse_str(text).unwrap())
+        super::trial(text, &naga::front::wgsl::parse_str(text).unwrap()).ok().unwrap()
     }
 
     #[test]
     fn only_folded_selects_are_tried() {
         assert_eq!(trial("fn f(on: bool) -> u32 { return select(1u, 2u, on); }"), None);
+        assert_eq!(trial("alias select = vec3u; const a = select(1, 2, 3);"), None);
         let expected = "const a = select(select(1, (2), true), select(1, (2), true), true);";
         assert_eq!(trial("const a = select(1, (2), true);").unwrap(), expected);
     }

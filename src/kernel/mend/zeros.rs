@@ -10,13 +10,11 @@ use naga::{ArraySize, Handle, Module, Type, TypeInner};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::find::Found;
-use super::{WHAT, directives};
+use super::{MOST_TEXT, WHAT, directives};
 use crate::reserve::{Grow, collected, joined, list_of, text_of};
 
 /// The most scalars that are spelled out in all.
 pub const MOST_SPELLED: u64 = 1 << 16;
-/// The most bytes of text that are made for them. Each scalar repeats the way to it, which may be long.
-const MOST_TEXT: usize = 16 << 20;
 
 /// A zero value that could not be replaced.
 pub struct Stuck(pub Range<usize>);
