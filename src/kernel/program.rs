@@ -7,8 +7,8 @@ use naga::valid::ModuleInfo;
 /// - It has one compute entry point, `main`, and no other function and no override: every call is inlined, and
 ///   private variables have become locals. No name from the user's source is left in it.
 /// - Locals and workgroup variables have no initialiser, and are stored to before they are loaded.
-/// - Its arguments are built-ins only: the workgroup id, the number of workgroups, the local id and index, and the
-///   four subgroup built-ins.
+/// - Its arguments are built-ins only: the workgroup id, the number of workgroups, the local id, and the four
+///   subgroup built-ins.
 /// - Its one `uniform` global, at binding 0, is an `array<vec4<u32>, N>` that holds the launch's parameters. If they
 ///   are within [`max_immediates`](super::Target::max_immediates), an `immediate` struct takes its place.
 /// - Its `storage` globals are *views*, at bindings 1 and up: run-time-sized arrays of a scalar, an atomic,
@@ -35,8 +35,8 @@ pub struct Program {
 }
 
 impl Program {
-    /// Whether it has one more storage binding after its views, of two words. It sets the second to one more than the
-    /// first if the driver has ended one of its loops early. Only a target with a
+    /// Whether it has one more storage binding after its views, of three words. It sets the second to one more than the
+    /// first if the driver has ended one of its loops early, and keeps the third for itself. Only a target with a
     /// [`loop_limit`](super::Target::loop_limit) gets such programs.
     pub fn has_alarm(&self) -> bool {
         let bindings = self.module.global_variables.iter().filter_map(|(_, variable)| variable.binding);

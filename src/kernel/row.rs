@@ -1,7 +1,7 @@
 //! Where a program finds the numbers that a launch gives it.
 //!
 //! A launch's parameters are a fixed header and then, unless it is a batch, one *row*. A batch has a table of rows.
-//! An address takes two words, of which `Windows` uses only the first.
+//! An address takes two words under `Flat`. Under `Windows` it takes one in a row, and the first of two in the header.
 
 use smallvec::SmallVec;
 

@@ -5,7 +5,7 @@ use spirv::{GlslStd450Op, Op};
 use super::WHAT;
 use super::binary::{Binary, Id, Instruction, Scalar};
 use crate::error::Result;
-use crate::reserve::{Grow, with_room};
+use crate::reserve::{Grow, try_list_of_ok, with_room};
 
 /// A function's new instructions so far.
 pub struct Code<'a> {
@@ -69,10 +69,7 @@ impl Code<'_> {
 
     /// A composite of type `ty`, whose parts `part` gives by their numbers.
     pub fn compose(&mut self, ty: Id, mut part: impl FnMut(&mut Self, u32) -> Result<Id>) -> Result<Id> {
-        let mut parts = Vec::new();
-        for index in 0..self.binary.part_count(ty)? {
-            parts.add(part(self, index)?, WHAT);
-        }
+        let parts = try_list_of_ok((0..self.binary.part_count(ty)?).map(|index| part(self, index)), WHAT)?;
         self.value(Op::CompositeConstruct, ty, &parts)
     }
 }
