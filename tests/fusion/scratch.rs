@@ -261,3 +261,18 @@ fn its_users_stay_on_one_device() {
     let fault = graph.plan(DEFAULT).err().unwrap();
     assert!(fault.kind == ErrorKind::Unsupported && fault.message.contains("steps 0-1"), "{fault}");
 }
+
+#[test]
+fn a_store_behind_more_guards_than_are_kept_is_not_certain() {
+    let harmless = |bounds: std::ops::Range<u32>| bounds.map(|n| format!("(id.x < {n}u) & ")).collect::<String>();
+    let (first, second) = (harmless(1000..1040), harmless(2000..2040));
+    for head in [format!("if {first}{second}(id.x < 100u) {{"), format!("if {first}true {{ if {second}(id.x < 100u)")] {
+        let (graph, temporary, outputs) = (POOL.graph(""), scratch(&POOL, 640), [(); 2].map(|()| zeros(&POOL, 640)));
+        stage(&POOL, &graph, &format!("{head} {{ dst[id.x] = 5u; }} }}"), &outputs[1], &temporary);
+        graph.copy(&outputs[0].whole(), &temporary.whole()).unwrap();
+        graph.fill(&temporary.whole(), 9).unwrap();
+        graph.copy(&outputs[1].whole(), &temporary.whole()).unwrap();
+        let wanted = (0..640).map(|i| if i < 100 { 5 } else { 0 }).collect();
+        check(&graph.plan(UNFUSED).unwrap(), &(outputs[0].clone(), wanted));
+    }
+}

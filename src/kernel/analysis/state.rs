@@ -6,6 +6,9 @@ use super::term::{Guard, Term};
 use super::{Index, WHAT};
 use crate::reserve::list_of;
 
+/// The most guards that are known at once. Merging two states takes their square, for each `bool` that differs.
+const MOST_GUARDS: usize = 64;
+
 /// What follows from a `bool`, if it is false and if it is true. `None` says that it cannot be.
 #[derive(Clone, PartialEq)]
 pub struct Condition {
@@ -32,10 +35,10 @@ impl Condition {
     }
 
     pub fn and(self, other: Self) -> Self {
-        let exact = [self.is_exact_with(&other, 0), self.exact[1] && other.exact[1]];
+        let mut exact = [self.is_exact_with(&other, 0), self.exact[1] && other.exact[1]];
         let ([no, yes], [other_no, other_yes]) = (self.facts, other.facts);
         let yes = yes.zip(other_yes).map(|(mut ours, theirs)| {
-            add_guards(&mut ours, &theirs);
+            exact[1] &= add_guards(&mut ours, &theirs);
             ours
         });
         Self { facts: [common(no, other_no), yes], exact, opaque: self.opaque || other.opaque }
@@ -52,20 +55,25 @@ impl Condition {
 
     /// The same, where control has come through `state`.
     fn given(mut self, state: &State) -> Self {
-        for facts in self.facts.iter_mut().flatten() {
-            add_guards(facts, &state.guards);
+        for (facts, exact) in self.facts.iter_mut().zip(&mut self.exact) {
+            *exact &= facts.as_mut().is_none_or(|facts| add_guards(facts, &state.guards)) && state.certain;
         }
-        self.exact = self.exact.map(|exact| exact && state.certain);
         self
     }
 }
 
-fn add_guards(known: &mut Vec<Guard>, more: &[Guard]) {
+/// Gives whether there was room for them all.
+#[must_use]
+fn add_guards(known: &mut Vec<Guard>, more: &[Guard]) -> bool {
     for guard in more {
         if !known.contains(guard) {
+            if known.len() == MOST_GUARDS {
+                return false;
+            }
             known.push(*guard);
         }
     }
+    true
 }
 
 /// What holds if either set of facts does.
@@ -181,7 +189,7 @@ impl State {
     /// The state where a condition has turned out `value`, unless it cannot.
     pub fn assuming(&self, condition: &Condition, value: bool) -> Option<Self> {
         let (facts, mut state) = (condition.facts[usize::from(value)].as_ref()?, self.clone());
-        add_guards(&mut state.guards, facts);
+        state.certain &= add_guards(&mut state.guards, facts);
         state.sparse |= condition.opaque;
         state.certain &= condition.exact[usize::from(value)];
         Some(state)
