@@ -8,12 +8,12 @@
 
 use std::ops::Range;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
-use std::thread::{self, Scope};
+use std::thread;
 use std::time::Duration;
 
 use super::wait::poll_until;
 use crate::error::Result;
-use crate::parallel::CORES;
+use crate::parallel::{CORES, in_parallel};
 
 /// The size of an upload block. The bus pauses between commands, so they should be long.
 pub const UPLOAD_BLOCK: u64 = 8 << 20;
@@ -21,6 +21,8 @@ pub const UPLOAD_BLOCK: u64 = 8 << 20;
 pub const MOST_BLOCKS: usize = 32;
 /// The blocks of a ring. A smaller one stays in the cores' own caches, from which the device reads slowly.
 pub const RING_BLOCKS: usize = 4;
+/// A shorter write does not make up for its first lap, in which the blocks come into the cache.
+const WORTH_A_RING: usize = 64 << 20;
 /// A shorter write gains nothing from [`fill`].
 pub const LEAST_BYTES: usize = 2 << 20;
 const PIECE: usize = 256 << 10;
@@ -54,7 +56,8 @@ pub struct Stretch {
 /// new buffer. Without `is_idle` there is no ring.
 pub fn portion(left: usize, size: usize, is_idle: Option<impl FnMut() -> Result<bool>>) -> Result<(usize, usize)> {
     let patience = Duration::from_micros((left / CLEARED_PER_MICROSECOND) as u64);
-    if let Some(is_idle) = is_idle.filter(|_| size >= UPLOAD_BLOCK as usize && left > RING_BLOCKS * size)
+    if let Some(is_idle) =
+        is_idle.filter(|_| size >= UPLOAD_BLOCK as usize && left > WORTH_A_RING.max(RING_BLOCKS * size))
         && poll_until(patience, is_idle)?
     {
         return Ok((RING_BLOCKS, left));
@@ -92,19 +95,25 @@ pub unsafe fn fill(
             return thread::yield_now();
         };
         let Stretch { block, bytes, offset } = stretch(piece..piece + 1);
-        let from = &data[offset as usize..][..bytes.len()];
+        let (from, to) = (&data[offset as usize..][..bytes.len()], blocks[block].0.wrapping_add(bytes.start));
         // SAFETY: the piece lies in its block, which is free, and no other thread has taken it.
-        unsafe { blocks[block].0.add(bytes.start).copy_from_nonoverlapping(from.as_ptr(), from.len()) };
+        unsafe {
+            if all > per_lap { to.copy_from_nonoverlapping(from.as_ptr(), from.len()) } else { stream(from, to) }
+        };
         is_filled[piece % per_lap].store(true, Ordering::Release);
     };
-    let help = || {
+    let help = |_| {
         while next.load(Ordering::Relaxed) < all {
             fill_or_yield();
         }
     };
+    let helpers = (data.len() / WORTH_A_THREAD).min(MOST_FILLERS).min(*CORES).saturating_sub(1);
     thread::scope(|scope| {
         let _dismissal = Dismissal(&next);
-        recruit(scope, (data.len() / WORTH_A_THREAD).min(MOST_FILLERS).min(*CORES).saturating_sub(1), &help);
+        if helpers > 0 {
+            // The first starts the others, so that the bus need not wait for that. Without them this thread does it all.
+            _ = thread::Builder::new().spawn_scoped(scope, || in_parallel(helpers, helpers, help));
+        }
         let (mut filled, mut sent, mut freed) = (0, 0, 0);
         while sent < all {
             while is_filled[filled % per_lap].swap(false, Ordering::Acquire) {
@@ -136,15 +145,24 @@ impl Drop for Dismissal<'_> {
     }
 }
 
-/// Starts one thread, and through it as many of `count` as can be started, as a tree. One after another they would keep
-/// the bus waiting.
-fn recruit<'s>(scope: &'s Scope<'s, '_>, count: usize, help: &'s (impl Fn() + Sync)) {
-    if count > 0 {
-        _ = thread::Builder::new().spawn_scoped(scope, move || {
-            [count / 2, (count - 1) / 2].into_iter().for_each(|count| recruit(scope, count, help));
-            help();
-        });
+/// Copies past the cache, which saves reading the bytes that are replaced, and leaves none in a core's own cache.
+///
+/// # Safety
+///
+/// `to` must have room for `data`.
+unsafe fn stream(data: &[u8], to: *mut u8) {
+    #[cfg(target_arch = "x86_64")]
+    if to.addr().is_multiple_of(16) && data.len().is_multiple_of(64) {
+        use std::arch::x86_64::{__m128i, _mm_loadu_si128, _mm_sfence, _mm_stream_si128};
+        let (from, to) = (data.as_ptr().cast::<__m128i>(), to.cast::<__m128i>());
+        // SAFETY: every x86-64 has SSE2, the stores are aligned, and the fence orders them before what follows.
+        return unsafe {
+            (0..data.len() / 16).for_each(|index| _mm_stream_si128(to.add(index), _mm_loadu_si128(from.add(index))));
+            _mm_sfence();
+        };
     }
+    // SAFETY: the caller vouches for the room.
+    unsafe { to.copy_from_nonoverlapping(data.as_ptr(), data.len()) }
 }
 
 #[cfg(test)]

@@ -56,7 +56,9 @@ fn plan_loops(depth: usize, head: impl Fn(usize) -> String) {
     let (nest, dst, graph) = (kernel(&POOL, &source), zeros(&POOL, 1), POOL.graph(""));
     (0..2).for_each(|_| graph.run(&nest, [1; 3], &[Binding::range("dst", dst.whole())]).unwrap());
     // Without optimisation, the deepest terms take more than a frame does.
-    on_stack(2 * STACK, || graph.plan(DEFAULT).unwrap()).submit(&[]).unwrap();
+    on_stack(if cfg!(debug_assertions) { 2 * STACK } else { STACK }, || graph.plan(DEFAULT).unwrap())
+        .submit(&[])
+        .unwrap();
     assert_eq!(contents(&dst), [14]);
 }
 

@@ -83,7 +83,6 @@ impl Writer<'_> {
             Some(Binding::BuiltIn(BuiltIn::WorkGroupId)) => axes("blockIdx."),
             Some(Binding::BuiltIn(BuiltIn::NumWorkGroups)) => axes("gridDim."),
             Some(Binding::BuiltIn(BuiltIn::LocalInvocationId)) => axes("local_"),
-            Some(Binding::BuiltIn(BuiltIn::LocalInvocationIndex)) => vec!["local_index".into()],
             Some(Binding::BuiltIn(BuiltIn::SubgroupSize)) => vec!["32u".into()],
             Some(Binding::BuiltIn(BuiltIn::SubgroupInvocationId)) => vec!["lane".into()],
             Some(Binding::BuiltIn(BuiltIn::SubgroupId)) => vec!["(local_index / 32u)".into()],
