@@ -5,8 +5,8 @@ use naga::valid::{GlobalUse, ModuleInfo};
 use naga::{AddressSpace, ArraySize, GlobalVariable, Handle, Module, Scalar, Type, TypeInner};
 use rustc_hash::FxHashSet;
 
-use super::layout::column_stride;
-use crate::reserve::{is_new, list_of};
+use super::layout::{column_stride, fixed_length};
+use crate::reserve::{is_new, list_of, with_room};
 
 /// The element type of a view. Each byte of a binding is only ever written through one kind of view, because
 /// drivers assume that views do not alias.
@@ -102,10 +102,32 @@ fn layouts(module: &Module) -> Layouter {
     layouts
 }
 
+/// naga gives a `bool` one byte, where WGSL and Vulkan give it four.
 pub(super) fn workgroup_memory(module: &Module) -> u32 {
+    // Each type's size and alignment.
+    let (layouts, mut all) = (layouts(module), with_room::<(u64, u64)>(module.types.len(), "a kernel's types"));
+    for (handle, ty) in module.types.iter() {
+        let (least, least_alignment) = (u64::from(layouts[handle].size), u64::from(layouts[handle].alignment * 1));
+        let (size, alignment) = match ty.inner {
+            TypeInner::Array { base, size: length, .. } => {
+                let (size, alignment) = all[base.index()];
+                (size.next_multiple_of(alignment) * u64::from(fixed_length(module, length).unwrap_or(1)), alignment)
+            }
+            TypeInner::Struct { ref members, .. } => {
+                let members = members.iter().map(|member| all[member.ty.index()]);
+                let (end, alignment) = members.fold((0, 1), |(end, most): (u64, u64), (size, alignment)| {
+                    (end.next_multiple_of(alignment) + size, most.max(alignment))
+                });
+                (end.next_multiple_of(alignment), alignment)
+            }
+            _ if ty.inner.scalar() == Some(Scalar::BOOL) => (4 * least, 4 * least_alignment),
+            _ => (least, least_alignment),
+        };
+        all.push((size.max(least).min(u32::MAX.into()), alignment));
+    }
     let shared = module.global_variables.iter().filter(|(_, variable)| variable.space == AddressSpace::WorkGroup);
-    let layouts = layouts(module);
-    shared.fold(0, |sum: u32, (_, variable)| sum.saturating_add(layouts[variable.ty].size.next_multiple_of(16)))
+    let bytes: u64 = shared.map(|(_, variable)| all[variable.ty.index()].0.next_multiple_of(16)).sum();
+    bytes.try_into().unwrap_or(u32::MAX)
 }
 
 pub(super) fn bindings(module: &Module, info: &ModuleInfo) -> Vec<BindingInfo> {

@@ -201,3 +201,23 @@ fn a_long_loop_is_noticed_in_each_measured_run_of_many_launches() {
         }
     }
 }
+
+#[test]
+fn a_bool_takes_four_bytes_of_workgroup_memory() {
+    let load = |ty: &str, flag: &str| {
+        let body = format!("if id.x == 0u {{ {flag} = src[0] == 1u; }} workgroupBarrier(); dst[id.x] = u32({flag});");
+        let body = MIX.replace("dst[id.x] = dst[id.x] * 3u + src[id.x] + id.x;", &body);
+        let wgsl = &format!("struct Pair {{ on: bool, all: vec3<bool> }} var<workgroup> flags: {ty}; {body}");
+        POOL.kernel(&KernelDesc { wgsl, ..Default::default() })
+    };
+    assert_eq!(load("array<Pair, 10>", "flags[9].on").unwrap().workgroup_memory(), 320);
+    let most = POOL.devices().iter().map(|info| info.target.max_workgroup_memory).max().unwrap() / 4;
+    let fault = load(&format!("array<bool, {}>", most + 1), "flags[0]").err().unwrap();
+    assert!(fault.kind == ErrorKind::Unsupported && fault.message.contains("workgroup memory"), "{fault}");
+
+    let full = load(&format!("array<bool, {most}>"), &format!("flags[{most} - src[0]]")).unwrap();
+    let (src, dst, graph) = (buffer(&POOL, &[1]), zeros(&POOL, 64), POOL.graph(""));
+    graph.run(&full, [1; 3], &[Binding::range("src", src.whole()), Binding::range("dst", dst.whole())]).unwrap();
+    run(&graph, DEFAULT);
+    assert_eq!(contents(&dst), [1; 64]);
+}
