@@ -153,7 +153,8 @@ impl Storage {
         match lines.devices.len() {
             _ if data.is_empty() => return Ok(()),
             1 => lines.write_alone(self, offset, data)?,
-            _ => self.write_replicas(lines, offset, data)?,
+            // Some devices may have taken their part.
+            _ => self.write_replicas(lines, offset, data).inspect_err(|_| self.forget_host_bytes())?,
         }
         if self.size <= LARGEST_MIRRORED {
             let (mirror, end) = (&mut *self.mirror.lock(), offset as usize + data.len());
