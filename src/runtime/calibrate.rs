@@ -9,6 +9,7 @@ use super::pool::Pool;
 use super::record::bind::Binding;
 use super::record::kernel::Kernel;
 use crate::error::{Result, error};
+use crate::guard::catching;
 use crate::kernel::KernelDesc;
 use crate::plan::{PlanOptions, Rates};
 
@@ -77,7 +78,7 @@ pub fn calibrate(pool: &Pool) -> Result<Vec<Rates>> {
         Ok(began.elapsed().as_nanos() as f64 / runs)
     };
     thread::scope(|scope| {
-        let threads: Vec<_> = all.iter().map(|(plan, ..)| scope.spawn(|| time_together(plan))).collect();
+        let threads: Vec<_> = all.iter().map(|(plan, ..)| scope.spawn(|| catching(|| time_together(plan)))).collect();
         let times =
             threads.into_iter().map(|thread| thread.join().unwrap_or_else(|_| Err(error!(Internal, "a thread died"))));
         let rates = |((_, time, rates), shared): (&(Plan, f64, Rates), Result<f64>)| {
