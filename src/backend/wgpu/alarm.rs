@@ -6,26 +6,20 @@
 //! the spell's submissions fail, unless they were seen to end before, and the next spell begins. Programs
 //! have the third word to themselves.
 
-use std::ptr::NonNull;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
 
 use parking_lot::Mutex;
-use wgpu::{Buffer, BufferDescriptor, BufferUsages, Device, Queue};
+use wgpu::{Buffer, BufferUsages, Device, Queue};
 
-use super::vulkan;
+use super::vulkan::{self, HostMemory};
 use crate::error::{Result, bail};
 
 pub struct Alarm {
     pub buffer: Buffer,
-    words: NonNull<[AtomicU32; 2]>,
+    words: Arc<HostMemory>,
     state: Mutex<State>,
 }
-
-// SAFETY: the words are atomics, in memory that the buffer keeps.
-unsafe impl Send for Alarm {}
-// SAFETY: as above.
-unsafe impl Sync for Alarm {}
 
 #[derive(Default)]
 struct State {
@@ -48,18 +42,17 @@ pub struct Receipt {
 
 impl Alarm {
     pub fn new(device: &Device) -> Option<Arc<Self>> {
-        let usage = BufferUsages::STORAGE | BufferUsages::COPY_DST | BufferUsages::MAP_READ;
-        let desc = BufferDescriptor { label: Some("alarm"), size: 16, usage, mapped_at_creation: false };
-        let buffer = device.create_buffer(&desc);
-        let alarm = Self { words: vulkan::map(device, &buffer)?.cast(), buffer, state: Mutex::default() };
-        alarm.word().store(0, Ordering::Release);
-        Some(Arc::new(alarm))
+        let usage = BufferUsages::STORAGE | BufferUsages::COPY_DST;
+        let (buffer, words) = vulkan::host_buffer(device, "alarm", 16, usage)?;
+        // SAFETY: it has that many bytes, which nothing else knows of yet.
+        unsafe { words.start().write_bytes(0, 16) };
+        Some(Arc::new(Self { buffer, words, state: Mutex::default() }))
     }
 
     /// The word that programs set.
     fn word(&self) -> &AtomicU32 {
-        // SAFETY: the mapping is aligned, and lasts as long as the buffer.
-        unsafe { &self.words.as_ref()[1] }
+        // SAFETY: the word is aligned, and lives as long as the alarm.
+        unsafe { AtomicU32::from_ptr(self.words.start().cast::<u32>().add(1)) }
     }
 
     /// To be called before each submission.

@@ -53,28 +53,6 @@ struct Prepared {
 /// happens while any other thread is in the driver, or is ending.
 static SPARE: Mutex<Vec<(u32, Watched, Queue)>> = Mutex::new(Vec::new());
 
-pub fn open(info: &DeviceInfo, settings: &Settings) -> Result<Box<dyn Device>> {
-    let spare = SPARE.lock().extract_if(.., |(index, gpu, _)| *index == info.index && gpu.check().is_ok()).next();
-    let is_new = spare.is_none();
-    let (gpu, queue) = spare.map_or_else(|| request(info), |(_, gpu, queue)| Ok((gpu, queue)))?;
-    let alarm = || gpu.attempt(Alarm::new)?.ok_or_else(|| error!(Device, "its memory could not be mapped"));
-    let alarm = info.target.loop_limit.map(|_| alarm()).transpose()?;
-    let uniform_alignment = gpu.device.limits().min_uniform_buffer_offset_alignment;
-    let (binder, ledger) =
-        (Binder::new(gpu.clone(), info.target.max_binding_size, alarm), Ledger::new(settings.staging_budget));
-    let staging = Staging::new(binder.clone(), queue.clone(), ledger, info.kind == DeviceKind::Software);
-    Ok(Box::new(Wgpu {
-        info: info.clone(),
-        gpu,
-        queue,
-        binder,
-        staging,
-        uniform_alignment,
-        is_new,
-        timer: OnceLock::new(),
-    }))
-}
-
 fn request(info: &DeviceInfo) -> Result<(Watched, Queue)> {
     let adapter = adapter_for(info).ok_or_else(|| error!(NoDevice, "there is no such adapter"))?;
     let desc = wgpu::DeviceDescriptor {
@@ -105,6 +83,19 @@ impl Drop for Wgpu {
 }
 
 impl Wgpu {
+    pub fn open(info: &DeviceInfo, settings: &Settings) -> Result<Self> {
+        let spare = SPARE.lock().extract_if(.., |(index, gpu, _)| *index == info.index && gpu.check().is_ok()).next();
+        let is_new = spare.is_none();
+        let (gpu, queue) = spare.map_or_else(|| request(info), |(_, gpu, queue)| Ok((gpu, queue)))?;
+        let alarm = || gpu.attempt(Alarm::new)?.ok_or_else(|| error!(Device, "its memory could not be mapped"));
+        let alarm = info.target.loop_limit.map(|_| alarm()).transpose()?;
+        let uniform_alignment = gpu.device.limits().min_uniform_buffer_offset_alignment;
+        let (binder, ledger) =
+            (Binder::new(gpu.clone(), info.target.max_binding_size, alarm), Ledger::new(settings.staging_budget));
+        let staging = Staging::new(binder.clone(), queue.clone(), ledger, info.kind == DeviceKind::Software);
+        Ok(Self { info: info.clone(), gpu, queue, binder, staging, uniform_alignment, is_new, timer: OnceLock::new() })
+    }
+
     fn commands<'l>(&self, launches: Cow<'l, [Launch]>) -> Result<Commands<'l>> {
         Commands::new(launches, self.uniform_alignment, |bytes| {
             let usage = BufferUsages::UNIFORM | BufferUsages::COPY_DST;
@@ -266,10 +257,8 @@ impl Device for Wgpu {
                     part.size,
                 );
             }
-            if epilogue.writes_output() || replay.is_some_and(|replay| replay.commands.writes_output()) {
-                let to_host = BufferTransition { buffer, state: BufferUses::MAP_READ };
-                encoder.transition_resources([to_host].into_iter(), std::iter::empty());
-            }
+            let to_host = BufferTransition { buffer, state: BufferUses::MAP_READ };
+            encoder.transition_resources([to_host].into_iter(), std::iter::empty());
         }
         Ok(ticket(Submitted {
             gpu: self.gpu.clone(),

@@ -69,6 +69,8 @@ impl Watched {
 
     /// Runs finished callbacks, waiting as `how` says. `None` if that timed out.
     pub fn poll(&self, how: PollType) -> Result<Option<PollStatus>> {
+        // Polling a lost device would wait for every view of a mapped buffer.
+        self.check()?;
         // wgpu panics here if the driver reports a loss.
         match catch_unwind(AssertUnwindSafe(|| self.device.poll(how))) {
             Ok(Ok(status)) => return self.check().map(|()| Some(status)),

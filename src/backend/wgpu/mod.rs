@@ -7,6 +7,7 @@
 mod adapter;
 mod alarm;
 mod bind;
+mod block;
 mod device;
 mod health;
 #[cfg(not(target_vendor = "apple"))]
@@ -14,9 +15,11 @@ mod interop;
 mod output;
 mod replay;
 mod staging;
+#[cfg(test)]
+mod tests;
 mod timing;
 #[cfg_attr(target_vendor = "apple", path = "no_vulkan.rs")]
 mod vulkan;
 
 pub use adapter::enumerate;
-pub use device::open;
+pub use device::Wgpu;

@@ -1,8 +1,8 @@
 //! Stands in for `vulkan` where wgpu is built without it.
 
-use std::ptr::NonNull;
+use std::sync::Arc;
 
-use wgpu::{Adapter, Buffer, Device, DeviceDescriptor, Queue};
+use wgpu::{Adapter, Buffer, BufferUsages, Device, DeviceDescriptor, Queue};
 
 pub fn memory(_: &Adapter) -> Option<u64> {
     None
@@ -20,10 +20,14 @@ pub fn open_extended(_: &Adapter, _: &DeviceDescriptor<'_>) -> Option<(Device, Q
     None
 }
 
-pub fn map(_: &Device, _: &Buffer) -> Option<NonNull<u8>> {
-    None
+pub enum HostMemory {}
+
+impl HostMemory {
+    pub fn start(&self) -> *mut u8 {
+        match *self {}
+    }
 }
 
-pub fn host_buffer(_: &Device, _: &str, _: u64) -> Option<(Buffer, NonNull<u8>)> {
+pub fn host_buffer(_: &Device, _: &str, _: u64, _: BufferUsages) -> Option<(Buffer, Arc<HostMemory>)> {
     None
 }

@@ -7,8 +7,8 @@ use parking_lot::Mutex;
 use wgpu::{BufferView, MapMode, PollType, SubmissionIndex};
 
 use super::alarm::Receipt;
+use super::block::Block;
 use super::health::Watched;
-use super::staging::Block;
 use super::timing::durations;
 use crate::backend::Pending;
 use crate::backend::staging::Shelf;
@@ -18,7 +18,7 @@ use crate::error::Result;
 /// How long one wait in the driver lasts. wgpu holds a lock meanwhile, which other threads' calls may need.
 const WAIT_SLICE: Duration = Duration::from_millis(2);
 
-/// It is mapped only once somebody has waited for it. So the block of a run that is released early can be used again.
+/// wgpu maps it only once somebody has waited for it. So the block of a run that is released early can be used again.
 pub struct Output {
     /// Present until the drop.
     block: Option<Block>,
@@ -56,13 +56,21 @@ pub struct Submitted {
 }
 
 impl Submitted {
+    /// Only for a submission that has ended.
     fn mapped(&self) -> &[u8] {
-        self.output.as_ref().and_then(|output| output.view.get()).map_or(&[], |view| view)
+        let Some(Output { block: Some(block), size, view, .. }) = &self.output else { return &[] };
+        match &block.lasting {
+            // SAFETY: the block has that many bytes, and the device has finished with them until the ticket's drop.
+            Some(memory) => unsafe { std::slice::from_raw_parts(memory.start(), *size as usize) },
+            None => view.get().map_or(&[], |view| view),
+        }
     }
 
     /// Whether the output can be read, given that the submission has ended.
     fn has_output(&self) -> Result<bool> {
-        let Some(output @ Output { block: Some(block), .. }) = &self.output else { return Ok(true) };
+        let Some(output @ Output { block: Some(block @ Block { lasting: None, .. }), .. }) = &self.output else {
+            return Ok(true);
+        };
         block.map(MapMode::Read, output.size);
         if block.mapping().is_none() {
             self.gpu.poll(PollType::Poll)?;

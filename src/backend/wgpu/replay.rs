@@ -57,10 +57,6 @@ impl<'a> Commands<'a> {
         self.launches.len()
     }
 
-    pub fn writes_output(&self) -> bool {
-        self.launches.iter().rev().any(writes_output)
-    }
-
     /// Every view is bound as writable, so wgpu puts a barrier between any two launches that share a heap.
     pub fn encode(
         &self,

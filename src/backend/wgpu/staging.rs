@@ -6,65 +6,19 @@ use std::mem;
 use std::num::NonZeroU64;
 use std::ops::Range;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU8, Ordering};
 
 use parking_lot::Mutex;
 use smallvec::SmallVec;
-use wgpu::{Buffer, BufferUsages, CommandBuffer, MapMode, PollType, Queue, SubmissionIndex};
+use wgpu::{Buffer, CommandBuffer, MapMode, PollType, Queue, SubmissionIndex};
 
-use super::bind::{Binder, Memory};
-use super::vulkan;
+use super::bind::Binder;
+use super::block::Block;
 use crate::backend::bulk::{self, MOST_BLOCKS, Stretch, Target, UPLOAD_BLOCK};
 use crate::backend::staging::{Belt, Charge, Ledger, Need, Shelf};
 use crate::error::{Result, error};
 
 /// The most bytes of small writes that wgpu is left to hold before they are submitted. Each counts for a page more.
 const MOST_UNSUBMITTED: u64 = 32 << 20;
-
-const UNMAPPED: u8 = 0;
-const WAITING: u8 = 1;
-const MAPPED: u8 = 2;
-const FAILED: u8 = 3;
-
-/// A buffer that the host can map.
-pub struct Block {
-    pub memory: Memory,
-    state: Arc<AtomicU8>,
-    /// Where it is, if it stays mapped without wgpu's knowing. It then counts as mapped while the device is not reading it.
-    lasting: Option<Target>,
-    _charge: Charge,
-}
-
-impl Block {
-    /// Asks for its first `size` bytes to be mapped, unless that has been done. A later poll does it.
-    pub fn map(&self, mode: MapMode, size: u64) {
-        if self.state.compare_exchange(UNMAPPED, WAITING, Ordering::AcqRel, Ordering::Acquire).is_ok() {
-            let state = self.state.clone();
-            let done = move |outcome: std::result::Result<(), _>| {
-                state.store(if outcome.is_ok() { MAPPED } else { FAILED }, Ordering::Release);
-            };
-            self.memory.buffer.map_async(mode, ..size, done);
-        }
-    }
-
-    /// Whether mapping it succeeded, once that is known.
-    pub fn mapping(&self) -> Option<bool> {
-        Some(self.state.load(Ordering::Acquire)).filter(|&state| state >= MAPPED).map(|state| state == MAPPED)
-    }
-
-    fn is_mapped(&self) -> bool {
-        self.mapping() == Some(true)
-    }
-
-    /// Tells whether the device can use it now.
-    pub fn unmap(&self) -> bool {
-        if self.is_mapped() {
-            self.memory.buffer.unmap();
-            self.state.store(UNMAPPED, Ordering::Release);
-        }
-        self.state.load(Ordering::Acquire) == UNMAPPED
-    }
-}
 
 pub struct Staging {
     binder: Arc<Binder>,
@@ -74,45 +28,39 @@ pub struct Staging {
     unsubmitted: Mutex<(Charge, u64)>,
     belt: Mutex<Belt<Block>>,
     pub outputs: Arc<Mutex<Shelf<Block>>>,
+    /// Tests turn this off, to get the blocks of other drivers than Vulkan's.
+    pub may_last: bool,
 }
 
 impl Staging {
     /// A device that is `on_cpu` blocks a submission until the one before it has ended, so it gets few.
     pub fn new(binder: Arc<Binder>, queue: Queue, ledger: Arc<Ledger>, on_cpu: bool) -> Self {
         let belt = Mutex::new(Belt::new(ledger.block_size(if on_cpu { MOST_UNSUBMITTED } else { UPLOAD_BLOCK })));
-        Self { binder, queue, unsubmitted: Mutex::new((ledger.charge(0), 0)), ledger, belt, outputs: Arc::default() }
-    }
-
-    fn block(&self, label: &str, size: u64, usage: BufferUsages) -> Result<Block> {
-        let state = Arc::new(AtomicU8::new(if usage.contains(BufferUsages::MAP_WRITE) { MAPPED } else { UNMAPPED }));
-        Ok(Block {
-            memory: self.binder.allocate(label, size, usage)?,
-            state,
-            lasting: None,
-            _charge: self.ledger.charge(size),
-        })
-    }
-
-    /// A block for writes that the device is not reading. wgpu would put a new one in the card's memory if it could, and
-    /// the host writes that at about half the speed of the bus. Small ones gain too little to go round wgpu.
-    fn upload_block(&self, size: u64) -> Result<Block> {
-        const LABEL: &str = "an upload";
-        if let Some(block) = self.belt.lock().take(Block::is_mapped) {
-            return Ok(block);
+        Self {
+            binder,
+            queue,
+            unsubmitted: Mutex::new((ledger.charge(0), 0)),
+            ledger,
+            belt,
+            outputs: Arc::default(),
+            may_last: true,
         }
-        let on_host = |device: &_| (size >= UPLOAD_BLOCK).then(|| vulkan::host_buffer(device, LABEL, size)).flatten();
-        let Some((buffer, start)) = self.binder.gpu.attempt(on_host)? else {
-            return self.block(LABEL, size, BufferUsages::MAP_WRITE | BufferUsages::COPY_SRC);
-        };
-        let (memory, state) = (self.binder.adopt(buffer), Arc::new(AtomicU8::new(MAPPED)));
-        Ok(Block { memory, state, lasting: Some(Target(start.as_ptr())), _charge: self.ledger.charge(size) })
+    }
+
+    fn block(&self, size: u64, mode: MapMode) -> Result<Block> {
+        Block::new(&self.binder, &self.ledger, size, mode, self.may_last)
+    }
+
+    /// A block for writes that the device is not reading.
+    fn upload_block(&self, size: u64) -> Result<Block> {
+        let ready = self.belt.lock().take(Block::is_mapped);
+        ready.map_or_else(|| self.block(size, MapMode::Write), Ok)
     }
 
     /// A block for a submission's output, which kernels can write too.
     pub fn output(&self, size: u64) -> Result<Block> {
         let (idle, most) = (self.outputs.lock().take(size), self.binder.gpu.device.limits().max_buffer_size);
-        let usage = BufferUsages::MAP_READ | BufferUsages::COPY_DST | BufferUsages::STORAGE;
-        idle.map_or_else(|| self.block("results", self.ledger.output_size(size).min(most.max(size)), usage), Ok)
+        idle.map_or_else(|| self.block(self.ledger.output_size(size).min(most.max(size)), MapMode::Read), Ok)
     }
 
     pub fn reserve(&self, need: Need) -> Result<()> {
@@ -174,7 +122,7 @@ impl Staging {
         let is_idle = || Ok(gpu.poll(PollType::Poll)?.is_some_and(|status| status.is_queue_empty()));
         is_idle()?;
         let mut blocks = SmallVec::<[_; MOST_BLOCKS]>::from_iter([self.upload_block(size)?]);
-        let (count, most) = bulk::portion(data.len(), part, blocks[0].lasting.map(|_| is_idle))?;
+        let (count, most) = bulk::portion(data.len(), part, blocks[0].lasting.as_ref().map(|_| is_idle))?;
         for _ in 1..count {
             blocks.push(self.upload_block(size)?);
         }
@@ -185,8 +133,8 @@ impl Staging {
         for block in &blocks {
             let view = block.lasting.is_none().then(|| block.memory.buffer.get_mapped_range_mut(..));
             let mut view = view.transpose().map_err(|fault| error!(Device, "{fault}"))?;
-            targets
-                .extend(view.as_mut().map(|it| Target(it.slice(..).as_raw_element_ptr().as_ptr())).or(block.lasting));
+            let lasting = block.lasting.as_ref().map(|memory| Target(memory.start()));
+            targets.extend(view.as_mut().map(|it| Target(it.slice(..).as_raw_element_ptr().as_ptr())).or(lasting));
             views.push(view);
         }
         let send = |Stretch { block, bytes, offset }| {
@@ -202,18 +150,12 @@ impl Staging {
 
     /// Copies some bytes of an upload block in a submission of their own. After the last, it is to be mapped again.
     fn send(&self, block: &Block, bytes: Range<u64>, is_last: bool, (to, offset): (&Buffer, u64)) -> Result<()> {
-        if block.lasting.is_none() {
-            block.unmap();
-        }
+        block.unmap();
         let mut encoder = self.binder.gpu.device.create_command_encoder(&Default::default());
         encoder.copy_buffer_to_buffer(&block.memory.buffer, bytes.start, to, offset, bytes.end - bytes.start);
         self.submit(Some(encoder.finish()))?;
-        if block.lasting.is_none() {
-            block.map(MapMode::Write, block.memory.buffer.size());
-        } else if is_last {
-            let state = block.state.clone();
-            state.store(WAITING, Ordering::Release);
-            self.queue.on_submitted_work_done(move || state.store(MAPPED, Ordering::Release));
+        if is_last {
+            block.recall(&self.queue);
         }
         Ok(())
     }

@@ -1,7 +1,8 @@
 //! What wgpu does not offer of Vulkan's instances, adapters, devices and buffers.
 
 use std::ffi::CStr;
-use std::ptr::NonNull;
+use std::ptr;
+use std::sync::Arc;
 
 use ash::vk;
 use wgpu::hal::Device as _;
@@ -111,24 +112,50 @@ pub fn open_extended(
     }
 }
 
-/// Where the host sees a mappable buffer of a device, for as long as that lives. wgpu lets no command use a buffer that it
-/// knows to be mapped, so it must never map this one.
-pub fn map(device: &wgpu::Device, buffer: &wgpu::Buffer) -> Option<NonNull<u8>> {
-    // SAFETY: the buffer is of this device, and its memory stays mapped until it is freed.
-    let mapping = unsafe { device.as_hal::<Vulkan>()?.map_buffer(&*buffer.as_hal::<Vulkan>()?, 0..buffer.size()) };
-    mapping.ok().filter(|it| it.is_coherent).map(|it| it.ptr)
+/// A mapped buffer in the host's cached memory, which wgpu does not own and so never frees.
+pub struct HostMemory {
+    device: wgpu::Device,
+    /// Present until the drop.
+    raw: Option<wgpu::hal::vulkan::Buffer>,
+    start: usize,
 }
 
-/// A buffer to copy from, in the host's cached memory, and where it is mapped. It may hold anything.
-pub fn host_buffer(device: &wgpu::Device, label: &str, size: u64) -> Option<(wgpu::Buffer, NonNull<u8>)> {
-    // Saying that the host reads it is what puts it there. If wgpu made it, it would clear it before the first copy.
-    let (label, usage) = (Some(label), wgpu::BufferUses::MAP_READ | wgpu::BufferUses::COPY_SRC);
-    let raw = wgpu::hal::BufferDescriptor { label, size, usage, memory_flags: wgpu::hal::MemoryFlags::empty() };
-    let desc = wgpu::BufferDescriptor { label, size, usage: wgpu::BufferUsages::COPY_SRC, mapped_at_creation: false };
-    // SAFETY: the buffer is of this device and fits its description. Only bytes that have been written are copied.
-    let buffer = unsafe {
-        let (raw, _) = device.as_hal::<Vulkan>()?.create_buffer(&raw).ok()?;
-        device.create_buffer_from_hal::<Vulkan>(raw, &desc)
-    };
-    map(device, &buffer).map(|start| (buffer, start))
+impl HostMemory {
+    pub fn start(&self) -> *mut u8 {
+        ptr::with_exposed_provenance_mut(self.start)
+    }
+}
+
+impl Drop for HostMemory {
+    fn drop(&mut self) {
+        // SAFETY: the buffer is of this device. wgpu has let go of it, so no command uses it.
+        unsafe { self.device.as_hal::<Vulkan>().zip(self.raw.take()).map(|(device, raw)| device.destroy_buffer(raw)) };
+    }
+}
+
+/// A buffer that wgpu must never map, and its memory, which may hold anything. Kernels and copies can use it as `usage`
+/// says.
+pub fn host_buffer(
+    device: &wgpu::Device,
+    label: &str,
+    size: u64,
+    usage: wgpu::BufferUsages,
+) -> Option<(wgpu::Buffer, Arc<HostMemory>)> {
+    use wgpu::BufferUses as Uses;
+    // Saying that the host reads it, and not that it writes it, is what puts it there.
+    let (label, uses) = (Some(label), Uses::MAP_READ | Uses::COPY_SRC | Uses::COPY_DST | Uses::STORAGE_READ_WRITE);
+    let desc = wgpu::hal::BufferDescriptor { label, size, usage: uses, memory_flags: wgpu::hal::MemoryFlags::empty() };
+    // SAFETY: the buffer is of this device and has every use. wgpu's handle to it keeps it alive.
+    unsafe {
+        let hal = device.as_hal::<Vulkan>()?;
+        let (raw, _) = hal.create_buffer(&desc).ok()?;
+        let (handle, mapping) = (raw.raw_handle(), hal.map_buffer(&raw, 0..size));
+        let mut memory = HostMemory { device: device.clone(), raw: Some(raw), start: 0 };
+        memory.start = mapping.ok().filter(|it| it.is_coherent)?.ptr.as_ptr().expose_provenance();
+        let memory = Arc::new(memory);
+        let kept = memory.clone();
+        let lent = wgpu::hal::vulkan::Buffer::from_raw_externally_owned(handle, Box::new(|| drop(kept)));
+        let desc = wgpu::BufferDescriptor { label, size, usage, mapped_at_creation: false };
+        Some((device.create_buffer_from_hal::<Vulkan>(lent, &desc), memory))
+    }
 }
