@@ -30,6 +30,8 @@ pub struct Need {
     pub later: u64,
     /// Those that earlier calls are still to allocate.
     pub promised: u64,
+    /// Whether its writes are to wait for a signal from the host program.
+    pub is_held_up: bool,
 }
 
 impl Need {

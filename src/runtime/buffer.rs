@@ -110,7 +110,7 @@ impl Pool {
         if let Some(data) = data {
             // No queued call knows of this buffer, so its first bytes need not wait their turn.
             let mut queue = self.queue();
-            let admitted = queue.admit([(&storage, 0, data)].into_iter(), None);
+            let admitted = queue.admit([(&storage, 0, data)].into_iter(), None, false);
             noting_loss(devices, admitted.and_then(|_| queue.apply([(&storage, 0, data)].into_iter())))
                 .map_err(|fault| fault.at(name))?;
         }

@@ -202,8 +202,9 @@ impl Staging {
                     .refuse(need.uploads.next_multiple_of(size) + self.ledger.output_size(need.output) + need.later);
             }
         }
-        // A longer write finds more as it goes, and in the last resort waits for these.
-        for _ in 0..lacking.0.min(RING_BLOCKS as u64) {
+        // A longer write finds more as it goes, and in the last resort waits for these. That is long only behind other work.
+        let are_few_enough = lacking.0 <= RING_BLOCKS as u64 || !need.is_held_up && self.queue.enter()?.is_idle();
+        for _ in 0..lacking.0.min(if are_few_enough { RING_BLOCKS } else { MOST_BLOCKS } as u64) {
             let block = self.block(size)?;
             self.belt.lock().blocks.push_front(block);
         }

@@ -50,11 +50,12 @@ impl Queue {
     }
 
     /// Refuses writes and a run that the staging has no room for, and else gives the bytes of the writes and the
-    /// staging that they take.
+    /// staging that they take. `is_held_up` is as in [`Need`].
     pub fn admit<'a>(
         &mut self,
         writes: impl Iterator<Item = Change<'a>>,
         turn: Option<Turn<'_>>,
+        is_held_up: bool,
     ) -> Result<(usize, u64)> {
         let (mut demand, mut written, mut count, mut bytes) = (Demand::default(), 0, 0, 0);
         let devices = self.lines.devices.len();
@@ -71,7 +72,7 @@ impl Queue {
         for device in bits(concerned & self.lines.alive) {
             let need = outputs.iter().find(|(other, _)| *other == device).map_or(Need::default(), |(_, need)| *need);
             let demand = if written >> device & 1 == 1 { demand } else { Demand::default() };
-            self.lines.reserve(device, demand, Need { promised: self.backlog.promised, ..need })?;
+            self.lines.reserve(device, demand, Need { promised: self.backlog.promised, is_held_up, ..need })?;
         }
         Ok((bytes, demand.staging()))
     }
@@ -99,7 +100,7 @@ impl Queue {
         let is_open = self.advance();
         run.and(self.late_failure.clone()).map_or(Ok(()), Err)?;
         run.map_or(Ok(()), |((plan, _), _)| plan.layout(0).check(&self.lines.devices))?;
-        let (bytes, staging) = self.admit(writes.clone(), run.map(|(turn, _)| turn))?;
+        let (bytes, staging) = self.admit(writes.clone(), run.map(|(turn, _)| turn), !awaited.is_empty())?;
         self.backlog.make_room(4)?;
         let waiting = (!is_open && bytes > 0).then(|| Work::writes(writes.clone(), bytes)).transpose()?;
         self.signal(awaited, true)?;
