@@ -199,7 +199,7 @@ fn tuning() {
     if !is_alone() {
         return;
     } else if !Backtrace::force_capture().to_string().contains("allocations::tuning") {
-        return eprintln!("skipped: this program has no symbols to tell whose an allocation is");
+        return skip("this program has no symbols to tell whose an allocation is");
     }
     let ((graph, all), mut purposes) = (wide_frame(&POOL, ISLANDS / 2), BTreeSet::new());
     let plan = graph.plan(DEFAULT).unwrap();

@@ -1,19 +1,14 @@
 //! Buffers of other types than `u32` in fused stages, and the bits of floats.
 
 use half::f16;
-use sinter::{Backend, Binding, ErrorKind, KernelDesc, PlanOptions};
+use naga::valid::Capabilities;
+use sinter::{Backend, Binding, PlanOptions};
 
 use crate::pair::{LARGE, assert_words, line, noise};
 use crate::support::*;
 
-/// Runs a stage for each body on `a: array<element>`. Gives its words and the launches, unless the device lacks the type.
-fn stages(
-    element: &str,
-    bodies: &[&str],
-    count: usize,
-    words: &[u32],
-    options: PlanOptions,
-) -> Option<(Vec<u32>, u64)> {
+/// Runs a stage for each body on `a: array<element>`. Gives its words and the launches.
+fn stages(element: &str, bodies: &[&str], count: usize, words: &[u32], options: PlanOptions) -> (Vec<u32>, u64) {
     let (data, graph) = (buffer(&POOL, words), POOL.graph("types"));
     let enable = match element {
         "f16" => "enable f16;",
@@ -25,18 +20,11 @@ fn stages(
             "{enable} @group(0) @binding(0) var<storage, read_write> a: array<{element}>;
             @compute @workgroup_size(64) fn main(@builtin(global_invocation_id) id: vec3u) {{ let i = id.x; {body} }}"
         );
-        let kernel = match POOL.kernel(&KernelDesc { wgsl, ..Default::default() }) {
-            Err(fault) if fault.kind == ErrorKind::Unsupported => {
-                println!("skipped: {fault}");
-                return None;
-            }
-            kernel => kernel.unwrap(),
-        };
-        graph.run(&kernel, line(count), &[Binding::range("a", data.whole())]).unwrap();
+        graph.run(&kernel(&POOL, wgsl), line(count), &[Binding::range("a", data.whole())]).unwrap();
     }
     let plan = graph.plan(options).unwrap();
     plan.submit(&[]).unwrap();
-    Some((contents(&data), plan.stats().launches))
+    (contents(&data), plan.stats().launches)
 }
 
 /// `bodies` turn each scalar x into 2x + 1, as a chain and as a megakernel. `make` is exact for small numbers.
@@ -47,7 +35,7 @@ fn doubles_and_adds<T: bytemuck::Pod>(element: &str, scalars: usize, bodies: [&s
         let words = |map: fn(u16) -> u16| -> Vec<u32> {
             bytemuck::pod_collect_to_vec(&(0..count * scalars).map(|i| make(map((i % 499) as u16))).collect::<Vec<_>>())
         };
-        let Some((got, launches)) = stages(element, bodies, count, &words(|x| x), EAGER) else { return };
+        let (got, launches) = stages(element, bodies, count, &words(|x| x), EAGER);
         assert_words(&got, &words(|x| 2 * x + 1));
         assert_eq!(launches, 1, "{count} of {element}");
     }
@@ -55,12 +43,16 @@ fn doubles_and_adds<T: bytemuck::Pod>(element: &str, scalars: usize, bodies: [&s
 
 #[test]
 fn halves() {
-    doubles_and_adds("f16", 1, ["a[i] *= 2.0h;", "a[i] += 1.0h;"], |x| f16::from_f32(x.into()).to_bits());
+    if has(Capabilities::SHADER_FLOAT16) {
+        doubles_and_adds("f16", 1, ["a[i] *= 2.0h;", "a[i] += 1.0h;"], |x| f16::from_f32(x.into()).to_bits());
+    }
 }
 
 #[test]
 fn doubles() {
-    doubles_and_adds("f64", 1, ["a[i] *= 2.0lf;", "a[i] += 1.0lf;"], f64::from);
+    if has(Capabilities::FLOAT64) {
+        doubles_and_adds("f64", 1, ["a[i] *= 2.0lf;", "a[i] += 1.0lf;"], f64::from);
+    }
 }
 
 #[test]
@@ -81,7 +73,7 @@ fn atomics() {
 #[test]
 fn floats_keep_their_bits_on_cuda() {
     if POOL.devices()[0].backend != Backend::Cuda {
-        return println!("skipped: only CUDA promises the same bits");
+        return skip("only CUDA promises the same bits");
     }
     let words: Vec<u32> = noise(4 * LARGE, 3).iter().map(|bits| 0x3f80_0000 | bits >> 9).collect();
     let functions = "let v = a[i]; a[i] = vec4f(inverseSqrt(v.x), exp(v.y), sin(v.z), 1.7 / v.w);";
@@ -90,7 +82,7 @@ fn floats_keep_their_bits_on_cuda() {
     // In the last, a product and a sum could become one instruction.
     for bodies in [[constant, functions], [constant, others], ["a[i] = a[i] * a[i].yzwx;", "a[i] += vec4f(0.1);"]] {
         let [(unfused, _), (fused, launches)] =
-            [UNFUSED, EAGER].map(|options| stages("vec4f", &bodies, LARGE, &words, options).unwrap());
+            [UNFUSED, EAGER].map(|options| stages("vec4f", &bodies, LARGE, &words, options));
         assert_words(&fused, &unfused);
         assert_eq!(launches, 1);
     }
@@ -100,7 +92,7 @@ fn floats_keep_their_bits_on_cuda() {
 #[test]
 fn constants_at_fixed_offsets_keep_their_bits_on_cuda() {
     if POOL.devices()[0].backend != Backend::Cuda {
-        return println!("skipped: only CUDA promises the same bits");
+        return skip("only CUDA promises the same bits");
     }
     let kernels = [
         "a = array(0.3, 1.1, 2.9, 0.7, 0.3, 2.9);",

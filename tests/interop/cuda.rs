@@ -9,7 +9,7 @@ use sinter::ffi::*;
 use sinter::{Backend, devices_of};
 
 use crate::calls::{call, outcome, sized};
-use crate::support::{self, MIX, mix};
+use crate::support::{self, MIX, mix, skip};
 
 const WORDS: usize = 1 << 16;
 const BYTES: u64 = 4 * WORDS as u64;
@@ -33,7 +33,7 @@ struct Host {
 
 impl Host {
     fn new(devices: &str) -> Option<Self> {
-        devices_of(Backend::Cuda).inspect_err(|why| eprintln!("skipped: {why}")).ok()?;
+        devices_of(Backend::Cuda).inspect_err(|why| skip(why)).ok()?;
         static HOSTS: Mutex<()> = Mutex::new(());
         let _alone = HOSTS.lock().unwrap_or_else(PoisonError::into_inner);
         let (mut host, mut context) =
@@ -175,7 +175,7 @@ fn the_hosts_context_and_its_capture_on_another_thread_are_undisturbed() {
         cuda!(cuStreamBeginCapture_v2(host.stream, sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_GLOBAL));
         cuda!(cuMemsetD32Async(host.memory, 1, WORDS, host.stream));
     } else {
-        eprintln!("skipped the capture: the driver has none");
+        skip("the driver cannot capture a stream");
     }
     let whole_life = |own: sys::CUcontext| {
         let (pool, mut current) = (sinter::Pool::new(Some("cuda:0")).unwrap(), null_mut());

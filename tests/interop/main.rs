@@ -4,7 +4,6 @@
 mod calls;
 mod cuda;
 #[path = "../support/api.rs"]
-#[allow(dead_code)]
 mod support;
 mod trace;
 #[cfg(unix)]

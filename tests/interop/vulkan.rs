@@ -11,7 +11,7 @@ fn an_exported_buffer_works_like_any_other_and_never_moves() {
     let pool = Pool::new(Some(&POOL.devices()[0].id())).unwrap();
     let desc = BufferDesc { label: "shared", size: 4000, sharing: Some(Sharing::Exported), ..BufferDesc::default() };
     let shared = match pool.buffer_with(&desc) {
-        Err(fault) if fault.kind == ErrorKind::Unsupported => return eprintln!("skipped: {fault}"),
+        Err(fault) if fault.kind == ErrorKind::Unsupported => return skip(fault),
         outcome => outcome.unwrap(),
     };
     assert!(contents(&shared) == [0; 1000] && shared.export().unwrap().size >= 4000);

@@ -46,7 +46,7 @@ fn each_large_allocation_for_wgsl_or_spirv_may_fail() {
         return;
     }
     if !Backtrace::force_capture().to_string().contains("allocations.rs") {
-        return eprintln!("skipped: without symbols, naga's allocations cannot be told from sinter's");
+        return skip("without symbols, naga's allocations cannot be told from sinter's");
     }
     let pool: &Pool = &POOL;
     let declarations = "fn add(p: ptr<storage, u32, read_write>, v: u32) { *p += v; }".to_owned() + &"\n".repeat(LARGE);
@@ -75,7 +75,7 @@ fn each_large_allocation_for_cuda_may_fail() {
     let open = || Pool::with_options(&PoolOptions { cache_folder: Some(folder.path()), ..Default::default() }).unwrap();
     let (cold, warm) = (open(), open());
     let Some(device) = cold.devices().iter().find(|it| it.backend == Backend::Cuda).map(|it| it.name.clone()) else {
-        return eprintln!("skipped: the pool has no CUDA device");
+        return skip("the pool has no CUDA device");
     };
     let [compiling, loading] = [&cold, &warm].map(|pool| {
         let (kernel, messages) = until_it_works(|| true, || pool.cuda_kernel(&desc));
@@ -86,7 +86,7 @@ fn each_large_allocation_for_cuda_may_fail() {
     let (ptx, messages) = until_it_works(|| true, || cold.cuda_kernel(&CudaKernelDesc { source, ..PTX_MIXER }));
     assert_names(&messages, &["PTX"]);
     if device == "CUDA shim" {
-        return eprintln!("skipped in part: the shim runs no PTX, and its machine code is only a file's name");
+        return skip("the shim runs no PTX, and its machine code is only a file's name");
     }
     ptx.unwrap();
     assert_names(&compiling, &["NVRTC's output"]);

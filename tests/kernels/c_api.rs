@@ -3,10 +3,12 @@
 use std::ffi::CStr;
 use std::ptr;
 
+use sinter::Backend;
 use sinter::ffi::*;
 
 use crate::calls::{call, sized};
 use crate::glslang::compile;
+use crate::support::{POOL, skip};
 
 pub fn message() -> String {
     // SAFETY: the message is a C string, and lasts until this thread's next failure.
@@ -67,7 +69,10 @@ fn a_cuda_kernel_has_a_binding_for_each_argument() {
     let create = |desc| bindings(|pool, out| unsafe { sinter_kernel_create_cuda(pool, &desc, out) });
     match create(desc) {
         Ok(found) => assert_eq!(found, [[0, 0, SINTER_ACCESS_WRITE.into(), 0], [0, 1, SINTER_ACCESS_READ.into(), 8]]),
-        Err(message) => assert!(message.contains("CUDA devices only"), "{message}"),
+        Err(message) => {
+            assert!(POOL.devices()[0].backend != Backend::Cuda && message.contains("CUDA devices only"), "{message}");
+            skip("the pool has no CUDA device, so only refusals are checked");
+        }
     }
     for (desc, expected) in [
         (sinter_cuda_kernel_desc { source: ptr::null(), ..desc }, "`source` is NULL"),

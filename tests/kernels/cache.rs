@@ -76,7 +76,7 @@ fn entries(folder: &Path) -> BTreeMap<PathBuf, SystemTime> {
 fn with_folder(test: impl FnOnce(&Path)) {
     let devices = Pool::new(None).unwrap().devices();
     if !matches!(&devices[..], [only] if only.backend == Backend::Cuda && only.target.has_loops) {
-        return eprintln!("skipped: it needs one device, with CUDA 12.4");
+        return skip("it needs one device, with CUDA 12.4");
     }
     test(&tempfile::tempdir().unwrap().path().join(OsStr::new("my game's caché $(x)/%s 缓存")));
 }

@@ -16,7 +16,7 @@ static CUDA: LazyLock<Option<Pool>> = LazyLock::new(|| {
 });
 
 fn on_cuda(test: impl FnOnce(&Pool)) {
-    CUDA.as_ref().map_or_else(|| eprintln!("skipped: the pool has no CUDA device"), test);
+    CUDA.as_ref().map_or_else(|| skip("the pool has no CUDA device"), test);
 }
 
 /// What [`MIX`] does, below a count.
@@ -113,7 +113,7 @@ fn ptx_is_ordered_among_wgsl() {
             "error",
         );
         if pool.devices().iter().any(|info| info.name == "CUDA shim") {
-            return eprintln!("skipped: the shim runs no PTX");
+            return skip("the shim runs no PTX");
         }
         check_among_wgsl(pool, &pool.cuda_kernel(&PTX_MIXER).unwrap());
         refusal(pool, &CudaKernelDesc { entry_point: "other", ..PTX_MIXER }, ErrorKind::Kernel, "no kernel \"other\"");
@@ -196,7 +196,7 @@ fn faults_in_the_source_and_in_its_declaration_are_told() {
         refusal(pool, &CudaKernelDesc { block: [2048, 1, 1], ..MIXER }, ErrorKind::Unsupported, "[2048, 1, 1]");
         refusal(pool, &CudaKernelDesc { source: "\x7fELF\0\x01", ..MIXER }, ErrorKind::Kernel, "not a binary");
         if !pool.devices().iter().any(|info| info.target.has_loops) {
-            return eprintln!("skipped: drivers tell a kernel's parameters from CUDA 12.4 on");
+            return skip("drivers tell a kernel's parameters from CUDA 12.4 on");
         }
         let mut arguments = MIXER.arguments.to_vec();
         refusal(
@@ -246,6 +246,6 @@ fn dispatches_that_it_cannot_run_are_refused_when_recorded() {
 
 #[test]
 fn a_pool_without_cuda_says_so() {
-    let Ok(pool) = Pool::new(Some("wgpu:0")) else { return eprintln!("skipped: there is no wgpu device") };
+    let Ok(pool) = Pool::new(Some("wgpu:0")) else { return skip("there is no wgpu device") };
     refusal(&pool, &MIXER, ErrorKind::Unsupported, "CUDA devices only");
 }

@@ -6,14 +6,6 @@ use sinter::{Binding, ErrorKind, PUSH_CONSTANT_GROUP, Resource, Variable};
 use crate::glslang::*;
 use crate::support::*;
 
-fn has(features: Capabilities) -> bool {
-    let missing = features - POOL.devices()[0].target.features;
-    if !missing.is_empty() {
-        eprintln!("skipped: the device lacks {missing:?}");
-    }
-    missing.is_empty()
-}
-
 #[test]
 fn integers_keep_all_their_bits() {
     let pairs = [(2_000_000_001, 7), (16_777_217, 2), (-7, 3), (7, -3), (i32::MIN, 5), (-6, 3), (0, 31), (-1, 1)];
@@ -123,7 +115,7 @@ fn floats_that_are_not_finite_and_functions_that_wgsl_lacks() {
 #[test]
 fn precise_products_are_rounded_on_cuda() {
     if POOL.devices()[0].backend != sinter::Backend::Cuda {
-        return eprintln!("skipped: only CUDA's rounding is promised");
+        return skip("only CUDA's rounding is promised");
     }
     let (x, y) = (1.0 + 2f32.powi(-12), -1.0 - 2f32.powi(-11));
     for (qualifier, expected) in [("precise", x * x + y), ("", x.mul_add(x, y))] {

@@ -14,7 +14,6 @@ mod glslang;
 mod hlsl;
 mod limits;
 mod refusals;
-#[allow(dead_code)]
 #[path = "../support/api.rs"]
 mod support;
 

@@ -6,7 +6,6 @@ mod explain;
 mod picture;
 mod queries;
 #[path = "../support/api.rs"]
-#[allow(dead_code)]
 mod support;
 mod taint;
 

@@ -49,7 +49,7 @@ pub fn frame(options: PlanOptions) -> Plan {
 /// A plan as Graphviz draws it, in one of its formats. `None` if that is not installed.
 pub fn render(plan: &Plan, format: &str) -> Option<String> {
     let child = Command::new("dot").args(["-T", format]).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn();
-    let mut child = child.inspect_err(|fault| eprintln!("skipped: running Graphviz's dot: {fault}")).ok()?;
+    let mut child = child.inspect_err(|fault| skip(format!("running Graphviz's dot: {fault}"))).ok()?;
     child.stdin.take().unwrap().write_all(plan.explain(Format::Dot).unwrap().as_bytes()).unwrap();
     let output = child.wait_with_output().unwrap();
     assert!(output.status.success());

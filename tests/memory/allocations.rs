@@ -26,7 +26,7 @@ fn filter() -> Option<fn() -> bool> {
     if POOL.devices().iter().all(|device| device.backend != Backend::Wgpu) {
         return Some(|| true);
     } else if !has_symbols() {
-        eprintln!("skipped: without symbols, wgpu's allocations cannot be told from sinter's");
+        skip("without symbols, wgpu's allocations cannot be told from sinter's");
         return None;
     }
     Some(is_sinters)
@@ -145,7 +145,7 @@ fn a_submit_that_has_no_room_for_its_handle_writes_nothing() {
     });
     let Some(refused) = refused else {
         assert!(!has_symbols(), "no submit was refused");
-        return eprintln!("skipped: without symbols, the table's allocations cannot be told from others");
+        return skip("without symbols, the table's allocations cannot be told from others");
     };
     let mut data = std::ptr::null();
     call!(sinter_buffer_read(sinter_range { buffer, offset: 0, size: 4 }, &mut run));

@@ -8,7 +8,6 @@ mod budget;
 mod calls;
 mod staging;
 #[path = "../support/api.rs"]
-#[allow(dead_code)]
 mod support;
 
 use sinter::{Pool, PoolOptions};

@@ -27,7 +27,7 @@ fn step(x: u32) -> u32 {
 fn on_cuda() -> Option<Pool> {
     let device = POOL.devices().into_iter().find(|device| device.backend == Backend::Cuda);
     device.map(|device| Pool::new(Some(&device.id())).unwrap()).or_else(|| {
-        eprintln!("skipped: only CUDA can cancel");
+        skip("only CUDA can cancel");
         None
     })
 }
@@ -68,7 +68,10 @@ fn a_cancelled_run_leaves_its_loops_and_later_runs_are_whole() {
 
 #[test]
 fn a_cancelled_repeat_ends() {
-    let Some(pool) = on_cuda().filter(|pool| pool.devices()[0].target.has_loops && is_alone()) else { return };
+    let Some(pool) = on_cuda().filter(|_| is_alone()) else { return };
+    if !pool.devices()[0].target.has_loops {
+        return skip("graphs have loops from CUDA 12.4 on");
+    }
     let (words, body, graph) = (buffer(&pool, &[1; 5]), pool.graph(""), pool.graph(""));
     body.run(&with_loops(&pool, "STEP"), [1; 3], &[Binding::range("words", words.whole())]).unwrap();
     graph.repeat(&Repeat { label: None, body: &body, most: u32::MAX, condition: words.range(0, 4) }).unwrap();

@@ -171,7 +171,7 @@ fn a_buffer_that_no_device_holds_is_divided() {
     let most = pool.devices().iter().map(|info| info.target.max_buffer_size).max().unwrap();
     let is_one_card = pool.devices().windows(2).any(|pair| pair[0].memory > 0 && pair[0].id() == pair[1].id());
     if most > 1 << 32 || is_one_card {
-        return eprintln!("skipped: a device holds buffers of {most} bytes, or the devices share their memory");
+        return skip(format!("a device holds buffers of {most} bytes, or the devices share their memory"));
     }
     let wgsl = "struct Page { head: u32, rest: array<u32, 16383> }
         @group(0) @binding(0) var<storage, read_write> pages: array<Page>;
@@ -197,7 +197,7 @@ fn a_buffer_that_no_device_holds_is_divided() {
 fn an_idle_device_steals_unless_the_plan_is_frozen() {
     let pool = several_devices();
     if pool.devices().iter().any(|info| info.kind != DeviceKind::Software) {
-        return eprintln!("skipped: only software devices are sure to run side by side");
+        return skip("only software devices are sure to run side by side");
     }
     let wgsl = "@group(0) @binding(0) var<storage, read_write> x: array<u32>;
         @compute @workgroup_size(64) fn main(@builtin(global_invocation_id) id: vec3u) {

@@ -1,8 +1,13 @@
 //! Short ways to say what every test needs.
 
+#![allow(dead_code, reason = "each suite uses a part")]
+
+use std::fmt::Display;
+use std::io::Write;
 use std::sync::LazyLock;
 use std::time::Duration;
 
+use naga::valid::Capabilities;
 use sinter::{Buffer, Graph, Kernel, KernelDesc, PlanOptions, Pool, Run};
 
 /// Shared, so that the tests also use one pool from several threads at once.
@@ -63,8 +68,29 @@ pub fn contents(buffer: &Buffer) -> Vec<u32> {
     result(&finished(buffer.whole().read().unwrap()), 0).to_vec()
 }
 
+const SKIPPED: &str = "skipped in ";
+
+/// Writes a line past the harness, which hides what a passing test prints.
+fn announce(line: &str) {
+    std::io::stderr().write_all(format!("{line}\n").as_bytes()).unwrap();
+}
+
+/// Says that the calling test, or a part of it, cannot run here.
+pub fn skip(why: impl Display) {
+    announce(&format!("{SKIPPED}{}: {why}", std::thread::current().name().unwrap_or("a test")));
+}
+
+/// Whether the first device has `features`. If not, says that the test is skipped.
+pub fn has(features: Capabilities) -> bool {
+    let device = &POOL.devices()[0];
+    let missing = features - device.target.features;
+    if !missing.is_empty() {
+        skip(format!("{} lacks {missing:?}", device.name));
+    }
+    missing.is_empty()
+}
+
 /// Tells whether the calling test has its process to itself. If it has not, this runs it in one.
-#[allow(dead_code)]
 pub fn is_alone() -> bool {
     // It is told by an argument that names no test, since some tools keep new variables from a child process.
     const ALONE: &str = "alone";
@@ -77,6 +103,7 @@ pub fn is_alone() -> bool {
     let output = command.env("RUST_LIB_BACKTRACE", "0").output().unwrap();
     let [report, notes] = [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
     eprint!("{report}{notes}");
+    notes.lines().filter(|line| line.starts_with(SKIPPED)).for_each(announce);
     // A crash or a leak that is found as the process ends comes after the report.
     assert!(output.status.success() && report.contains("ok. 1 passed"), "its process ended with {}", output.status);
     false

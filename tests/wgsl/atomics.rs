@@ -2,9 +2,10 @@
 
 use naga::valid::Capabilities;
 
-use crate::device::{has, run};
+use crate::device::run;
 use crate::integers;
 use crate::number::{Expect, F32, I32, I64, Number, Type, U32, U64, decode, encode};
+use crate::support::has;
 
 const INVOCATIONS: usize = 64;
 

@@ -1,8 +1,8 @@
 //! Value conversions, `bitcast`, and the packing of floats.
 
-use crate::device::has;
 use crate::integers;
 use crate::number::{F16, F32, F64, I16, I32, I64, Type, U16, U32, U64, ulps};
+use crate::support::has;
 use crate::table::{Table, rows};
 
 const INTEGERS: [Type; 6] = [I16, U16, I32, U32, I64, U64];

@@ -1,25 +1,13 @@
 //! Runs one kernel on the default device.
 
-use std::sync::LazyLock;
 use std::time::Duration;
 
-use naga::valid::Capabilities;
-use sinter::{Binding, DeviceInfo, KernelDesc, PlanOptions, Pool};
+use sinter::{Binding, DeviceInfo, KernelDesc, PlanOptions};
 
-pub static POOL: LazyLock<Pool> = LazyLock::new(|| Pool::new(None).unwrap());
+use crate::support::POOL;
 
 const WORD_BINDINGS: &str = "@group(0) @binding(0) var<storage, read> src: array<u32>;
     @group(0) @binding(1) var<storage, read_write> dst: array<u32>;";
-
-/// Whether the device has `features`. If not, says that the test is skipped.
-pub fn has(features: Capabilities) -> bool {
-    let device = info();
-    let missing = features - device.target.features;
-    if !missing.is_empty() {
-        eprintln!("skipped: {} lacks {missing:?}", device.name);
-    }
-    missing.is_empty()
-}
 
 pub fn info() -> DeviceInfo {
     POOL.devices()[0].clone()

@@ -4,6 +4,7 @@ use sinter::Backend;
 
 use crate::device::info;
 use crate::number::{I16, I32, I64, Kind, Type, U16, U32, U64};
+use crate::support::skip;
 use crate::table::{Row, Table, rows};
 
 pub fn operands(ty: Type) -> Vec<Row<i128>> {
@@ -157,7 +158,7 @@ fn bit_functions_32() {
 #[test]
 fn bit_functions_16_and_64() {
     if info().backend != Backend::Cuda {
-        return eprintln!("skipped: wgpu has bit functions for 32-bit integers only");
+        return skip("wgpu has bit functions for 32-bit integers only");
     }
     [I16, U16, I64, U64].into_iter().for_each(bit_functions);
 }

@@ -7,7 +7,7 @@ use fastrand::Rng;
 use naga::valid::Capabilities;
 use sinter::{Binding, KernelDesc, PlanOptions};
 
-use crate::device::{POOL, has};
+use crate::support::{POOL, has};
 
 const ELEMENTS: usize = 5;
 const PADDING: u8 = 0xa5;

@@ -12,5 +12,9 @@ mod integers;
 mod layouts;
 mod number;
 mod subgroups;
+#[path = "../support/api.rs"]
+mod support;
 mod table;
 mod variables;
+
+const COUNTS_LAUNCHES: bool = false;

@@ -2,8 +2,9 @@
 
 use naga::valid::Capabilities;
 
-use crate::device::{has, is_lavapipe, run_words};
+use crate::device::{is_lavapipe, run_words};
 use crate::number::{F16, F32, F64, I16, I32, I64, U64};
+use crate::support::has;
 
 /// Not a multiple of any subgroup size above four, so the last subgroup is partial.
 const INVOCATIONS: usize = 76;

@@ -3,8 +3,9 @@
 //! An expression sees the four vectors `a`, `b`, `c` and `d` of its row. `In` and `Out` name the scalar types of
 //! operands and results, and `$X` stands for the type `X` in the shape of the operands.
 
-use crate::device::{has, run};
+use crate::device::run;
 use crate::number::{Expect, Kind, Number, Type, decode, encode};
+use crate::support::has;
 
 pub type Row<N> = [[N; 4]; 4];
 

@@ -1,7 +1,8 @@
 //! Constants, structs and arrays as values, workgroup memory, and narrow and wide numbers in buffers.
 
-use crate::device::{has, info, run, run_words};
+use crate::device::{info, run, run_words};
 use crate::number::{F16, F64, I16, U64, decode, encode};
+use crate::support::has;
 
 #[test]
 fn constant_tables() {
