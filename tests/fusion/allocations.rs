@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use serde_json::Value;
-use sinter::solve::{Closure, Edge};
+use sinter::solve::Edge;
 use sinter::{
     Binding, Buffer, BufferDesc, Dispatch, ErrorKind, Format, Graph, PlanOptions, Pool, Repeat, Result, Submit,
 };
@@ -222,7 +222,9 @@ fn the_closure_on_a_device() {
     // The first call's working memory is kept, and would shift the numbers of the later allocations.
     POOL.closure(&tags, &edges, LONG).unwrap();
     let found = persist(&mut purposes, || POOL.closure(&tags, &edges, LONG));
-    let wanted = Closure::new(&tags, &edges).unwrap();
-    assert!((0..2000).all(|item| found.tags(item).unwrap().eq(wanted.tags(item).unwrap())));
+    for item in 0..2000 {
+        let ancestors = (0..u32::BITS).map(|level| tags[(item >> level) as usize]);
+        assert!(found.tags(item).unwrap().eq(BTreeSet::from_iter(ancestors)), "item {item}");
+    }
     assert_among(&purposes, &["a slab of the closure"]);
 }

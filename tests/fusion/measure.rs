@@ -1,4 +1,4 @@
-//! Measured runs and tuning. No time is compared with anything.
+//! Measured runs and tuning. No time has a limit to meet.
 
 use std::time::Duration;
 

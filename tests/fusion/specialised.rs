@@ -26,6 +26,7 @@ fn a_long_chain_is_right_whether_or_not_its_counts_agree() {
             graph.run(&step, line(LARGE), &bindings).unwrap();
             mix(&mut expected[..count.min(LARGE)], &source);
         }
+        assert_eq!(graph.plan(EAGER).unwrap().stats().launches, 1);
         run(&graph, EAGER);
         assert_words(&contents(&dst), &expected);
     }
@@ -55,6 +56,7 @@ fn branches_that_store_to_one_element_keep_their_meaning() {
                 .map(|i| if i % 40 == 0 && i < 80 { at(i) } else { at(i - 1).wrapping_add(at(i + 1).wrapping_mul(2)) })
                 .collect();
         }
+        assert_eq!(graph.plan(EAGER).unwrap().stats().launches, 1);
         run(&graph, EAGER);
         assert_words(&contents(&buffers[0]), &expected);
     }

@@ -63,7 +63,7 @@ fn plan_loops(depth: usize, head: impl Fn(usize) -> String) {
 }
 
 #[test]
-fn loops_that_depend_on_outer_ones_take_little_stack_and_time() {
+fn loops_that_depend_on_outer_ones_take_little_stack() {
     let long = " + zero".repeat(36);
     plan_loops(12, |n| format!("i{}{long}; i{n} < 1u", n - 1));
     plan_loops(32, |n| format!("0u; i{n} + i{}{long} < 1u", n - 1));

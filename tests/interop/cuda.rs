@@ -192,7 +192,12 @@ fn the_hosts_context_and_its_capture_on_another_thread_are_undisturbed() {
         let plan = graph.plan(support::UNFUSED).unwrap();
         (0..4).for_each(|_| _ = support::finished(plan.submit(&[]).unwrap()));
         check();
-        assert_eq!(support::contents(&buffers[1]).len(), 64);
+        let [mut first, mut second] = [[1; 64]; 2];
+        for _ in 0..4 {
+            mix(&mut second, &first);
+            mix(&mut first, &second);
+        }
+        assert_eq!(support::contents(&buffers[1]), second);
         drop((plan, graph, buffers, pool));
         check();
     };

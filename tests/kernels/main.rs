@@ -1,4 +1,6 @@
-//! Kernels that are not WGSL, and the kernel cache. The SPIR-V comes from `glslangValidator`, which must be on the path.
+//! Making kernels: from SPIR-V, CUDA C++ and PTX, from the cache, from absurd sources and with memory running out.
+//!
+//! The SPIR-V comes from `glslangValidator`, which must be on the path.
 
 mod allocations;
 #[path = "../support/allocator.rs"]

@@ -126,4 +126,7 @@ fn plans_agree_with_the_oracle() {
         }
         panic!("{} cases failed; repeat one with SINTER_RANDOM_SEED={seed} SINTER_RANDOM_CASES=1", failures.len());
     }
+    // One case may have nothing to fuse, and a split across devices adds launches.
+    let [unfused, _, eager] = launches;
+    assert!(cases < 16 || devices.len() > 1 || eager < unfused, "nothing was fused, so the cases prove little");
 }

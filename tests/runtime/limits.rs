@@ -1,4 +1,4 @@
-//! Dispatches and buffers beyond what one launch or one binding of a device can hold.
+//! Work at and beyond a device's limits: on grids, bindings, workgroup memory, and lavapipe's on branches and loops.
 
 use std::time::Duration;
 

@@ -9,7 +9,8 @@ fn some_range(random: &mut fastrand::Rng, size: usize, unit: usize) -> std::ops:
     let (units, longest) = (size / unit, *random.choice(&[4, 100, 100, 9000, usize::MAX]).unwrap());
     let length = random.usize(0..=units.min(longest));
     // Most ranges crowd together near the start, so that they overlap.
-    let start = random.usize(0..=(units - length).min(*random.clone().choice(&[200, 200, usize::MAX]).unwrap()));
+    let latest = *random.choice(&[200, 200, usize::MAX]).unwrap();
+    let start = random.usize(0..=(units - length).min(latest));
     start * unit..(start + length) * unit
 }
 

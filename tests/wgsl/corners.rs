@@ -1,4 +1,4 @@
-//! Small kernels that each use a corner of the language, with results worked out by hand. Each runs alone, in a batch
+//! Small kernels that each use a corner of the language, with their results written out. Each runs alone, in a batch
 //! and fused with itself.
 
 use crate::device::run_every_way;
