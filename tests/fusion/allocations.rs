@@ -58,10 +58,7 @@ fn record(pool: &Pool, shared: &Buffer, attempt: &mut dyn FnMut(Call<'_>)) -> Gr
             let [src, dst] = [stage, stage + 1].map(|at| ranges[at].clone());
             let params = Binding::inline("params", bytemuck::bytes_of(&params));
             let (label, bindings) = (Some(&*label), &[Binding::range("src", src), Binding::range("dst", dst), params]);
-            let (groups, device) = ([1; 3], None);
-            attempt(&|| {
-                graph.dispatch(&Dispatch { label, kernel, bindings, groups, indirect: None, no_fusion: false, device })
-            });
+            attempt(&|| graph.dispatch(&Dispatch { label, ..direct(kernel, [1; 3], bindings) }));
         }
         attempt(&|| graph.read(&other.range(0, 4)).map(drop));
         attempt(&|| body.fill(&own, 1));
@@ -73,7 +70,7 @@ fn record(pool: &Pool, shared: &Buffer, attempt: &mut dyn FnMut(Call<'_>)) -> Gr
 }
 
 fn each_failure_is_a_refusal(devices: usize, options: PlanOptions) -> BTreeSet<String> {
-    let pool = Pool::new(Some(&vec![POOL.devices()[0].id(); devices].join(","))).unwrap();
+    let pool = logical_devices(devices);
     let (shared, mut purposes) = (buffer(&pool, &[2; 64 * ISLANDS as usize]), BTreeSet::new());
     let undisturbed = record(&pool, &shared, &mut |call| call().unwrap()).plan(options).unwrap();
     let graph = record(&pool, &shared, &mut |call| persist(&mut purposes, call));
@@ -173,7 +170,7 @@ fn lineage_and_telemetry() {
 
 #[test]
 fn a_trace_says_what_it_had_no_memory_for() {
-    let (pool, folder) = (Pool::new(Some(&POOL.devices()[0].id())).unwrap(), tempfile::tempdir().unwrap());
+    let (pool, folder) = (logical_devices(1), tempfile::tempdir().unwrap());
     let (plan, path) = (wide_frame(&pool, 2100).0.plan(DEFAULT).unwrap(), folder.path().join("trace.json"));
     for doomed in 0.. {
         pool.begin_trace().unwrap();

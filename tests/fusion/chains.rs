@@ -141,17 +141,7 @@ fn indirect_dispatches_with_a_bound() {
     let kernel = &kernel(&POOL, MIX);
     for step in 0..3 {
         let (bindings, indirect) = (&pair.bindings(step, None), Some(counts.whole()));
-        graph
-            .dispatch(&Dispatch {
-                label: None,
-                kernel,
-                bindings,
-                groups: [9, 1, 1],
-                indirect,
-                no_fusion: false,
-                device: None,
-            })
-            .unwrap();
+        graph.dispatch(&Dispatch { indirect, ..direct(kernel, [9, 1, 1], bindings) }).unwrap();
     }
     let plan = graph.plan(EAGER).unwrap();
     for groups in [4, 0, 12] {

@@ -1,6 +1,6 @@
 //! The flags that keep a dispatch out of fusion, and a plan from compiling.
 
-use sinter::{Binding, Dispatch, PlanOptions, Pool};
+use sinter::{Binding, Dispatch, PlanOptions};
 
 use crate::pair::{LARGE, Pair, line, source};
 use crate::support::*;
@@ -11,9 +11,7 @@ fn a_flag_keeps_one_dispatch_out() {
         let (mut pair, graph, kernel) = (Pair::new(&POOL, length), POOL.graph("flag"), &kernel(&POOL, MIX));
         for step in 0..5 {
             let (bindings, groups, no_fusion) = (&pair.bindings(step, None), line(length), step == 2);
-            graph
-                .dispatch(&Dispatch { label: None, kernel, bindings, groups, indirect: None, no_fusion, device: None })
-                .unwrap();
+            graph.dispatch(&Dispatch { no_fusion, ..direct(kernel, groups, bindings) }).unwrap();
         }
         assert_eq!(graph.plan(EAGER).unwrap().stats().launches, 3);
         run(&graph, EAGER);
@@ -24,7 +22,7 @@ fn a_flag_keeps_one_dispatch_out() {
 
 #[test]
 fn other_counts_offsets_buffers_and_inline_bytes_need_no_new_program() {
-    let pool = Pool::new(Some(&POOL.devices()[0].id())).unwrap();
+    let pool = logical_devices(1);
     let kernel = kernel(&pool, &source("64", "if id.x < params.count { mix_at(id.x); }"));
     let launches = |length: usize, skip: usize, no_compile| {
         let (mut pair, graph, count) = (Pair::new(&pool, length), pool.graph("cached"), length - skip - 9);

@@ -76,16 +76,7 @@ fn a_body_has_copies_fills_and_indirect_dispatches() {
         let (mut pair, body, graph) = (Pair::new(&POOL, 300), POOL.graph("body"), POOL.graph("outer"));
         let (counts, [first, second]) = (buffer(&POOL, &[3, 1, 1]), &pair.buffers);
         let (kernel, bindings, indirect) = (&kernel(&POOL, MIX), &pair.bindings(0, None), Some(counts.whole()));
-        body.dispatch(&Dispatch {
-            label: None,
-            kernel,
-            bindings,
-            groups: [0; 3],
-            indirect,
-            no_fusion: false,
-            device: None,
-        })
-        .unwrap();
+        body.dispatch(&Dispatch { indirect, ..direct(kernel, [0; 3], bindings) }).unwrap();
         body.copy(&first.range(0, 400), &second.range(40, 400)).unwrap();
         body.fill(&second.range(80, 40), 7).unwrap();
         count_down(&body, &counts);

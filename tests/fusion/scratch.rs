@@ -64,7 +64,7 @@ fn check(plan: &Plan, (output, wanted): &(Buffer, Vec<u32>)) {
 fn a_pipeline_of_ten_stages_takes_under_half_the_memory() {
     for (body, transfer_launches) in [(SHIFT, 0), (ADD, 9)] {
         let used = |is_scratch: bool| {
-            let pool = Pool::new(Some(&POOL.devices()[0].id())).unwrap();
+            let pool = logical_devices(1);
             let (graph, make) = (pool.graph("pipeline"), if is_scratch { scratch } else { zeros });
             let outcome = pipeline(&pool, &graph, body, &[(); 9].map(|()| make(&pool, LARGE)));
             let plan = graph.plan(DEFAULT).unwrap();
@@ -242,8 +242,7 @@ fn measuring_tuning_and_lineage_allow_for_it() {
 
 #[test]
 fn its_users_stay_on_one_device() {
-    let id = POOL.devices()[0].id();
-    let pool = Pool::new(Some(&format!("{id},{id}"))).unwrap();
+    let pool = logical_devices(2);
     let graph = pool.graph("spread");
     let outcomes = [(); 4].map(|()| pipeline(&pool, &graph, ADD, &[(); 2].map(|()| scratch(&pool, 5000))));
     let plan = graph.plan(EAGER).unwrap();
@@ -254,8 +253,7 @@ fn its_users_stay_on_one_device() {
     for device in [0, 1] {
         let [src, dst] = [device, 1 - device].map(|side| buffers[side as usize].whole());
         let (bindings, device) = (&[Binding::range("src", src), Binding::range("dst", dst)], Some(device));
-        let dispatch =
-            Dispatch { label: None, kernel, bindings, groups: [1; 3], indirect: None, no_fusion: false, device };
+        let dispatch = Dispatch { device, ..direct(kernel, [1; 3], bindings) };
         graph.dispatch(&dispatch).unwrap();
     }
     let fault = graph.plan(DEFAULT).err().unwrap();

@@ -13,8 +13,7 @@ const ODD: &str = "\"wind\" \\ \u{e9}\n";
 
 #[test]
 fn a_trace_has_a_track_for_each_device_and_the_users_labels() {
-    let device = POOL.devices()[0].id();
-    let (pool, folder) = (Pool::new(Some(&format!("{device},{device}"))).unwrap(), tempfile::tempdir().unwrap());
+    let (pool, folder) = (logical_devices(2), tempfile::tempdir().unwrap());
     let (path, long) = (folder.path().join("a trace \u{e9}.json"), Duration::from_secs(600));
     assert_eq!(pool.end_trace(&path, long).unwrap_err().kind, ErrorKind::Argument);
     pool.begin_trace().unwrap();
@@ -25,17 +24,7 @@ fn a_trace_has_a_track_for_each_device_and_the_users_labels() {
     for (device, (label, [src, dst])) in (0..).zip(["gravity", ODD].into_iter().zip(&pairs)) {
         let bindings = &[Binding::range("src", src.whole()), Binding::range("dst", dst.whole())];
         let (label, device) = (Some(label), Some(device));
-        graph
-            .dispatch(&Dispatch {
-                label,
-                kernel: &kernel,
-                bindings,
-                groups: [1; 3],
-                indirect: None,
-                no_fusion: false,
-                device,
-            })
-            .unwrap();
+        graph.dispatch(&Dispatch { label, device, ..direct(&kernel, [1; 3], bindings) }).unwrap();
     }
     graph.read(&pairs[0][1].whole()).unwrap();
     let plan = graph.plan(DEFAULT).unwrap();

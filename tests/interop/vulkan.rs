@@ -2,13 +2,13 @@
 
 use std::fs::File;
 
-use sinter::{BufferDesc, ErrorKind, Pool, Sharing};
+use sinter::{BufferDesc, ErrorKind, Sharing};
 
 use crate::support::*;
 
 #[test]
 fn an_exported_buffer_works_like_any_other_and_never_moves() {
-    let pool = Pool::new(Some(&POOL.devices()[0].id())).unwrap();
+    let pool = logical_devices(1);
     let desc = BufferDesc { label: "shared", size: 4000, sharing: Some(Sharing::Exported), ..BufferDesc::default() };
     let shared = match pool.buffer_with(&desc) {
         Err(fault) if fault.kind == ErrorKind::Unsupported => return skip(fault),

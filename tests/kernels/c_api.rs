@@ -54,8 +54,7 @@ fn a_cuda_kernel_has_a_binding_for_each_argument() {
     let argument = |access, size| sinter_cuda_argument { name: ptr::null(), access, size };
     let (arguments, unknown) = ([argument(SINTER_ACCESS_WRITE, 4), argument(0, 8)], [argument(4, 4); 2]);
     let (options, no_option) = ([c"-DVALUE=double".as_ptr()], [ptr::null()]);
-    let desc = sinter_cuda_kernel_desc {
-        struct_size: size_of::<sinter_cuda_kernel_desc>() as u32,
+    let desc = sized!(sinter_cuda_kernel_desc {
         source: c"__global__ void put(float *to, VALUE value) { *to = value; }".as_ptr(),
         entry_point: c"put".as_ptr(),
         arguments: arguments.as_ptr(),
@@ -63,8 +62,7 @@ fn a_cuda_kernel_has_a_binding_for_each_argument() {
         options: options.as_ptr(),
         option_count: 1,
         block: [1; 3],
-        ..Default::default()
-    };
+    });
     // SAFETY: each pointer is NULL, or to what its count says.
     let create = |desc| bindings(|pool, out| unsafe { sinter_kernel_create_cuda(pool, &desc, out) });
     match create(desc) {

@@ -221,22 +221,14 @@ fn dispatches_that_it_cannot_run_are_refused_when_recorded() {
         let (kernel, words, graph) = (&pool.cuda_kernel(&MIXER).unwrap(), zeros(pool, 200), pool.graph(""));
         let (src, dst) = (Binding::range("src", words.range(0, 400)), Binding::range("dst", words.range(400, 400)));
         let good = [src.clone(), Binding::inline("count", &[0; 2]), dst.clone()];
-        let direct = Dispatch {
-            label: None,
-            kernel,
-            bindings: &good,
-            groups: [1; 3],
-            indirect: None,
-            no_fusion: false,
-            device: None,
-        };
+        let plain = direct(kernel, [1; 3], &good);
         let from_a_buffer = [src, Binding::range("count", words.range(0, 2)), dst.clone()];
         let misaligned = [Binding::range("src", words.range(2, 8)), good[1].clone(), dst];
         for (dispatch, expected) in [
-            (Dispatch { indirect: Some(words.whole()), ..direct.clone() }, "indirectly"),
-            (Dispatch { groups: [1, 70_000, 1], ..direct.clone() }, "65535"),
-            (Dispatch { bindings: &from_a_buffer, ..direct.clone() }, "by value"),
-            (Dispatch { bindings: &misaligned, ..direct.clone() }, "multiple of 4"),
+            (Dispatch { indirect: Some(words.whole()), ..plain.clone() }, "indirectly"),
+            (Dispatch { groups: [1, 70_000, 1], ..plain.clone() }, "65535"),
+            (Dispatch { bindings: &from_a_buffer, ..plain.clone() }, "by value"),
+            (Dispatch { bindings: &misaligned, ..plain.clone() }, "multiple of 4"),
         ] {
             let fault = graph.dispatch(&dispatch).unwrap_err();
             assert!(fault.message.contains(expected), "{fault}");

@@ -95,17 +95,7 @@ fn legal_pairs_have_reasons_too() {
     let graph = POOL.graph("");
     apply(&graph, &add, &a, &b);
     let bindings = &[Binding::range("input", a.whole()), Binding::range("output", c.whole())];
-    graph
-        .dispatch(&Dispatch {
-            label: None,
-            kernel: &add,
-            bindings,
-            groups: [1; 3],
-            indirect: None,
-            no_fusion: true,
-            device: None,
-        })
-        .unwrap();
+    graph.dispatch(&Dispatch { no_fusion: true, ..direct(&add, [1; 3], bindings) }).unwrap();
     apply(&graph, &add, &b, &c);
     assert_eq!(codes(&graph, DEFAULT).as_array().unwrap().last().unwrap(), &json!(["opted_out", "opted_out"]));
 

@@ -143,15 +143,7 @@ fn a_dispatch_that_writes_nothing_is_dropped() {
     let idle = kernel(&POOL, "@compute @workgroup_size(1) fn main() {}");
     for (options, no_fusion, launches) in [(DEFAULT, false, 0), (DEFAULT, true, 1), (UNFUSED, false, 1)] {
         let graph = POOL.graph("");
-        let dispatch = Dispatch {
-            label: None,
-            kernel: &idle,
-            bindings: &[],
-            groups: [1; 3],
-            indirect: None,
-            no_fusion,
-            device: None,
-        };
+        let dispatch = Dispatch { no_fusion, ..direct(&idle, [1; 3], &[]) };
         graph.dispatch(&dispatch).unwrap();
         let plan = graph.plan(options).unwrap();
         assert_eq!(plan.stats().launches, launches);

@@ -81,7 +81,7 @@ fn threads_share_a_budget_that_fits_only_one_of_them() {
 
 #[test]
 fn the_coldest_buffers_go_and_a_frame_that_fits_moves_nothing() {
-    let (pool, mut random) = (Pool::new(Some(&POOL.devices()[0].id())).unwrap(), fastrand::Rng::with_seed(6));
+    let (pool, mut random) = (logical_devices(1), fastrand::Rng::with_seed(6));
     let mut pairs = Vec::from_iter((0..3).map(|_| Pair::new(&pool, &mut random, 1 << 18)));
     let before = pairs[1].plan.stats();
     pool.set_memory_budget(0, Some(5 * MIB)).unwrap();
@@ -103,7 +103,7 @@ fn the_coldest_buffers_go_and_a_frame_that_fits_moves_nothing() {
 
 #[test]
 fn what_cannot_fit_is_refused_with_the_sizes() {
-    let pool = Pool::new(Some(&POOL.devices()[0].id())).unwrap();
+    let pool = logical_devices(1);
     pool.set_memory_budget(0, Some(MIB)).unwrap();
     let fault = pool.buffer("terrain", 2 * MIB, None).err().unwrap();
     assert!(

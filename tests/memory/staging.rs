@@ -115,7 +115,7 @@ fn results_of_several_shares_count_together() {
 
 #[test]
 fn small_writes_arrive_whole_and_need_no_more_staging_while_each_frame_is_awaited() {
-    let (pool, mut random) = (Pool::new(Some(&POOL.devices()[0].id())).unwrap(), fastrand::Rng::with_seed(8));
+    let (pool, mut random) = (logical_devices(1), fastrand::Rng::with_seed(8));
     let (bytes, graph) = (pool.buffer("", 100_000, None).unwrap(), pool.graph(""));
     graph.read(&bytes.whole()).unwrap();
     let plan = graph.plan(DEFAULT).unwrap();

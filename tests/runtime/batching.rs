@@ -4,10 +4,6 @@ use sinter::{Binding, Graph, PlanOptions, Pool};
 
 use crate::support::*;
 
-fn one_device() -> Pool {
-    Pool::new(Some(&POOL.devices()[0].id())).unwrap()
-}
-
 fn independent_mixes(pool: &Pool, wgsl: &str, count: usize) -> Graph {
     let graph = pool.graph("");
     for _ in 0..count {
@@ -19,7 +15,7 @@ fn independent_mixes(pool: &Pool, wgsl: &str, count: usize) -> Graph {
 
 #[test]
 fn slices_of_one_buffer_of_very_different_sizes_share_a_launch() {
-    let pool = one_device();
+    let pool = logical_devices(1);
     let (lengths, mixer) = ([1, 700, 64, 3, 20_000, 65, 129, 2], kernel(&pool, MIX));
     let source: Vec<u32> = (0..20_000).map(|i| i * 7 + 1).collect();
     let mut expected: Vec<u32> = (0..lengths.iter().sum::<usize>() as u32).collect();
@@ -40,7 +36,7 @@ fn slices_of_one_buffer_of_very_different_sizes_share_a_launch() {
 
 #[test]
 fn no_compile_uses_a_fusion_only_once_the_pool_has_it() {
-    let (pool, cached_only) = (one_device(), PlanOptions { no_compile: true, ..DEFAULT });
+    let (pool, cached_only) = (logical_devices(1), PlanOptions { no_compile: true, ..DEFAULT });
     assert_eq!(independent_mixes(&pool, MIX, 5).plan(cached_only).unwrap().stats().launches, 5);
     independent_mixes(&pool, MIX, 2).plan(DEFAULT).unwrap();
     assert_eq!(independent_mixes(&pool, MIX, 9).plan(cached_only).unwrap().stats().launches, 1);
@@ -53,12 +49,12 @@ fn a_kernel_that_may_wait_on_other_workgroups_keeps_its_launch() {
         @group(0) @binding(1) var<storage, read_write> dst: array<atomic<u32>>;
         fn ready() -> bool { return atomicLoad(&dst[0]) == src[0]; }
         @compute @workgroup_size(1) fn main() { while !ready() {} atomicStore(&dst[1], 1u); }";
-    assert_eq!(independent_mixes(&one_device(), spins, 3).plan(EAGER).unwrap().stats().launches, 3);
+    assert_eq!(independent_mixes(&logical_devices(1), spins, 3).plan(EAGER).unwrap().stats().launches, 3);
 }
 
 #[test]
 fn access_comes_from_the_code_and_not_from_the_declaration() {
-    let pool = one_device();
+    let pool = logical_devices(1);
     let reader = kernel(&pool, &MIX.replace("var<storage, read>", "var<storage, read_write>"));
     let (shared, graph) = (zeros(&pool, 64), pool.graph(""));
     for _ in 0..4 {
@@ -70,7 +66,7 @@ fn access_comes_from_the_code_and_not_from_the_declaration() {
 
 #[test]
 fn scattered_reads_become_one_transfer() {
-    let pool = one_device();
+    let pool = logical_devices(1);
     let words: Vec<u32> = (0..4096).collect();
     let (buffers, graph) = ([(); 50].map(|()| buffer(&pool, &words)), pool.graph(""));
     let starts: Vec<usize> = (0..300).map(|n| n * 977 % 4000).collect();

@@ -137,15 +137,7 @@ fn pins_decide_where_steps_run() {
     let (pinned, free) = (pinned_to(1).unwrap(), zeros(&pool, 640));
     let record = |graph: &sinter::Graph, dst: &Buffer, src: &Buffer, device| {
         let bindings = &[Binding::range("src", src.whole()), Binding::range("dst", dst.whole())];
-        graph.dispatch(&Dispatch {
-            label: None,
-            kernel: &mixer,
-            bindings,
-            groups: [10, 1, 1],
-            indirect: None,
-            no_fusion: false,
-            device,
-        })
+        graph.dispatch(&Dispatch { device, ..direct(&mixer, [10, 1, 1], bindings) })
     };
     record(&graph, &free, &source, Some(0)).unwrap();
     record(&graph, &pinned, &free, None).unwrap();
@@ -210,15 +202,7 @@ fn an_idle_device_steals_unless_the_plan_is_frozen() {
         let buffers: Vec<Buffer> = (0..2 * pool.devices().len()).map(|_| zeros(&pool, 1 << 15)).collect();
         for buffer in &buffers {
             let bindings = &[Binding::range("x", buffer.whole())];
-            let dispatch = Dispatch {
-                label: None,
-                kernel: spin,
-                bindings,
-                groups: [256, 1, 1],
-                indirect: None,
-                no_fusion: true,
-                device: None,
-            };
+            let dispatch = Dispatch { no_fusion: true, ..direct(spin, [256, 1, 1], bindings) };
             graph.dispatch(&dispatch).unwrap();
         }
         // The planner cannot see that the second device's steps are by far the longest.

@@ -2,9 +2,14 @@
 
 use std::time::Duration;
 
-use sinter::{Binding, Dispatch, ErrorKind, KernelDesc, Pool, Submit};
+use sinter::{Binding, Dispatch, ErrorKind, KernelDesc, Submit};
 
 use crate::support::*;
+
+/// [`MIX`] with other statements.
+fn with_body(body: &str) -> String {
+    MIX.replace("dst[id.x] = dst[id.x] * 3u + src[id.x] + id.x;", body)
+}
 
 /// Adds up a hash of every workgroup's ids, and notes the counts.
 const CENSUS: &str = "
@@ -46,17 +51,7 @@ fn indirect_counts_are_bounded_and_may_be_large() {
     ] {
         let (out, graph) = (zeros(&POOL, 4), POOL.graph(""));
         let (bindings, indirect) = (&[Binding::range("out", out.whole())], Some(buffer(&POOL, &counts).whole()));
-        graph
-            .dispatch(&Dispatch {
-                label: None,
-                kernel: &kernel,
-                bindings,
-                groups: bound,
-                indirect,
-                no_fusion: false,
-                device: None,
-            })
-            .unwrap();
+        graph.dispatch(&Dispatch { indirect, ..direct(&kernel, bound, bindings) }).unwrap();
         run(&graph, DEFAULT);
         assert_eq!(contents(&out), census(effective), "{counts:?} within {bound:?}");
     }
@@ -67,17 +62,7 @@ fn a_dispatch_may_overwrite_its_own_indirect_counts() {
     let (words, graph) = (buffer(&POOL, &[[30, 1, 1].as_slice(), &[0; 2000]].concat()), POOL.graph(""));
     let bindings = &[Binding::inline("src", &[]), Binding::range("dst", words.whole())];
     let (kernel, mut expected) = (&kernel(&POOL, MIX), contents(&words));
-    graph
-        .dispatch(&Dispatch {
-            label: None,
-            kernel,
-            bindings,
-            groups: [0; 3],
-            indirect: Some(words.range(0, 12)),
-            no_fusion: false,
-            device: None,
-        })
-        .unwrap();
+    graph.dispatch(&Dispatch { indirect: Some(words.range(0, 12)), ..direct(kernel, [0; 3], bindings) }).unwrap();
     run(&graph, DEFAULT);
     mix(&mut expected[..30 * 64], &[]);
     assert_eq!(contents(&words), expected);
@@ -132,7 +117,7 @@ fn a_buffer_may_be_larger_than_a_binding() {
 fn many_early_returns_give_the_right_result_or_are_refused() {
     for count in [70, 90] {
         let returns: String = (0..count).map(|n| format!("dst[id.x] = {n}u; if id.x == {n}u {{ return; }}")).collect();
-        let wgsl = &MIX.replace("dst[id.x] = dst[id.x] * 3u + src[id.x] + id.x;", &returns);
+        let wgsl = &with_body(&returns);
         match POOL.kernel(&KernelDesc { wgsl, ..Default::default() }) {
             Err(fault) => assert!(count == 90 && fault.message.contains("lavapipe"), "{fault}"),
             Ok(kernel) => {
@@ -152,9 +137,9 @@ fn long_loops_give_the_right_result_or_fail_their_run() {
         for (var i = 0u; i < src[0] * (id.x % 2u); i++) { x = x * 3u + i; }
         for (var i = 0u; i < src[1] * (1u - id.x % 2u); i++) { x = x * 3u + i; }
         dst[id.x] = x;";
-    let wgsl = MIX.replace("dst[id.x] = dst[id.x] * 3u + src[id.x] + id.x;", body);
+    let wgsl = with_body(body);
     let model = |turns: u32| (0..turns).fold(1u32, |x, i| x.wrapping_mul(3).wrapping_add(i));
-    let pool = Pool::new(Some(&POOL.devices()[0].id())).unwrap();
+    let pool = logical_devices(1);
     let (src, dst, graph) = (zeros(&pool, 2), zeros(&pool, 2), pool.graph(""));
     let bindings = [Binding::range("src", src.whole()), Binding::range("dst", dst.whole())];
     graph.run(&kernel(&pool, &wgsl), [1; 3], &bindings).unwrap();
@@ -180,8 +165,8 @@ fn long_loops_give_the_right_result_or_fail_their_run() {
 #[test]
 fn a_long_loop_is_noticed_in_each_measured_run_of_many_launches() {
     let body = "var x = 1u; for (var i = 0u; i < src[0]; i++) { x = x * 3u + i; } dst[id.x] = x;";
-    let wgsl = MIX.replace("dst[id.x] = dst[id.x] * 3u + src[id.x] + id.x;", body);
-    let pool = Pool::new(Some(&POOL.devices()[0].id())).unwrap();
+    let wgsl = with_body(body);
+    let pool = logical_devices(1);
     let (src, dst, other, graph) = (buffer(&pool, &[70_000]), zeros(&pool, 1), zeros(&pool, 1), pool.graph(""));
     let later = kernel(&pool, MIX);
     let bindings = [Binding::range("src", src.whole()), Binding::range("dst", dst.whole())];
@@ -206,7 +191,7 @@ fn a_long_loop_is_noticed_in_each_measured_run_of_many_launches() {
 fn a_bool_takes_four_bytes_of_workgroup_memory() {
     let load = |ty: &str, flag: &str| {
         let body = format!("if id.x == 0u {{ {flag} = src[0] == 1u; }} workgroupBarrier(); dst[id.x] = u32({flag});");
-        let body = MIX.replace("dst[id.x] = dst[id.x] * 3u + src[id.x] + id.x;", &body);
+        let body = with_body(&body);
         let wgsl = &format!("struct Pair {{ on: bool, all: vec3<bool> }} var<workgroup> flags: {ty}; {body}");
         POOL.kernel(&KernelDesc { wgsl, ..Default::default() })
     };

@@ -8,7 +8,7 @@ use std::sync::LazyLock;
 use std::time::Duration;
 
 use naga::valid::Capabilities;
-use sinter::{Buffer, Graph, Kernel, KernelDesc, PlanOptions, Pool, Run};
+use sinter::{Binding, Buffer, Dispatch, Graph, Kernel, KernelDesc, PlanOptions, Pool, Run};
 
 /// Shared, so that the tests also use one pool from several threads at once.
 pub static POOL: LazyLock<Pool> = LazyLock::new(|| {
@@ -19,6 +19,11 @@ pub static POOL: LazyLock<Pool> = LazyLock::new(|| {
         pool
     }
 });
+
+/// A new pool that has the shared pool's first device `count` times.
+pub fn logical_devices(count: usize) -> Pool {
+    Pool::new(Some(&vec![POOL.devices()[0].id(); count].join(","))).unwrap()
+}
 
 pub const DEFAULT: PlanOptions = PlanOptions { no_fusion: false, no_compile: false, eager: false, frozen: false };
 pub const UNFUSED: PlanOptions = PlanOptions { no_fusion: true, ..DEFAULT };
@@ -49,6 +54,11 @@ pub fn buffer(pool: &Pool, words: &[u32]) -> Buffer {
 
 pub fn zeros(pool: &Pool, words: usize) -> Buffer {
     pool.buffer("zeros", 4 * words as u64, None).unwrap()
+}
+
+/// What [`Graph::run`] records, for a test to change a field of.
+pub fn direct<'a>(kernel: &'a Kernel, groups: [u32; 3], bindings: &'a [Binding<'a>]) -> Dispatch<'a> {
+    Dispatch { label: None, kernel, bindings, groups, indirect: None, no_fusion: false, device: None }
 }
 
 pub fn finished(run: Run) -> Run {

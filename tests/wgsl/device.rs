@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use sinter::{Binding, DeviceInfo, KernelDesc, PlanOptions};
+use sinter::{Binding, Buffer, DeviceInfo, Graph, KernelDesc, PlanOptions, Result};
 
-use crate::support::POOL;
+use crate::support::{DEFAULT, EAGER, POOL, UNFUSED};
 
 const WORD_BINDINGS: &str = "@group(0) @binding(0) var<storage, read> src: array<u32>;
     @group(0) @binding(1) var<storage, read_write> dst: array<u32>;";
@@ -16,6 +16,14 @@ pub fn info() -> DeviceInfo {
 /// Whether the device is Mesa's software driver, which has a few faults that the tests have to allow for.
 pub fn is_lavapipe() -> bool {
     info().name.contains("llvmpipe")
+}
+
+/// Runs a graph, and gives what it leaves in `buffer`.
+pub fn bytes_after(graph: &Graph, options: PlanOptions, buffer: &Buffer) -> Result<Vec<u8>> {
+    let slot = graph.read(&buffer.whole())?;
+    let run = graph.plan(options)?.submit(&[])?;
+    run.wait(Duration::from_secs(120))?;
+    run.result(slot).map(<[u8]>::to_vec)
 }
 
 /// Runs `groups` workgroups with `input` bound to `src` and `size` zero bytes to `dst`, and returns `dst`.
@@ -30,10 +38,7 @@ pub fn run(wgsl: &str, groups: u32, input: &[u8], size: usize) -> Vec<u8> {
             [groups, 1, 1],
             &[Binding::range("src", src.whole()), Binding::range("dst", dst.whole())],
         )?;
-        let slot = graph.read(&dst.whole())?;
-        let run = graph.plan(PlanOptions::default())?.submit(&[])?;
-        run.wait(Duration::from_secs(120))?;
-        run.result(slot).map(<[u8]>::to_vec)
+        bytes_after(&graph, DEFAULT, &dst)
     };
     attempt().unwrap_or_else(|error| panic!("{error}\n{wgsl}"))
 }
@@ -60,14 +65,10 @@ pub fn run_every_way(code: &str, expected: &[u32]) {
             let bindings = [Binding::range("src", src.whole()), Binding::range("dst", dst.range(offset, size))];
             graph.run(&kernel, [1; 3], &bindings)?;
         }
-        let slot = graph.read(&dst.whole())?;
-        let run = graph.plan(options)?.submit(&[])?;
-        run.wait(Duration::from_secs(120))?;
-        run.result(slot).map(bytemuck::pod_collect_to_vec::<u8, u32>)
+        bytes_after(&graph, options, &dst)
     };
-    for (no_fusion, eager) in [(true, false), (false, false), (false, true)] {
-        let found = attempt(PlanOptions { no_fusion, eager, ..Default::default() });
-        let found = found.unwrap_or_else(|error| panic!("{error}"));
-        assert_eq!(found, guarded(expected), "no_fusion: {no_fusion}, eager: {eager}");
+    for options in [UNFUSED, DEFAULT, EAGER] {
+        let found = attempt(options).unwrap_or_else(|error| panic!("{error}"));
+        assert_eq!(bytemuck::pod_collect_to_vec::<u8, u32>(&found), guarded(expected), "{options:?}");
     }
 }

@@ -1,13 +1,13 @@
 //! Random types in buffers, against a model of WGSL's layout rules.
 
 use std::fmt::Write;
-use std::time::Duration;
 
 use fastrand::Rng;
 use naga::valid::Capabilities;
-use sinter::{Binding, KernelDesc, PlanOptions};
+use sinter::{Binding, KernelDesc};
 
-use crate::support::{POOL, has};
+use crate::device::bytes_after;
+use crate::support::{EAGER, POOL, UNFUSED, has};
 
 const ELEMENTS: usize = 5;
 const PADDING: u8 = 0xa5;
@@ -159,15 +159,11 @@ fn scalars_lie_where_wgsl_says_and_padding_is_left_alone() {
             for (a, b) in [(&x, &y), (&y, &x), (&x, &y)] {
                 graph.run(&kernel, [1; 3], &[Binding::range("a", a.clone()), Binding::range("b", b.clone())])?;
             }
-            let slot = graph.read(&both.whole())?;
-            let run = graph.plan(options)?.submit(&[])?;
-            run.wait(Duration::from_secs(120))?;
-            run.result(slot).map(<[u8]>::to_vec)
+            bytes_after(&graph, options, &both)
         };
-        for (no_fusion, eager) in [(true, false), (false, true)] {
-            let found = attempt(PlanOptions { no_fusion, eager, ..Default::default() });
-            let found = found.unwrap_or_else(|error| panic!("{error}\n{wgsl}"));
-            assert!(found == [image(&ty, 1, 2), image(&ty, 1, 3)].concat(), "seed {seed}, eager: {eager}\n{wgsl}");
+        for options in [UNFUSED, EAGER] {
+            let found = attempt(options).unwrap_or_else(|error| panic!("{error}\n{wgsl}"));
+            assert!(found == [image(&ty, 1, 2), image(&ty, 1, 3)].concat(), "seed {seed}, {options:?}\n{wgsl}");
         }
     }
 }
