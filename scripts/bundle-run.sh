@@ -11,11 +11,12 @@ export PATH=$PWD/tools:$PATH LOCPATH=$PWD/tools
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
 
-# check NAME COMMAND...: prints the command's last line, or all its output if it fails.
+# check NAME COMMAND...: prints the command's last line and what it skipped, or all its output if it fails.
 check() {
     local output
     if output=$("${@:2}" 2>&1); then
         echo "ok     $SINTER_DEVICES $1: $(grep . <<<"$output" | tail -n 1)"
+        grep -o 'skipped in .*' <<<"$output" | sort -u | awk -v prefix="       $SINTER_DEVICES $1:" '{ print prefix, $0 }' || true
     else
         printf 'FAILED %s %s:\n%s\n' "$SINTER_DEVICES" "$1" "$output"
         touch "$scratch/failed"

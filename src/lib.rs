@@ -30,3 +30,10 @@ pub use runtime::{
     Log, MemoryStats, Plan, PlanStats, Pool, PoolOptions, Range, Rendezvous, Repeat, Resource, Run, Semaphore, Sharing,
     Submit, Telemetry, Timing, TuneStats, Variable, Write,
 };
+
+/// Says that a unit test, or a part of it, cannot run here. The harness would hide what `eprintln!` prints.
+#[cfg(test)]
+fn skip(why: impl std::fmt::Display) {
+    let line = format!("skipped in {}: {why}\n", std::thread::current().name().unwrap_or("a test"));
+    _ = std::io::Write::write_all(&mut std::io::stderr(), line.as_bytes());
+}

@@ -114,7 +114,7 @@ struct Rig {
 impl Rig {
     fn each() -> impl Iterator<Item = Self> {
         [Backend::Cuda, Backend::Wgpu].into_iter().filter_map(|backend| {
-            let info = &devices_of(backend).inspect_err(|why| eprintln!("skipped: {why}")).ok()?[0];
+            let info = &devices_of(backend).inspect_err(|why| crate::skip(why)).ok()?[0];
             let device = open(info, &Settings::default()).unwrap();
             let pipeline = device.compile(&program(info.target.addressing)).unwrap();
             Some(Self { heap: device.allocate(4 * WORDS as u64).unwrap(), pipeline, device })
@@ -125,7 +125,7 @@ impl Rig {
         Self::each().filter(|rig| {
             let info = rig.device.info();
             if !info.target.has_loops {
-                eprintln!("skipped: {info} has no loops");
+                crate::skip(format_args!("{info} has no loops"));
             }
             info.target.has_loops
         })
@@ -266,9 +266,9 @@ fn timed_runs_in_flight_each_measure_every_launch() {
 
 /// The first CUDA card and the one of that index, each opened afresh.
 fn cuda_pair(second: usize) -> Option<[Box<dyn Device>; 2]> {
-    let cards = devices_of(Backend::Cuda).inspect_err(|why| eprintln!("skipped: {why}")).ok()?;
+    let cards = devices_of(Backend::Cuda).inspect_err(|why| crate::skip(why)).ok()?;
     let Some(other) = cards.get(second) else {
-        eprintln!("skipped: there is no cuda:{second}");
+        crate::skip(format_args!("there is no cuda:{second}"));
         return None;
     };
     Some([open(&cards[0], &Settings::default()).unwrap(), open(other, &Settings::default()).unwrap()])
@@ -331,14 +331,14 @@ fn peers_on_two_cards_pull_in_order_if_the_probe_says_so() {
     if verdicts == [true; 2] {
         check_pulls(&devices);
     } else {
-        eprintln!("skipped the pulls: the cards are not peers");
+        crate::skip("the pulls, since the cards are not peers");
     }
 }
 
 #[test]
 fn the_probe_refuses_absent_and_silently_broken_links() {
     if !devices_of(Backend::Cuda).is_ok_and(|cards| cards[0].name == SHIM) {
-        return eprintln!("skipped: only the CUDA shim's links can be broken");
+        return crate::skip("only the CUDA shim's links can be broken");
     }
     for peers in ["absent", "silent"] {
         let tests =

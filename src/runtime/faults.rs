@@ -259,7 +259,7 @@ fn a_run_without_steps_ends_only_after_its_writes() {
 fn bytes_that_other_code_may_have_written_are_lost_with_their_device() {
     let (pool, scripts) = faulty_pool(2, None);
     let desc = BufferDesc { size: 8, device: Some(1), sharing: Some(Sharing::Exported), ..BufferDesc::default() };
-    let Ok(shared) = pool.buffer_with(&desc) else { return eprintln!("skipped: the device exports no memory") };
+    let Ok(shared) = pool.buffer_with(&desc) else { return crate::skip("the device exports no memory") };
     *scripts[1].doom.lock() = Some((Call::Wait, 0));
     assert_eq!(words(shared.whole().read()).unwrap_err().kind, ErrorKind::Device);
     assert!(words(shared.whole().read()).unwrap_err().message.contains("were lost"));

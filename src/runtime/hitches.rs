@@ -159,7 +159,7 @@ fn a_read_under_a_budget_and_a_write_that_others_see_are_never_held_back() {
     let run = pool.read(&vec![plain.whole(); 100]).unwrap();
     run.wait(PATIENCE).unwrap();
     assert_eq!(run.result(99).unwrap()[..2], [1, 0]);
-    let Ok(shared) = shared else { return eprintln!("skipped the write: only CUDA has pointers") };
+    let Ok(shared) = shared else { return crate::skip("the write, since only CUDA has pointers") };
     plain.write(0, &[2]).and_then(|()| shared.write(0, &[2])).unwrap();
     assert!(pool.queue().is_clear());
 }

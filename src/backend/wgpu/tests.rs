@@ -8,7 +8,7 @@ use crate::backend::{Backend, Device, Download, Heap, Settings, Submission, Tick
 const LONG: Duration = Duration::from_secs(120);
 
 fn open(staging_budget: Option<u64>) -> Option<Wgpu> {
-    let info = &devices_of(Backend::Wgpu).inspect_err(|why| eprintln!("skipped: {why}")).ok()?[0];
+    let info = &devices_of(Backend::Wgpu).inspect_err(|why| crate::skip(why)).ok()?[0];
     Some(Wgpu::open(info, &Settings { staging_budget, ..Settings::default() }).unwrap())
 }
 
