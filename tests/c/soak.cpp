@@ -254,6 +254,7 @@ int main(int argc, char **argv) {
         thread.join();
     }
     std::cout << soak.results << " results right, of " << soak.plans << " plans in " << soak.pools << " pools; "
-              << soak.abandoned << " runs abandoned, " << soak.overtaken << " calls overtaken by a release\n";
+              << soak.abandoned << " runs abandoned, " << soak.overtaken << " calls overtaken by a release"
+              << std::endl;
     return soak.results == 0;
 }
