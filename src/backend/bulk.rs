@@ -36,8 +36,6 @@ const CLEARED_PER_MICROSECOND: usize = 256 << 10;
 #[derive(Clone, Copy)]
 pub struct Target(pub *mut u8);
 
-// SAFETY: it is an address in memory that no thread owns.
-unsafe impl Send for Target {}
 // SAFETY: each piece of a block is written by one thread.
 unsafe impl Sync for Target {}
 
