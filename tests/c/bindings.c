@@ -49,6 +49,13 @@ static void inline_bytes_cannot_be_written(Fixture *f) {
             "output");
 }
 
+// They are refused before they are read.
+static void inline_bytes_have_the_limit_on_elements(Fixture *f) {
+    const size_t size = ((size_t)4 << 31) + 4;
+    REFUSED(DISPATCH_WITH({.name = "input", .data = "word", .data_size = size}, OUTPUT, bind_params()), UNSUPPORTED,
+            "harvest", "input", "2147483649 elements");
+}
+
 static void inline_bytes_are_copied_when_recorded(Fixture *f) {
     uint32_t params[] = {5, 2};
     OK(DISPATCH_WITH(INPUT, OUTPUT, {.name = "params", .data = params, .data_size = sizeof params}));
@@ -111,6 +118,7 @@ const Test binding_tests[] = {
     TEST(a_repeated_binding_is_refused),
     TEST(a_binding_that_is_too_small_is_refused),
     TEST(inline_bytes_cannot_be_written),
+    TEST(inline_bytes_have_the_limit_on_elements),
     TEST(inline_bytes_are_copied_when_recorded),
     TEST(bindings_overlap_only_if_both_are_read),
     TEST(bindings_go_by_slot_too_and_unused_ones_are_ignored),

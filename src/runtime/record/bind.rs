@@ -243,7 +243,7 @@ fn check<'a>(pool: &Pool, info: &BindingInfo, resource: &'a Resource<'a>) -> Res
         Resource::Inline(bytes) if (bytes.len() as u64) < least => {
             bail!(Binding, "{} needs at least {least} bytes, but has {} inline; pass more", describe(info), bytes.len())
         }
-        Resource::Inline(bytes) => return Ok(Bound::Inline(&bytes[..info.reach(bytes.len() as u64) as usize])),
+        Resource::Inline(bytes) => return Ok(Bound::Inline(&bytes[..reach(info, bytes.len() as u64)? as usize])),
     };
     let range = range.map_err(|fault| fault.at(describe(info)))?;
     let Checked { buffer: Buffer { storage, .. }, offset, size } = range;
@@ -262,6 +262,12 @@ fn check<'a>(pool: &Pool, info: &BindingInfo, resource: &'a Resource<'a>) -> Res
             describe(info)
         );
     }
+    Ok(Bound::Range(range, reach(info, size)?))
+}
+
+/// The bytes that a variable reaches of `size`, which is at least its least.
+#[inline]
+fn reach(info: &BindingInfo, size: u64) -> Result<u64> {
     let length = info.length(size);
     if length > MAX_ELEMENTS {
         bail!(
@@ -270,5 +276,5 @@ fn check<'a>(pool: &Pool, info: &BindingInfo, resource: &'a Resource<'a>) -> Res
             describe(info)
         );
     }
-    Ok(Bound::Range(range, least + length * u64::from(info.stride)))
+    Ok(info.reach(size))
 }
