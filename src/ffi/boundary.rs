@@ -3,6 +3,7 @@
 use std::cell::RefCell;
 use std::ffi::{CString, c_char};
 
+use super::float_mode::in_default_mode;
 use super::types::*;
 use crate::error::{ErrorKind, Result};
 use crate::guard::catching;
@@ -18,7 +19,7 @@ pub(super) fn c_string(text: &str) -> CString {
 
 /// The body of every exported function. `name` starts its messages.
 pub(super) fn boundary(name: &str, call: impl FnOnce() -> Result<()>) -> sinter_status {
-    let Err(fault) = catching(call) else { return SINTER_OK };
+    let Err(fault) = in_default_mode(|| catching(call)) else { return SINTER_OK };
     // A destructor that runs as the thread ends may find the message gone already.
     _ = LAST_ERROR.try_with(|last| last.replace(c_string(&format!("{name}: {fault}"))));
     match fault.kind {

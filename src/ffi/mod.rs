@@ -11,6 +11,7 @@ mod closure;
 mod coalesce;
 mod cuda_kernel;
 mod device;
+mod float_mode;
 mod graph;
 mod handles;
 mod interop;

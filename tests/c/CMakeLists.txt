@@ -1,9 +1,9 @@
 find_package(Threads REQUIRED)
 
-set(suites bindings descriptors devices fusion handles kernels locale ranges runs threads)
+set(suites bindings descriptors devices floats fusion handles kernels locale ranges runs threads)
 list(TRANSFORM suites APPEND .c OUTPUT_VARIABLE sources)
 add_executable(c-abi-test main.c harness.c ${sources})
-target_link_libraries(c-abi-test PRIVATE sinter::sinter Threads::Threads)
+target_link_libraries(c-abi-test PRIVATE sinter::sinter m Threads::Threads)
 # An unoptimised wgpu needs more than the 64 KiB that the guide promises.
 target_compile_definitions(c-abi-test PRIVATE STACK_KIB=$<IF:$<STREQUAL:${SINTER_CARGO_PROFILE},dev>,96,64>)
 foreach(suite IN LISTS suites)

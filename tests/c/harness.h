@@ -67,7 +67,7 @@ typedef struct {
     { #function, function }
 
 // Each suite ends with an entry whose name is NULL.
-extern const Test binding_tests[], descriptor_tests[], device_tests[], fusion_tests[], handle_tests[], kernel_tests[],
-    locale_tests[], range_tests[], run_tests[], thread_tests[];
+extern const Test binding_tests[], descriptor_tests[], device_tests[], float_tests[], fusion_tests[], handle_tests[],
+    kernel_tests[], locale_tests[], range_tests[], run_tests[], thread_tests[];
 
 #endif

@@ -1,5 +1,5 @@
 // The state of a process that belongs to the host, and that no call may change. refusals.py loads this.
-#define _XOPEN_SOURCE 700
+#define _GNU_SOURCE
 #include <fenv.h>
 #include <signal.h>
 #include <stdio.h>
@@ -13,7 +13,7 @@ enum { SIGNALS = 32, SSE_FLAGS = 0x3f, SSE_FLUSH_TO_ZERO = 0x8040 };
 
 typedef struct {
     struct {
-        int rounding;
+        int rounding, traps;
         unsigned sse;
     } floats;
     struct {
@@ -29,6 +29,7 @@ static State expected;
 static void get(State *state) {
     memset(state, 0, sizeof *state);
     state->floats.rounding = fegetround();
+    state->floats.traps = fegetexcept();
 #ifdef __SSE__
     state->floats.sse = _mm_getcsr() & ~(unsigned)SSE_FLAGS;
 #endif
@@ -53,6 +54,7 @@ static void die(int number, siginfo_t *info, void *context) {
 // Chooses what is not the default, so that a call which resets something is noticed too.
 void host_state_set(void) {
     fesetround(FE_TOWARDZERO);
+    feenableexcept(FE_INVALID | FE_DIVBYZERO | FE_OVERFLOW);
 #ifdef __SSE__
     _mm_setcsr(_mm_getcsr() | SSE_FLUSH_TO_ZERO);
 #endif

@@ -7,8 +7,9 @@ static const struct {
     const char *name;
     const Test *tests;
 } suites[] = {
-    {"bindings", binding_tests}, {"descriptors", descriptor_tests}, {"devices", device_tests}, {"fusion", fusion_tests},
-    {"handles", handle_tests},   {"kernels", kernel_tests},         {"locale", locale_tests},  {"ranges", range_tests},
+    {"bindings", binding_tests}, {"descriptors", descriptor_tests}, {"devices", device_tests},
+    {"floats", float_tests},     {"fusion", fusion_tests},          {"handles", handle_tests},
+    {"kernels", kernel_tests},   {"locale", locale_tests},          {"ranges", range_tests},
     {"runs", run_tests},         {"threads", thread_tests},
 };
 
