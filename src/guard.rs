@@ -8,7 +8,7 @@ use std::thread;
 use crate::error::{Error, Result, error};
 
 /// Enough for the deepest source that parsing lets through. Only the pages that get used cost memory.
-const COMPILER_STACK: usize = 256 << 20;
+const PARSER_STACK: usize = 256 << 20;
 
 thread_local! {
     static CATCHING: Cell<bool> = const { Cell::new(false) };
@@ -41,14 +41,14 @@ pub fn catching<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
     })
 }
 
-/// Runs `work` on a thread with a stack for compilers, and for drivers as they load.
+/// Runs `work` on a new thread with a stack for naga's parsers. It must not call a driver on that thread.
 pub fn on_large_stack<T: Send>(work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
     thread::scope(|scope| {
-        let builder = thread::Builder::new().name("sinter compiler".to_owned()).stack_size(COMPILER_STACK);
+        let builder = thread::Builder::new().name("sinter parser".to_owned()).stack_size(PARSER_STACK);
         let worker = builder.spawn_scoped(scope, || catching(work));
         let worker =
-            worker.map_err(|fault| error!(Memory, "starting a thread with a {COMPILER_STACK}-byte stack: {fault}"))?;
-        worker.join().unwrap_or_else(|_| Err(error!(Internal, "internal error: a compiler thread died")))
+            worker.map_err(|fault| error!(Memory, "starting a thread with a {PARSER_STACK}-byte stack: {fault}"))?;
+        worker.join().unwrap_or_else(|_| Err(error!(Internal, "internal error: a thread died")))
     })
 }
 

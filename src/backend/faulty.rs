@@ -1,7 +1,9 @@
 //! A device for tests that fails, hangs or is lost when it is told to.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::thread;
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -33,11 +35,14 @@ pub struct Script {
     pub is_lost: AtomicBool,
     /// While this is set, no submission ends.
     pub hangs: AtomicBool,
+    /// The names of the threads that have made calls.
+    pub callers: Mutex<BTreeSet<Option<String>>>,
 }
 
 impl Script {
     /// Memory and compiles fail by themselves. A transfer or a submission fails because the device is lost.
     fn pass(&self, call: Call) -> Result<()> {
+        self.callers.lock().insert(thread::current().name().map(str::to_owned));
         let mut doom = self.doom.lock();
         if doom
             .take_if(|(doomed, left)| *doomed == call && left.checked_sub(1).map(|less| *left = less).is_none())

@@ -11,6 +11,7 @@ mod select;
 mod staging;
 #[cfg(test)]
 mod tests;
+mod threads;
 mod wait;
 mod wgpu;
 
@@ -21,3 +22,4 @@ pub use exit::{enter_drivers, watch_for_exit};
 pub use interop::{Export, Interop, Signal, descriptor};
 pub use select::{all_devices, devices_of, open, select};
 pub use staging::{Ledger, Need};
+pub use threads::{Task, on_driver_thread};

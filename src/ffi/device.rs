@@ -7,9 +7,8 @@ use naga::valid::Capabilities;
 use super::arguments::{output, write_sized};
 use super::boundary::boundary;
 use super::types::*;
-use crate::backend::{Backend, DeviceInfo, DeviceKind, all_devices, devices_of};
+use crate::backend::{Backend, DeviceInfo, DeviceKind, all_devices, devices_of, on_driver_thread};
 use crate::error::{Result, bail, start_of};
-use crate::guard::on_large_stack;
 
 /// Back end: NVIDIA's driver, with NVRTC.
 pub const SINTER_BACKEND_CUDA: u32 = 1;
@@ -82,7 +81,7 @@ const FEATURES: [(Capabilities, u32); 7] = [
 
 /// The first call loads the drivers, which takes more stack than an engine's worker may have.
 fn machine_devices() -> Result<Vec<DeviceInfo>> {
-    on_large_stack(|| Ok(all_devices().cloned().collect()))
+    on_driver_thread(|| Ok(all_devices().cloned().collect()))
 }
 
 /// As many whole characters as fit before a NUL.
@@ -143,8 +142,8 @@ pub unsafe extern "C" fn sinter_device_get_info(index: u32, info: *mut sinter_de
 #[unsafe(no_mangle)]
 pub extern "C" fn sinter_backend_check(backend: u32) -> sinter_status {
     boundary("sinter_backend_check", || match backend {
-        SINTER_BACKEND_CUDA => on_large_stack(|| devices_of(Backend::Cuda).map(drop)),
-        SINTER_BACKEND_WGPU => on_large_stack(|| devices_of(Backend::Wgpu).map(drop)),
+        SINTER_BACKEND_CUDA => on_driver_thread(|| devices_of(Backend::Cuda).map(drop)),
+        SINTER_BACKEND_WGPU => on_driver_thread(|| devices_of(Backend::Wgpu).map(drop)),
         _ => bail!(Argument, "there is no back end {backend}; pass SINTER_BACKEND_CUDA or SINTER_BACKEND_WGPU"),
     })
 }

@@ -1,6 +1,5 @@
 //! Measures the devices of a pool that has several, when it opens.
 
-use std::thread;
 use std::time::{Duration, Instant};
 
 use super::buffer::{Buffer, BufferDesc};
@@ -8,8 +7,8 @@ use super::plan::Plan;
 use super::pool::Pool;
 use super::record::bind::Binding;
 use super::record::kernel::Kernel;
-use crate::error::{Result, error};
-use crate::guard::catching;
+use crate::backend::Task;
+use crate::error::Result;
 use crate::kernel::KernelDesc;
 use crate::plan::{PlanOptions, Rates};
 
@@ -44,9 +43,12 @@ fn busy_plan(pool: &Pool, kernel: &Kernel, sink: &Buffer, groups: u32) -> Result
     Ok((plan, cost))
 }
 
+fn run(plan: &Plan) -> Result<()> {
+    plan.submit(&[])?.wait(TIMEOUT)
+}
+
 pub fn calibrate(pool: &Pool) -> Result<Vec<Rates>> {
     let kernel = pool.kernel(&KernelDesc { label: "calibration", wgsl: SOURCE, ..KernelDesc::default() })?;
-    let run = |plan: &Plan| plan.submit(&[])?.wait(TIMEOUT);
     let mut all = Vec::new();
     for device in 0..pool.open_devices().len() as u32 {
         let copied = COPIED_BYTES.min(pool.memory_stats(device)?.staging_budget / 8 * 4);
@@ -69,21 +71,19 @@ pub fn calibrate(pool: &Pool) -> Result<Vec<Rates>> {
 
     // Devices may be one piece of hardware, so all then work at once. Each keeps going until the time is up.
     let window = Duration::from_nanos(3 * all.iter().map(|(_, time, _)| *time as u64).max().unwrap_or(0));
-    let time_together = |plan: &Plan| {
-        let (began, mut runs) = (Instant::now(), 0.0);
-        while runs == 0.0 || began.elapsed() < window {
-            run(plan)?;
-            runs += 1.0;
-        }
-        Ok(began.elapsed().as_nanos() as f64 / runs)
+    let work_together = |(plan, time, rates): (Plan, f64, Rates)| {
+        Task::start(move || {
+            let (began, mut runs) = (Instant::now(), 0.0);
+            while runs == 0.0 || began.elapsed() < window {
+                run(&plan)?;
+                runs += 1.0;
+            }
+            let shared = began.elapsed().as_nanos() as f64 / runs;
+            Ok(Rates { together: rates.alone * (time / shared).min(1.0), ..rates })
+        })
     };
-    thread::scope(|scope| {
-        let threads: Vec<_> = all.iter().map(|(plan, ..)| scope.spawn(|| catching(|| time_together(plan)))).collect();
-        let times =
-            threads.into_iter().map(|thread| thread.join().unwrap_or_else(|_| Err(error!(Internal, "a thread died"))));
-        let rates = |((_, time, rates), shared): (&(Plan, f64, Rates), Result<f64>)| {
-            Ok(Rates { together: rates.alone * (time / shared?).min(1.0), ..*rates })
-        };
-        all.iter().zip(times).map(rates).collect()
-    })
+    let tasks: Vec<_> = all.into_iter().map(work_together).collect();
+    // None is left at work if another fails.
+    let rates: Vec<_> = tasks.into_iter().map(|task| task?.join()).collect();
+    rates.into_iter().collect()
 }

@@ -10,9 +10,8 @@ use rustc_hash::FxHashMap;
 use super::order::loss::noting_loss;
 use super::report::journal::{Journal, Level, Track};
 use super::resident::memory::{Arenas, Block};
-use crate::backend::{Device, DeviceInfo, DeviceKind, Opaque};
+use crate::backend::{Device, DeviceInfo, DeviceKind, Opaque, on_driver_thread};
 use crate::error::{Error, ErrorKind, Result};
-use crate::guard::on_large_stack;
 use crate::kernel::{
     Addressing, COPY, COPY_COUNTED, FILL, FOLD_GRID, Form, Home, LATCH, Recipe, SCATTER, Target, lower,
 };
@@ -156,8 +155,9 @@ impl OpenDevice {
         #[cfg(test)]
         self.before_compile.get().into_iter().for_each(|hook| hook());
         let (start, info, label) = (Instant::now(), self.info(), recipe.body.label());
-        let program =
-            on_large_stack(|| self.driver.compile(&lower(recipe, self.target())?)).map_err(|fault| fault.at(info));
+        let (driver, wanted) = (self.driver.clone(), recipe.clone());
+        let program = on_driver_thread(move || driver.compile(&lower(&wanted, &driver.info().target)?));
+        let program = program.map_err(|fault| fault.at(info));
         self.journal
             .span(self.journal.now().and(Some(start)), Track::Compiling, || format!("{label} for {}", info.id()));
         let program = noting_loss(std::slice::from_ref(self), program);

@@ -304,3 +304,12 @@ fn tuning_saves_an_empty_buffer_on_no_wrong_device() {
     }
     graph.plan(DEFAULT).unwrap().tune(LONG).unwrap();
 }
+
+#[test]
+fn only_the_caller_and_threads_that_can_be_kept_call_a_driver() {
+    let (pool, scripts) = faulty_pool(2, None);
+    scenario(&pool, |step| step()).unwrap();
+    buffer(&pool, "long", &vec![1; 4 << 20], Some(0)).unwrap();
+    let expected = [std::thread::current().name(), Some("sinter driver")].map(|name| name.map(str::to_owned));
+    assert_eq!(*scripts[0].callers.lock(), expected.into());
+}

@@ -16,9 +16,8 @@ use super::order::watch::Watchers;
 use super::record::kernel::KernelCache;
 use super::report::journal::{Journal, Log};
 use super::report::trace::Traced;
-use crate::backend::{self, Device, DeviceInfo, Ledger, Settings};
+use crate::backend::{self, Device, DeviceInfo, Ledger, Settings, on_driver_thread};
 use crate::error::{Result, bail};
-use crate::guard::on_large_stack;
 use crate::plan::Rates;
 
 /// How a pool is opened.
@@ -67,7 +66,15 @@ impl Pool {
 
     /// Opens a pool, with options.
     pub fn with_options(options: &PoolOptions<'_>) -> Result<Self> {
-        on_large_stack(|| Self::with_drivers(options, backend::open))
+        let PoolOptions { devices, cache_folder, memory_budget, staging_budget, log } = options.clone();
+        let (devices, cache_folder) = (devices.map(str::to_owned), cache_folder.map(Path::to_owned));
+        on_driver_thread(move || {
+            let (devices, cache_folder) = (devices.as_deref(), cache_folder.as_deref());
+            Self::with_drivers(
+                &PoolOptions { devices, cache_folder, memory_budget, staging_budget, log },
+                backend::open,
+            )
+        })
     }
 
     /// Opens a pool on the drivers that `open` gives.

@@ -104,7 +104,8 @@ int main(int argc, char **argv) {
         settle_and_measure(least[third]);
     }
     // The allocator adds mappings for a while. Leaking one, or a few small objects, in each round goes past these.
-    long slack[KINDS] = {[MAPPINGS] = rounds / 4 + 8, [HEAP] = 32L * rounds + (12 << 10)};
+    // Where sinter keeps its threads, it has one for each of the frame's compiles once they have happened to overlap.
+    long slack[KINDS] = {[THREADS] = 2, [MAPPINGS] = rounds / 4 + 8, [HEAP] = 32L * rounds + (12 << 10)};
     // NVIDIA's driver keeps 300 bytes for each thread that has compiled, and its command pools grow in steps.
     // Only other machines can hold sinter to the figure above.
     if (access("/dev/nvidiactl", F_OK) == 0) {

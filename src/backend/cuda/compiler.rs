@@ -10,9 +10,8 @@ use super::loops;
 use super::nvrtc::{Job, Nvrtc, c_string};
 use super::queue::Queue;
 use super::writer::{self, Source};
-use crate::backend::Opaque;
+use crate::backend::{Opaque, on_driver_thread};
 use crate::error::{Result, bail};
-use crate::guard::on_large_stack;
 use crate::kernel::{CudaLanguage, NativeProgram, Program};
 use crate::reserve::try_list_of;
 
@@ -84,11 +83,12 @@ impl Compiler {
     }
 
     /// The pipeline of [`loops::source`].
-    pub fn loop_test(&self, queue: &Arc<Queue>) -> Result<Opaque> {
+    pub fn loop_test(self: &Arc<Self>, queue: &Arc<Queue>) -> Result<Opaque> {
         if let Some(pipeline) = self.loop_test.get() {
             return Ok(pipeline.clone());
         }
-        let pipeline = on_large_stack(|| self.load(queue, &loops::source()))?;
+        let (compiler, queue) = (self.clone(), queue.clone());
+        let pipeline = on_driver_thread(move || compiler.load(&queue, &loops::source()))?;
         Ok(self.loop_test.get_or_init(|| pipeline).clone())
     }
 }

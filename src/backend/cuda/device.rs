@@ -20,7 +20,7 @@ use crate::kernel::Program;
 
 pub struct CudaDevice {
     card: &'static Card,
-    compiler: Compiler,
+    compiler: Arc<Compiler>,
     queue: Arc<Queue>,
     staging: Staging,
     sharing: Sharing,
@@ -32,7 +32,7 @@ impl CudaDevice {
         let queue = Arc::new(Queue::new(driver, card, settings)?);
         Ok(Self {
             card,
-            compiler,
+            compiler: Arc::new(compiler),
             sharing: Sharing(queue.clone()),
             alarm: Alarm::new(&queue)?,
             staging: Staging::new(queue.clone(), Ledger::new(settings.staging_budget)),

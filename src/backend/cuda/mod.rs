@@ -28,6 +28,7 @@ mod writer;
 use std::path::Path;
 use std::sync::OnceLock;
 
+use super::threads::keep_threads;
 use super::{Device, DeviceInfo, Settings};
 use crate::error::{Error, ErrorKind, Result, bail, error};
 use driver::{Card, Driver};
@@ -100,6 +101,7 @@ pub fn open(info: &DeviceInfo, settings: &Settings) -> Result<Box<dyn Device>> {
     };
     let toolchain = cuda.toolchain(card, folder)?;
     let cache = folder.filter(|it| !it.as_os_str().is_empty()).map(|folder| cache::Cache::new(folder, toolchain));
+    keep_threads();
     Ok(Box::new(device::CudaDevice::open(
         &cuda.driver,
         compiler::Compiler::new(&cuda.nvrtc, card, cache),

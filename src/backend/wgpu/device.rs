@@ -20,6 +20,7 @@ use super::output::{Output, Submitted};
 use super::replay::Commands;
 use super::staging::Staging;
 use super::timing::{STAMP_BYTES, Timer};
+use crate::backend::threads::keep_threads;
 use crate::backend::{
     Device, DeviceInfo, DeviceKind, Heap, HeapCopy, Interop, Launch, Ledger, Need, Opaque, Replay, Settings,
     Submission, Ticket, Work, ticket,
@@ -29,6 +30,9 @@ use crate::kernel::Program;
 use crate::reserve::Reserve;
 
 pub const HEAP_USAGE: BufferUsages = BufferUsages::STORAGE.union(BufferUsages::COPY_SRC).union(BufferUsages::COPY_DST);
+
+/// Its number on the PCI bus.
+const NVIDIA: u32 = 0x10de;
 
 pub struct Wgpu {
     info: DeviceInfo,
@@ -55,6 +59,9 @@ static SPARE: Mutex<Vec<(u32, Watched, Queue)>> = Mutex::new(Vec::new());
 
 fn request(info: &DeviceInfo) -> Result<(Watched, Queue)> {
     let adapter = adapter_for(info).ok_or_else(|| error!(NoDevice, "there is no such adapter"))?;
+    if adapter.get_info().vendor == NVIDIA {
+        keep_threads();
+    }
     let desc = wgpu::DeviceDescriptor {
         label: Some("sinter"),
         required_features: kernel_features(&adapter)

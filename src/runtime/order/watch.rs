@@ -2,14 +2,13 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use parking_lot::{Mutex, MutexGuard};
 
 use super::queue::Queue;
-use crate::backend::enter_drivers;
-use crate::error::{Result, error};
+use crate::backend::{Task, enter_drivers};
+use crate::error::Result;
 use crate::guard::catching;
 
 /// The longest that a watcher holds up the release of its pool.
@@ -19,25 +18,22 @@ const PATIENCE: Duration = Duration::from_millis(20);
 pub struct Watchers {
     queue: Arc<Mutex<Queue>>,
     stop: Arc<AtomicBool>,
-    threads: Vec<JoinHandle<()>>,
+    tasks: Mutex<Vec<Task<()>>>,
 }
 
 impl Watchers {
     pub fn start(queue: &Arc<Mutex<Queue>>, devices: usize) -> Result<Self> {
-        let mut watchers = Self { queue: queue.clone(), stop: Arc::default(), threads: Vec::new() };
+        let mut watchers = Self { queue: queue.clone(), stop: Arc::default(), tasks: Mutex::default() };
         for device in 0..devices {
             let (queue, stop) = (queue.clone(), watchers.stop.clone());
-            let spawned =
-                thread::Builder::new().name("sinter watcher".to_owned()).spawn(move || watch(&queue, device, &stop));
-            watchers
-                .threads
-                .push(spawned.map_err(|fault| error!(Memory, "starting a thread for device {device}: {fault}"))?);
+            let task = Task::start(move || watch(&queue, device, &stop));
+            watchers.tasks.get_mut().push(task.map_err(|fault| fault.at(format_args!("device {device}")))?);
         }
         Ok(watchers)
     }
 }
 
-fn watch(queue: &Mutex<Queue>, device: usize, stop: &AtomicBool) {
+fn watch(queue: &Mutex<Queue>, device: usize, stop: &AtomicBool) -> Result<()> {
     let mut queue = queue.lock();
     let changed = queue.lines.changed.clone();
     while !stop.load(Ordering::Relaxed) || !queue.is_clear() {
@@ -45,7 +41,7 @@ fn watch(queue: &Mutex<Queue>, device: usize, stop: &AtomicBool) {
             changed.wait(&mut queue);
             continue;
         };
-        let Some(_leave) = enter_drivers() else { return };
+        let Some(_leave) = enter_drivers() else { break };
         // A submission that failed has ended too, and whoever waits for it is told why.
         let wait = || catching(|| ticket.wait(PATIENCE)).unwrap_or(true).then(Instant::now);
         if let Some(end) = MutexGuard::unlocked(&mut queue, wait) {
@@ -55,6 +51,7 @@ fn watch(queue: &Mutex<Queue>, device: usize, stop: &AtomicBool) {
             queue.advance();
         }
     }
+    Ok(())
 }
 
 impl Drop for Watchers {
@@ -64,6 +61,6 @@ impl Drop for Watchers {
         let is_clear = queue.is_clear();
         queue.lines.changed.notify_all();
         drop(queue);
-        self.threads.drain(..).filter(|_| is_clear).for_each(|thread| _ = thread.join());
+        self.tasks.get_mut().drain(..).filter(|_| is_clear).for_each(|task| _ = task.join());
     }
 }

@@ -1,0 +1,112 @@
+//! The threads on which sinter calls drivers.
+//!
+//! NVIDIA's drivers for Linux hold a record for every thread that has ever compiled or submitted, and Vulkan's searches
+//! the list once for each record as the process exits. For 80,000 threads that takes minutes. So a process that has opened
+//! such a driver *keeps* these threads for later work. In any other they end with their work.
+
+use std::process;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::mpsc::{Receiver, Sender, channel};
+use std::thread::{self, JoinHandle};
+
+use parking_lot::Mutex;
+
+use crate::error::{Result, error};
+use crate::guard::catching;
+
+/// Enough to lower and compile the deepest kernel. Only the pages that get used cost memory.
+const STACK: usize = 256 << 20;
+
+type Job = Box<dyn FnOnce() + Send>;
+
+static ARE_KEPT: AtomicBool = AtomicBool::new(false);
+/// Each with the process that it is in, since a fork copies the list and not the threads. A thread ends when nothing can
+/// send it a job.
+static IDLE: Mutex<Vec<(u32, Sender<Job>)>> = Mutex::new(Vec::new());
+
+/// Is called when one of NVIDIA's drivers opens a device.
+pub fn keep_threads() {
+    // Elsewhere the library can be unloaded from under a thread.
+    ARE_KEPT.store(cfg!(target_os = "linux"), Ordering::Relaxed);
+}
+
+/// Work that has a thread to itself. It goes on if this is dropped.
+pub struct Task<T> {
+    /// The result, and whether the thread is kept.
+    outcome: Receiver<(Result<T>, bool)>,
+    /// Present if the thread was started for it.
+    thread: Option<JoinHandle<()>>,
+}
+
+impl<T: Send + 'static> Task<T> {
+    /// Never waits for other work. A panic becomes an error.
+    pub fn start(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<Self> {
+        let idle = IDLE.lock().pop().filter(|(owner, _)| *owner == process::id());
+        let (jobs, thread) = idle.map_or_else(new_thread, |(_, jobs)| Ok((jobs, None)))?;
+        let ((report, outcome), later_jobs) = (channel(), jobs.clone());
+        _ = jobs.send(Box::new(move || {
+            let (result, is_kept) = (catching(work), ARE_KEPT.load(Ordering::Relaxed));
+            // Before the report, so that the caller's next task finds it.
+            IDLE.lock().extend(is_kept.then(|| (process::id(), later_jobs)));
+            _ = report.send((result, is_kept));
+        }));
+        Ok(Self { outcome, thread })
+    }
+
+    pub fn join(self) -> Result<T> {
+        let (result, is_kept) = self.outcome.recv().map_err(|_| error!(Internal, "internal error: a thread died"))?;
+        if let Some(thread) = self.thread.filter(|_| !is_kept) {
+            _ = thread.join();
+        }
+        result
+    }
+}
+
+fn new_thread() -> Result<(Sender<Job>, Option<JoinHandle<()>>)> {
+    let (jobs, inbox) = channel::<Job>();
+    let builder = thread::Builder::new().name("sinter driver".to_owned()).stack_size(STACK);
+    let thread = builder.spawn(|| inbox.into_iter().for_each(|job| job()));
+    Ok((jobs, Some(thread.map_err(|fault| error!(Memory, "starting a thread with a {STACK}-byte stack: {fault}"))?)))
+}
+
+/// Runs `work` on one of these threads, and waits for it.
+pub fn on_driver_thread<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
+    Task::start(work)?.join()
+}
+
+#[cfg(all(test, target_os = "linux"))]
+mod tests {
+    use std::collections::HashSet;
+    use std::sync::{Arc, Barrier};
+
+    use super::*;
+
+    #[test]
+    fn kept_threads_are_used_again_even_after_a_panic() {
+        keep_threads();
+        let mut threads = HashSet::new();
+        for _ in 0..5000 {
+            threads.insert(on_driver_thread(|| Ok(thread::current().id())).unwrap());
+            assert!(on_driver_thread(|| -> Result<()> { panic!("lost") }).unwrap_err().message.contains("lost"));
+        }
+        // Other tests share the threads.
+        assert!(threads.len() < 1000, "{}", threads.len());
+    }
+
+    #[test]
+    fn no_task_waits_for_another() {
+        keep_threads();
+        let all = Arc::new(Barrier::new(8));
+        let tasks = [(); 8].map(|()| all.clone()).map(|all| Task::start(move || Ok(all.wait().is_leader())).unwrap());
+        assert_eq!(tasks.into_iter().map(|task| u32::from(task.join().unwrap())).sum::<u32>(), 1);
+    }
+
+    #[test]
+    fn a_thread_from_before_a_fork_gets_no_work() {
+        let (jobs, inbox) = channel();
+        IDLE.lock().push((process::id() + 1, jobs));
+        let task = Task::start(|| Ok(7)).unwrap();
+        assert!(inbox.try_recv().is_err());
+        assert_eq!(task.join().unwrap(), 7);
+    }
+}
