@@ -57,17 +57,6 @@ fn buffers_follow_plans_from_device_to_device_in_call_order() {
     }
 }
 
-#[test]
-fn a_small_frame_stays_on_one_device() {
-    let pool = several_devices();
-    let graph = pool.graph("");
-    for _ in 0..4 {
-        let bindings = [Binding::range("src", zeros(&pool, 1).whole()), Binding::range("dst", zeros(&pool, 1).whole())];
-        graph.run(&kernel(&pool, MIX), [2, 1, 1], &bindings).unwrap();
-    }
-    assert_eq!(graph.plan(DEFAULT).unwrap().stats().devices_used, 1);
-}
-
 const STENCIL: &str = "
     @group(0) @binding(0) var<storage, read> src: array<u32>;
     @group(0) @binding(1) var<storage, read_write> dst: array<u32>;

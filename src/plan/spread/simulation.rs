@@ -23,6 +23,8 @@ enum Load {
     OneDispatch,
     /// Four ping-pong steps.
     Stencil,
+    /// Four independent dispatches of two workgroups.
+    Tiny,
 }
 
 fn recording(load: Load, devices: usize, rng: &mut Rng) -> Recording {
@@ -39,9 +41,12 @@ fn recording(load: Load, devices: usize, rng: &mut Rng) -> Recording {
         }}"
     );
     let mut all = Recording { kernels: vec![kernel(wgsl)], ..Recording::default() };
-    for _ in 0..if load == Load::Islands { 8 * devices } else { 1 } {
-        let groups =
-            if load == Load::Islands { (1000.0 * 30f64.powf(rng.f64())) as u32 } else { 30_000 * devices as u32 };
+    let grids = match load {
+        Load::Islands => (0..8 * devices).map(|_| (1000.0 * 30f64.powf(rng.f64())) as u32).collect(),
+        Load::OneDispatch | Load::Stencil => vec![30_000 * devices as u32],
+        Load::Tiny => vec![2; 4],
+    };
+    for groups in grids {
         let (first, size) = (all.buffers.len() as u32, 4 * (256 * u64::from(groups) + 2 * ROW));
         all.buffers.extend([BufferFacts { size, devices: !0, scratch: false }; 2]);
         for turn in 0..if load == Load::Stencil { 4 } else { 1 } {
@@ -63,32 +68,27 @@ fn phase_time(load: Load, members: &[Member<'_>], costs: &[f64]) -> f64 {
     members.iter().zip(costs).map(time).fold(0.0, f64::max)
 }
 
+fn target() -> Target {
+    Target { max_buffer_size: 1 << 40, max_binding_size: 1 << 40, ..Target::minimal() }
+}
+
+fn member<'a>(target: &'a Target, rng: &mut Rng) -> Member<'a> {
+    let speed = 10_000.0 * 4f64.powf(rng.f64());
+    let (latency, bytes_per_ns) = (1e4 * 5f64.powf(rng.f64()), 4.0 * 8f64.powf(rng.f64()));
+    let rates = Rates { alone: speed, together: speed, latency, bytes_per_ns };
+    Member { target, rates, queued: 0.0, memory: 1 << 40, free: 1 << 40 }
+}
+
+/// The data starts on the first device.
+fn machine<'a>(members: &'a [Member<'a>]) -> Machine<'a> {
+    Machine { members, alive: u64::MAX >> (64 - members.len()), holders: &|_| 1, host_word: &|_, _| None }
+}
+
 /// The times of round-robin, of greedy and of the planner, over the lower bound.
 fn ratios(load: Load, devices: usize, seed: u64) -> [f64; 3] {
-    let (rng, target) = (
-        &mut Rng::with_seed(seed),
-        &Target { max_buffer_size: 1 << 40, max_binding_size: 1 << 40, ..Target::minimal() },
-    );
-    let member = |_| {
-        let speed = 10_000.0 * 4f64.powf(rng.f64());
-        let rates = Rates {
-            alone: speed,
-            together: speed,
-            latency: 1e4 * 5f64.powf(rng.f64()),
-            bytes_per_ns: 4.0 * 8f64.powf(rng.f64()),
-        };
-        Member { target, rates, queued: 0.0, memory: 1 << 40, free: 1 << 40 }
-    };
-    let members: Vec<_> = (0..devices).map(member).collect();
-    let (recording, machine) = (
-        recording(load, devices, rng),
-        Machine {
-            members: &members,
-            alive: (1u128 << devices).wrapping_sub(1) as u64,
-            holders: &|_| 1,
-            host_word: &|_, _| None,
-        },
-    );
+    let (rng, target) = (&mut Rng::with_seed(seed), target());
+    let members: Vec<_> = (0..devices).map(|_| member(&target, rng)).collect();
+    let (recording, machine) = (recording(load, devices, rng), machine(&members));
     let steps: Vec<u32> = (0..recording.steps.len() as u32).collect();
 
     let planned = spread(&recording, &steps, &machine, PlanOptions::default()).unwrap();
@@ -135,4 +135,16 @@ fn plans_come_near_the_lower_bound() {
         }
     }
     assert!((1.0..AIM).contains(&worst), "{worst} times the lower bound");
+}
+
+#[test]
+fn a_small_frame_stays_on_one_device() {
+    for (seed, devices) in (0..SEEDS).flat_map(|seed| [2, 8, 64].map(|devices| (seed, devices))) {
+        let (rng, target) = (&mut Rng::with_seed(seed), target());
+        let members: Vec<_> = (0..devices).map(|_| member(&target, rng)).collect();
+        let tiny = recording(Load::Tiny, devices, rng);
+        let used = |options| spread(&tiny, &[0, 1, 2, 3], &machine(&members), options).unwrap().devices().count_ones();
+        assert_eq!(used(PlanOptions::default()), 1, "seed {seed}, {devices} devices");
+        assert!(used(PlanOptions { eager: true, ..PlanOptions::default() }) > 1, "it could be spread");
+    }
 }
