@@ -106,10 +106,10 @@ int main(int argc, char **argv) {
     // The allocator adds mappings for a while. Leaking one, or a few small objects, in each round goes past these.
     // Where sinter keeps its threads, it has one for each of the frame's compiles once they have happened to overlap.
     long slack[KINDS] = {[THREADS] = 2, [MAPPINGS] = rounds / 4 + 8, [HEAP] = 32L * rounds + (12 << 10)};
-    // NVIDIA's driver keeps 300 bytes for each thread that has compiled, and its command pools grow in steps.
+    // NVIDIA's Vulkan driver keeps 300 bytes for each round's thread, and its heap grows in steps for some hundred rounds.
     // Only other machines can hold sinter to the figure above.
     if (access("/dev/nvidiactl", F_OK) == 0) {
-        slack[HEAP] += 1536L * rounds + (768 << 10);
+        slack[HEAP] += 100L * rounds + (512 << 10);
     }
     int grew = 0;
     for (int kind = 0; kind < KINDS; kind++) {
