@@ -32,9 +32,10 @@ address() {
     catches "detected memory leaks" "$folder/planted" leak
 
     cargo test --locked --no-run --test runtime "${suites[@]}"
+    local c_suites
+    mapfile -t c_suites < <(grep -l '^const Test ' tests/c/*.c)
     cc -g -fsanitize=address -DSTACK_KIB=64 -Iinclude -o "$folder/c-abi-test" \
-        tests/c/{main,harness,bindings,descriptors,devices,fusion,handles,kernels,locale,ranges,runs,threads}.c \
-        "$folder/debug/deps/libsinter.a" -Wl,--gc-sections -lm
+        tests/c/{main,harness}.c "${c_suites[@]}" "$folder/debug/deps/libsinter.a" -Wl,--gc-sections -lm
     for device in env scripts/cuda-shim.sh; do
         "$device" "$folder/c-abi-test" | grep -v '^ok'
         # That test caps its address space, which leaves AddressSanitizer no room.

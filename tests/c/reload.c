@@ -106,7 +106,7 @@ int main(int argc, char **argv) {
     // The allocator adds mappings for a while. Leaking one, or a few small objects, in each round goes past these.
     // Where sinter keeps its threads, it has one for each of the frame's compiles once they have happened to overlap.
     long slack[KINDS] = {[THREADS] = 2, [MAPPINGS] = rounds / 4 + 8, [HEAP] = 32L * rounds + (12 << 10)};
-    // NVIDIA's Vulkan driver keeps 300 bytes for each round's thread, and its heap grows in steps for some hundred rounds.
+    // NVIDIA's Vulkan driver keeps 300 bytes for each round's thread, and at first its heap grows in steps.
     // Only other machines can hold sinter to the figure above.
     if (access("/dev/nvidiactl", F_OK) == 0) {
         slack[HEAP] += 100L * rounds + (512 << 10);
