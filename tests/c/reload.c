@@ -104,11 +104,16 @@ int main(int argc, char **argv) {
         settle_and_measure(least[third]);
     }
     // The allocator adds mappings for a while. Leaking one, or a few small objects, in each round goes past these.
+    long slack[KINDS] = {[MAPPINGS] = rounds / 4 + 8, [HEAP] = 32L * rounds + (12 << 10)};
+    const int has_nvidia = access("/dev/nvidiactl", F_OK) == 0;
+    const char *devices = getenv("SINTER_DEVICES");
     // Where sinter keeps its threads, it has one for each of the frame's compiles once they have happened to overlap.
-    long slack[KINDS] = {[THREADS] = 2, [MAPPINGS] = rounds / 4 + 8, [HEAP] = 32L * rounds + (12 << 10)};
+    if (has_nvidia || (devices && strstr(devices, "cuda"))) {
+        slack[THREADS] = 2;
+    }
     // NVIDIA's Vulkan driver keeps 300 bytes for each round's thread, and at first its heap grows in steps.
     // Only other machines can hold sinter to the figure above.
-    if (access("/dev/nvidiactl", F_OK) == 0) {
+    if (has_nvidia) {
         slack[HEAP] += 100L * rounds + (512 << 10);
     }
     int grew = 0;
