@@ -232,6 +232,8 @@ int cuTexObjectCreate(unsigned long long *object, const ResourceDescriptor *reso
     std::lock_guard lock(mutex);
     const Array *array = array_of(*resource);
     const bool is_mipmapped = resource->type == MIPMAPPED_ARRAY;
+    require(is_mipmapped || array->whole->levels.size() == 1,
+            "no texture is made on one of several levels, where an H100 looks for its layers in the wrong places");
     const Texture texture{array, is_mipmapped ? array->whole->levels.size() : 1, is_mipmapped, *reading,
                           view ? view->format : 0};
     if (view)

@@ -225,7 +225,8 @@ fn distances_in_buffers_may_change() {
     for (distance, is_fused) in [(4, true), (LENGTH as u32 / 2, false), (4, true)] {
         distances[2] = distance;
         set(2, distance);
-        plan.submit(&[]).unwrap();
+        // The write may wait in the backlog while another test loads a kernel.
+        plan.submit(&[]).unwrap().wait(std::time::Duration::MAX).unwrap();
         assert_eq!(plan.stats().launches == 1, is_fused);
         assert_eq!(plan.explain(Format::Json).unwrap().matches("from a table").count(), usize::from(is_fused));
         network.advance(&distances);

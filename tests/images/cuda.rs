@@ -67,7 +67,15 @@ fn gradients_on_cubes_and_in_views_of_odd_levels() {
     let cube = all.image("rgba16float", ImageKind::Cube, [16, 16, 6], 4);
     let gradients = format!("vec3(0.0, {TEXELS} / 4.0, 0.0), vec3(0.0, 0.0, {TEXELS} / 4.0)");
     all.add(("cube<f32>", cube), one_level, &format!("textureSampleGrad(t, s, vec3(-2.0, 0.5 * p.xy), {gradients})"));
-    all.check(&on_plain_wgpu(&all.0));
+    let mut expected = on_plain_wgpu(&all.0);
+    // NVIDIA's Vulkan driver gives another level there than the specification's formula, which CUDA's code follows.
+    if POOL.devices()[0].backend == Backend::Cuda {
+        let mut exact = Samples::default();
+        let later = View { levels: (2, 2), ..exact.image("rgba16float", ImageKind::D2, [15, 15, 1], 4) };
+        exact.add(("2d<f32>", later), one_level, "textureSampleLevel(t, s, p.xy, 0.0)");
+        expected[0] = on_plain_wgpu(&exact.0).remove(0);
+    }
+    all.check(&expected);
 }
 
 #[test]

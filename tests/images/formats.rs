@@ -101,10 +101,17 @@ fn every_storage_format_rounds_and_clamps() {
         let (scalar, name) = (scalar(format), format.name());
         // Vulkan does not say what becomes of an integer that does not fit.
         let bits = [32, 16, 8].into_iter().find(|it| name.contains(&it.to_string())).unwrap_or(2);
-        let value = |_| match scalar {
+        let steps = |index: u64| match name {
+            "rgb10a2unorm" => Some(if index % 4 == 3 { 3.0 } else { 1023.0 }),
+            _ if name.ends_with("8unorm") => Some(255.0),
+            _ => name.ends_with("8snorm").then_some(127.0),
+        };
+        // Vulkan may take either neighbour for a normalised value, and NVIDIA's cards take the lower a little past halfway.
+        let off_ties = |value: f32, steps: f32| ((value * steps).round() * 0.4 + value * steps * 0.6) / steps;
+        let value = |index| match scalar {
             "u32" => random.u32(..) >> (32 - bits),
             "i32" => (random.i32(..) >> (32 - bits)) as u32,
-            _ => (random.f32() * 2.5 - 1.25).to_bits(),
+            _ => steps(index).into_iter().fold(random.f32() * 2.5 - 1.25, off_ties).to_bits(),
         };
         let values = case.buffer("values", &Vec::from_iter((0..4 * TEXELS).map(value)));
         let image = case.image(Image::flat(name, [16, 8], &[]));

@@ -182,7 +182,8 @@ fn few_steps_that_come_to_much() {
     let pool = &logical_devices(1);
     let (graph, body, flag) = (pool.graph(""), ping_pong(pool, 2, "i + 1u", |_| 100_000), zeros(pool, 1));
     graph.repeat(&Repeat { label: None, body: &body, most: STEPS as u32, condition: flag.whole() }).unwrap();
-    judged("a long repeat", 0, || graph.plan(DEFAULT));
+    // A device with loops of its own needs next to nothing for it, and less than the estimate for compiling does.
+    judged("a long repeat", 256 << 10, || graph.plan(DEFAULT));
 
     let (graph, kernel, dst, bytes) = (pool.graph(""), kernel(pool, MIX), zeros(pool, 64), vec![1; 4096]);
     for _ in 0..STEPS / 4 {

@@ -3,6 +3,9 @@
 //! An image is 3D or layered. A cube is layered too, since the driver does not promise that a cubemap can be read as
 //! layers. A compressed image is an array of blocks for each level: a mipmapped array of blocks rounds its sizes down, and
 //! ends at one block.
+//!
+//! No texture object is made on one level of a mipmapped array. The driver accepts that, but the object then finds only the
+//! first layer where it is.
 
 use std::sync::Arc;
 use std::{mem, ptr};
@@ -119,7 +122,7 @@ impl Image {
     pub fn new(heaps: &Arc<Heaps>, current: &Current<'_>, layout: &ImageLayout) -> Result<Self> {
         let (mut objects, format) = (Objects::new(&heaps.queue), layout.format);
         let levels = (!format.is_compressed()).then(|| objects.array(current, layout, 0, layout.levels)).transpose()?;
-        let (mut surfaces, mut table) = (Vec::new(), Vec::new());
+        let (mut surfaces, mut table) = (Vec::new(), Vec::<u64>::new());
         for level in 0..layout.levels {
             let (whole, number) = match levels {
                 Some(whole) => (whole, level),
@@ -133,11 +136,20 @@ impl Image {
             }
             objects.1.push(Retired::Surface(surface));
             surfaces.push(surface);
-            let view = decompressed(layout, level);
+            if number > 0 {
+                table.extend_from_within(..2);
+                continue;
+            }
+            let (view, resource) =
+                (decompressed(layout, level), levels.map_or(Resource::Level(array), Resource::Levels));
             for is_linear in [false, format.kind() == ScalarKind::Float] {
-                let reading = reading(format, is_linear);
+                let mut reading = reading(format, is_linear);
+                if levels.is_some() {
+                    reading.flags |= sys::CU_TRSF_NORMALIZED_COORDINATES;
+                    reading.maxMipmapLevelClamp = (layout.levels - 1).into();
+                }
                 // SAFETY: the array is among the objects, and earlier ones are released later.
-                table.push(unsafe { objects.texture(current, Resource::Level(array), &reading, view.as_ref()) }?);
+                table.push(unsafe { objects.texture(current, resource, &reading, view.as_ref()) }?);
             }
         }
         let table = heaps.holding(current, bytemuck::cast_slice(&table))?;

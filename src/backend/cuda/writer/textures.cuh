@@ -13,12 +13,13 @@ typedef vec<i32, 3> Offset;
 enum Shape { LAYERS, VOLUME, CUBES };
 enum AddressMode { REPEAT, CLAMP, MIRROR, BORDER };
 
-// The texture objects of one level. They clamp, and their coordinates count texels.
+// The texture objects through which one level is read. They clamp. Those of a compressed image show only that level,
+// and their coordinates count texels. Others show all the levels.
 struct Level {
     u64 nearest, linear;
 };
 
-// What a texture's handle is the address of.
+// What a texture's handle is the address of. Index its arrays only by literals: NVRTC 13.0 can hang on a loop over one.
 struct Record {
     // Show all the image's levels with the whole sampler, but have one filter each. Zero where the filtering is in
     // code.
@@ -110,6 +111,25 @@ template <class T, bool IS_VOLUME> struct Card {
 #endif
 };
 
+FN i32 side(u32 first, u32 level) { return i32(max(first >> level, 1u)); }
+
+// Those of an image that is not compressed are the same for all levels. An object that may differ from thread to thread
+// takes a loop round each instruction.
+template <bool IS_COMPRESSED> FN Level objects_of(const Record &record, u32 level) {
+    return constant<Level>(record.levels + (IS_COMPRESSED ? level * sizeof(Level) : 0));
+}
+
+// Reads one of a view's levels through an object of its `Level`, at a place that counts texels.
+template <class T, bool IS_VOLUME, bool IS_COMPRESSED>
+FN Words read_level(u64 object, Place at, u32 layer, f32 level, vec<i32, 3> size) {
+    if constexpr (IS_COMPRESSED)
+        return Card<T, IS_VOLUME>::base(object, at, layer);
+#pragma unroll
+    for (u32 i = 0; i < 3; i++)
+        at.c[i] *= fast::reciprocal(f32(size.c[i]));
+    return Card<T, IS_VOLUME>::level(object, at, layer, {}, level);
+}
+
 // `sum + weight * more`, in each channel of floats.
 FN Words add_weighted(Words sum, f32 weight, Words more) {
 #pragma unroll
@@ -162,10 +182,12 @@ FN vec<i32, 3> from_face(u32 face, i32 right, i32 down, i32 out) {
 }
 
 // One level of a texture of layers or cubes, round a place on it.
-template <class T, Shape SHAPE> struct Around {
+template <class T, Shape SHAPE, bool IS_COMPRESSED> struct Around {
     typedef Card<T, false> Unit;
 
     Level objects;
+    // Its number in the image.
+    f32 level;
     i32 width, height;
     // The layer, or the first of a cube, and which of its faces the place is on.
     u32 layer, face;
@@ -174,10 +196,10 @@ template <class T, Shape SHAPE> struct Around {
     f32 x, y;
 
     __device__ __forceinline__ Around(const Record &record, u32 level, Place at, u32 layer, Offset offset)
-        : objects(constant<Level>(record.levels + level * sizeof(Level))), width(max(record.size[0] >> level, 1u)),
-          height(max(record.size[1] >> level, 1u)), layer(record.first_layer + (SHAPE == CUBES ? 6 * layer : layer)),
-          face(SHAPE == CUBES ? face_of(at) : 0), modes(record.modes), border_colour(record.border_colour),
-          border_alpha(record.border_alpha) {
+        : objects(objects_of<IS_COMPRESSED>(record, level)), level(record.first_level + f32(level)),
+          width(side(record.size[0], level)), height(side(record.size[1], level)),
+          layer(record.first_layer + (SHAPE == CUBES ? 6 * layer : layer)), face(SHAPE == CUBES ? face_of(at) : 0),
+          modes(record.modes), border_colour(record.border_colour), border_alpha(record.border_alpha) {
         if constexpr (SHAPE == CUBES) {
             const Place on = to_face(face, at);
             const f32 scale = 0.5f / on.c[2];
@@ -187,6 +209,10 @@ template <class T, Shape SHAPE> struct Around {
         y = at.c[1] * f32(height) + f32(offset.c[1]);
     }
     FN f32 saturated(f32 x) { return clamp(x, 0.0f, 1.0f); }
+
+    __device__ __forceinline__ Words read(u64 object, f32 column, f32 row, u32 own_face) const {
+        return read_level<T, false, IS_COMPRESSED>(object, {column, row}, layer + own_face, level, {width, height, 1});
+    }
 
     // The column and the row that stand for any others. A cube's stay, since they may be on another face.
     __device__ __forceinline__ vec<i32, 2> address(i32 column, i32 row) const {
@@ -210,7 +236,7 @@ template <class T, Shape SHAPE> struct Around {
                 column = (on.c[0] + width - 1) / 2, row = (on.c[1] + width - 1) / 2;
             }
         }
-        const Words found = Unit::base(objects.nearest, {f32(column) + 0.5f, f32(row) + 0.5f}, layer + own);
+        const Words found = read(objects.nearest, f32(column) + 0.5f, f32(row) + 0.5f, own);
         return column < 0 || row < 0 ? Words{border_colour, border_colour, border_colour, border_alpha} : found;
     }
 
@@ -250,7 +276,7 @@ template <class T, Shape SHAPE> struct Around {
     __device__ __forceinline__ Words filtered(bool is_linear) const {
         if (Unit::IS_FLOAT && is_linear) {
             const bool is_inside = x >= 0.5f && y >= 0.5f && x <= f32(width) - 0.5f && y <= f32(height) - 0.5f;
-            return is_inside ? Unit::base(objects.linear, {x, y}, layer + face) : blend_at_edge(*this);
+            return is_inside ? read(objects.linear, x, y, face) : blend_at_edge(*this);
         }
         const i32 last = SHAPE == CUBES ? width - 1 : 0x7fffffff;
         const vec<i32, 2> at = address(min(texel_of(x), last), min(texel_of(y), last));
@@ -260,6 +286,7 @@ template <class T, Shape SHAPE> struct Around {
 
 template <class T, Shape SHAPE, bool IS_COMPRESSED> struct Texture {
     typedef Card<T, SHAPE == VOLUME> Unit;
+    typedef Around<T, SHAPE, IS_COMPRESSED> OnLevel;
     static constexpr bool IS_FILTERED_IN_CODE = SHAPE == CUBES || IS_COMPRESSED;
 
     const Record record;
@@ -268,12 +295,16 @@ template <class T, Shape SHAPE, bool IS_COMPRESSED> struct Texture {
 
     FN Words load(u64 handle, u32 x, u32 y, u32 z, u32 level) {
         const Record record = constant<Record>(handle);
-        const u64 object = constant<Level>(record.levels + level * sizeof(Level)).nearest;
-        return Unit::base(object, {f32(x) + 0.5f, f32(y) + 0.5f, f32(z) + 0.5f}, record.first_layer + z);
+        const u64 object = objects_of<IS_COMPRESSED>(record, level).nearest;
+        const Place at = {f32(x) + 0.5f, f32(y) + 0.5f, f32(z) + 0.5f};
+        const vec<i32, 3> size = {side(record.size[0], level), side(record.size[1], level),
+                                  side(record.size[2], level)};
+        return read_level<T, SHAPE == VOLUME, IS_COMPRESSED>(object, at, record.first_layer + z,
+                                                             record.first_level + f32(level), size);
     }
 
     __device__ __forceinline__ Words gather(Place at, u32 layer, Offset offset, u32 channel) const {
-        const arr<Words, 4> all = Around<T, SHAPE>(record, 0, at, layer, offset).four();
+        const arr<Words, 4> all = OnLevel(record, 0, at, layer, offset).four();
         return {all.c[2].c[channel], all.c[3].c[channel], all.c[1].c[channel], all.c[0].c[channel]};
     }
 
@@ -288,7 +319,7 @@ template <class T, Shape SHAPE, bool IS_COMPRESSED> struct Texture {
             Words sum = {};
 #pragma unroll 1
             for (u32 second = 0; second < 2; second++) {
-                const Words own = Around<T, SHAPE>(record, u32(first) + second, at, layer, offset).filtered(is_linear);
+                const Words own = OnLevel(record, u32(first) + second, at, layer, offset).filtered(is_linear);
                 if (share == 0)
                     return own;
                 sum = add_weighted(sum, second ? share : 1 - share, own);
@@ -312,9 +343,8 @@ template <class T, Shape SHAPE, bool IS_COMPRESSED> struct Texture {
         const f32 x = span(at, dx), y = span(at, dy), longer = max(x, y);
         // The card has no instruction for the gradients of a volume either: the compiler would call a routine.
         if constexpr (SHAPE == LAYERS && !IS_COMPRESSED) {
-#pragma unroll
-            for (u32 i = 0; i < 2; i++)
-                dx.c[i] *= record.gradient_scale[i], dy.c[i] *= record.gradient_scale[i];
+            dx.c[0] *= record.gradient_scale[0], dy.c[0] *= record.gradient_scale[0];
+            dx.c[1] *= record.gradient_scale[1], dy.c[1] *= record.gradient_scale[1];
             const u64 object = longer > 1 ? record.minified : record.magnified;
             return Unit::grad(object, at, record.first_layer + layer, offset, dx, dy);
         } else {
