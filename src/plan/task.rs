@@ -270,6 +270,10 @@ impl Task {
         context.shapes.memo.bodies.borrow().get(self.kind.body)
     }
 
+    fn samples(&self, context: &Context<'_>) -> bool {
+        self.body(context).stages.iter().any(|it| it.kernel.bindings.iter().any(BindingInfo::is_sampled))
+    }
+
     /// The recipe for launching it with others, or alone, if that is allowed and its program is to be had. It is
     /// `overlapped` or not as asked, unless only the other is to be had.
     pub(super) fn recipe(&self, context: &Context<'_>, shared: bool, overlapped: bool) -> Option<Recipe> {
@@ -282,10 +286,9 @@ impl Task {
             (false, None) if self.is_mega && self.body(context).has_table() => return None,
             (false, None) => Form::Direct,
         };
-        // Only the start of a launch is sure to empty the caches that textures are read through.
-        let samples =
-            || self.body(context).stages.iter().any(|it| it.kernel.bindings.iter().any(BindingInfo::is_sampled));
-        let may_overlap = context.device.target.has_overlap && !(context.operations.has_images() && samples());
+        // Only the start of a launch is sure to empty the cache that images are read through.
+        let has_images = || self.body(context).memrefs.iter().any(|it| it.surface.is_some()) || self.samples(context);
+        let may_overlap = context.device.target.has_overlap && !(context.operations.has_images() && has_images());
         let choices = [overlapped, !overlapped].into_iter().filter(|&overlapped| !overlapped || may_overlap);
         let mut recipes = choices.map(|overlapped| Recipe {
             gated: context.gated,

@@ -7,6 +7,7 @@
 #include <cstring>
 #include <map>
 #include <set>
+#include <utility>
 
 extern "C" int cuMemAlloc_v2(uintptr_t *address, size_t size), cuMemFree_v2(uintptr_t address),
     cuMemGetInfo_v2(size_t *free, size_t *total);
@@ -139,12 +140,17 @@ void access_surface(const SurfaceAccess &access) {
     if (access.kind == SurfaceAccess::STORE) {
         std::memcpy(element, access.words, access.bytes);
         array.stored_in[access.is_volume ? 0 : z] = running_launch().number;
+        if (std::exchange(array.storing_launch, running_launch().number) != running_launch().number)
+            array.stored.clear();
+        array.stored.insert(element);
         return;
     }
-    if (access.kind == SurfaceAccess::CACHED_LOAD)
-        array.read_cached(z);
     std::memset(access.words, 0xcd, 16);
-    std::memcpy(access.words, element, access.bytes);
+    // The cache may hold anything for a texel that this launch has stored.
+    const bool is_cached = access.kind == SurfaceAccess::CACHED_LOAD;
+    require(!is_cached || !running_launch().is_early, "a kernel that starts early makes no cached load of a surface");
+    if (!is_cached || array.storing_launch != running_launch().number || !array.stored.count(element))
+        std::memcpy(access.words, element, access.bytes);
 }
 
 extern "C" {

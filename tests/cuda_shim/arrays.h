@@ -3,6 +3,8 @@
 
 #include "shim.h"
 
+#include <unordered_set>
+
 enum ChannelFormat { U8 = 1, U16 = 2, U32 = 3, S8 = 8, S16 = 9, S32 = 10, HALF = 0x10, FLOAT = 0x20 };
 
 // The limits of textures and surfaces alike.
@@ -18,6 +20,9 @@ struct Array {
     unsigned char *bytes;
     // The last launch that stored to each layer, or to the volume.
     std::vector<uint64_t> stored_in;
+    // The last launch that stored at all, and its texels.
+    uint64_t storing_launch = 0;
+    std::unordered_set<const unsigned char *> stored = {};
 
     unsigned char *element(size_t x, size_t y, size_t z) const;
     // Notes a read that may come from the first-level cache.

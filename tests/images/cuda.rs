@@ -42,6 +42,13 @@ fn compressed_levels_that_end_inside_a_block() {
     all.check(&on_plain_wgpu(&all.0));
 }
 
+/// A direction near another that meets its face at an odd 16th. In the middle of a texel, a gather may take either side.
+fn off_the_middles(place: &str) -> String {
+    let (d, size) = (format!("({place})"), format!("abs({place})"));
+    let on_face = format!("{d} / max({size}.x, max({size}.y, {size}.z))");
+    format!("select((floor(8.0 * {on_face}) + 0.5) / 8.0, sign{d}, abs({on_face}) > vec3(0.9999))")
+}
+
 #[test]
 fn small_cubes_blend_across_every_edge_and_corner() {
     let mut all = Samples::default();
@@ -50,7 +57,7 @@ fn small_cubes_blend_across_every_edge_and_corner() {
         for place in ["p.xyz - 0.3", "0.3 - p.yzx", "sign(p.xyz - 0.3) + 0.1 * p.xyz"] {
             let view = View { levels: (level, 1), ..cube };
             all.add(("cube<f32>", view), LINEAR, &format!("textureSampleLevel(t, s, {place}, 0.0)"));
-            all.add(("cube<f32>", view), LINEAR, &format!("textureGather(0, t, s, {place})"));
+            all.add(("cube<f32>", view), LINEAR, &format!("textureGather(0, t, s, {})", off_the_middles(place)));
         }
     }
     all.check(&on_plain_wgpu(&all.0));

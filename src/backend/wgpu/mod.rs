@@ -72,5 +72,9 @@ pub fn open(info: &DeviceInfo, settings: &Settings) -> Result<Box<dyn Device>> {
 /// The first device as the code for Metal and Direct3D 12 drives it, which in tests is on Vulkan wherever those are not.
 #[cfg(test)]
 pub fn open_through_hal(settings: &Settings) -> Option<Box<dyn Device>> {
-    hal::enumerate().first().map(|info| hal::open(info, settings).unwrap())
+    // The test destroys the device, in which NVIDIA's driver can deadlock with the other tests' threads.
+    hal::enumerate()
+        .iter()
+        .find(|info| info.kind == super::DeviceKind::Software)
+        .map(|info| hal::open(info, settings).unwrap())
 }

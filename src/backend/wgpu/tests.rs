@@ -129,7 +129,7 @@ fn writes_and_results_of_any_size_pass_through_the_code_for_metal_and_direct3d()
     let (mut data, mut random) = (vec![0; 3 << 20], fastrand::Rng::with_seed(2));
     let Some(device) = super::open_through_hal(&Settings { staging_budget: Some(1 << 20), ..Settings::default() })
     else {
-        return crate::skip("wgpu has no adapter");
+        return crate::skip("wgpu has no software adapter");
     };
     let heap = device.allocate(data.len() as u64).unwrap();
     for size in [4, 100_000, 3 << 20, 100_000, 3 << 20] {

@@ -1,11 +1,13 @@
 //! Loads, stores and samples of images, as calls of the functions in `surfaces.cuh` and `textures.cuh`.
 
-use naga::{Barrier, Expression, Handle, ImageClass, ImageDimension, Module, SampleLevel, StorageAccess, TypeInner};
+use naga::{
+    Barrier, Expression, Handle, ImageClass, ImageDimension, Module, SampleLevel, Statement, StorageAccess, TypeInner,
+};
 
 use super::Writer;
 use super::scalar::{self, from_bits};
 use crate::error::{Result, bail};
-use crate::kernel::{COMPRESSED, ImageFormat};
+use crate::kernel::{COMPRESSED, ImageFormat, any_statement};
 
 type Expr = Handle<Expression>;
 
@@ -20,8 +22,8 @@ fn has_images(module: &Module, sampled: bool) -> bool {
     module.types.iter().any(|(_, ty)| matches!(ty.inner, TypeInner::Image { class, .. } if is_such(class)))
 }
 
-pub fn has_textures(module: &Module) -> bool {
-    has_images(module, true)
+pub fn has_any(module: &Module) -> bool {
+    has_images(module, true) || has_images(module, false)
 }
 
 /// What a program needs after the prelude.
@@ -61,10 +63,25 @@ impl Writer<'_> {
         format!("w::Texture<{}, w::{shape}, {}>", scalar::name(self.scalar_of(result)), name == Some(COMPRESSED))
     }
 
-    /// Whether a surface may change while the kernel runs.
-    fn surface_may_change(&self, image: Expr) -> bool {
-        let is_read_only = matches!(self.image_type(image).1, ImageClass::Storage { access: StorageAccess::LOAD, .. });
-        !(self.has_constant_views && is_read_only)
+    /// Notes a statement that is about to be written. What a loop does later comes before its next turn.
+    pub(super) fn note_for_surfaces(&mut self, statement: &Statement) {
+        let shows_texels = &mut |it: &Statement| {
+            use Statement::*;
+            matches!(it, ImageStore { .. } | ControlBarrier(_) | MemoryBarrier(_) | Atomic { .. })
+        };
+        self.may_see_texels = self.may_see_texels
+            || shows_texels(statement)
+            || matches!(statement, Statement::Loop { .. })
+                && any_statement(std::slice::from_ref(statement), shows_texels);
+    }
+
+    /// The `Sight` of a load from a surface here. A kernel that is free of races sees no other thread's store by itself.
+    fn sight(&self, image: Expr) -> &'static str {
+        match self.image_type(image).1 {
+            ImageClass::Storage { access: StorageAccess::LOAD, .. } => "CONSTANT",
+            _ if self.may_see_texels => "AFTER_STORES",
+            _ => "BEFORE_STORES",
+        }
     }
 
     /// Evaluates a load, a sample or a gather.
@@ -73,7 +90,7 @@ impl Writer<'_> {
             Expression::ImageLoad { image, coordinate, array_index, level, .. } => {
                 let texel = self.texel(image, (coordinate, array_index));
                 match self.surface(image) {
-                    Some(surface) => format!("w::load_texel<{surface}, {}>({texel})", self.surface_may_change(image)),
+                    Some(surface) => format!("w::load_texel<{surface}, w::{}>({texel})", self.sight(image)),
                     None => {
                         let level = level.map_or("0".into(), |it| self.whole(it));
                         format!("{}::load({texel}, {level})", self.texture(image, result))

@@ -66,8 +66,8 @@ pub struct Source {
 
 /// Translates `program`.
 pub fn write(program: &Program) -> Result<Source> {
-    // The wait for earlier kernels is not promised to empty the cache of textures.
-    let overlaps = program.overlapped && !images::has_textures(&program.module);
+    // The wait for earlier kernels is not promised to empty the cache that images are read through.
+    let overlaps = program.overlapped && !images::has_any(&program.module);
     let entry = &program.module.entry_points[0];
     let mut writer = Writer {
         module: &program.module,
@@ -80,6 +80,8 @@ pub fn write(program: &Program) -> Result<Source> {
         cluster_barriers: 0,
         has_constant_views: !overlaps,
         has_to_wait: overlaps,
+        // Without surfaces there is nothing to look out for.
+        may_see_texels: !images::has_any(&program.module),
         type_names: Vec::with_capacity(program.module.types.len()),
         values: vec![Value::Parts(Vec::new()); entry.function.expressions.len()],
         tables: FxHashMap::default(),
@@ -170,6 +172,8 @@ struct Writer<'a> {
     has_constant_views: bool,
     /// Whether the code so far has yet to wait for earlier kernels.
     has_to_wait: bool,
+    /// Whether the code so far may have stored a texel, or ordered another thread's store before what follows.
+    may_see_texels: bool,
     /// By type handle; `None` for types that no value has.
     type_names: Vec<Option<String>>,
     /// By expression handle.

@@ -57,6 +57,7 @@ impl Writer<'_> {
     }
 
     pub(super) fn bare_statement(&mut self, statement: &Statement, lanes: Option<&str>) -> Result<()> {
+        self.note_for_surfaces(statement);
         match *statement {
             Statement::Emit(ref range) => range.clone().try_for_each(|handle| self.emit(handle))?,
             Statement::Block(ref block) if suits_any_lanes(block) => {

@@ -43,19 +43,24 @@ template <u32 BYTES, bool IS_VOLUME> struct InSurface {
 #define STORE(HEAD, DATA) asm volatile(HEAD " " PLACE ", " DATA ";" ::WORDS("r"), PLACE_OPERANDS : "memory")
 #endif
 
-// The first-level cache does not see stores to surfaces, so the load of a texel that may change goes past it.
-template <u32 BYTES, bool IS_VOLUME, bool MAY_CHANGE> FN Words load_texel(u64 handle, u32 x, u32 y, u32 z) {
+// Where a load stands among the kernel's stores to its surface, if there are any.
+enum Sight { CONSTANT, BEFORE_STORES, AFTER_STORES };
+
+// The first-level cache does not see stores to surfaces, so a load that may have to see one goes past it.
+template <u32 BYTES, bool IS_VOLUME, Sight SIGHT> FN Words load_texel(u64 handle, u32 x, u32 y, u32 z) {
     const InSurface<BYTES, IS_VOLUME> at(handle, x, y, z);
     Words words;
 #ifdef __CUDACC_RTC__
-    if constexpr (MAY_CHANGE) {
+    if constexpr (SIGHT == AFTER_STORES) {
         FOR_SHAPE(LOAD_IN_ORDER, "suld", ".cg")
+    } else if constexpr (SIGHT == BEFORE_STORES) {
+        FOR_SHAPE(LOAD_IN_ORDER, "suld", ".ca")
     } else {
         FOR_SHAPE(LOAD, "suld", ".ca")
     }
 #else
-    host_surface(
-        {MAY_CHANGE ? SurfaceAccess::LOAD : SurfaceAccess::CACHED_LOAD, at.object, IS_VOLUME, at.c, BYTES, words.c});
+    host_surface({SIGHT == AFTER_STORES ? SurfaceAccess::LOAD : SurfaceAccess::CACHED_LOAD, at.object, IS_VOLUME, at.c,
+                  BYTES, words.c});
 #endif
     const u32 mask = BYTES == 1 ? 0xff : BYTES == 2 ? 0xffff : ~0u;
     return {words.c[0] & mask, BYTES > 4 ? words.c[1] : 0, BYTES > 8 ? words.c[2] : 0, BYTES > 8 ? words.c[3] : 1};
