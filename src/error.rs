@@ -33,6 +33,8 @@ pub enum ErrorKind {
     Argument,
     /// A handle is null, released, of another type or from another pool.
     Handle,
+    /// A clone of a buffer is from before the buffer was resized. The C API never gives this.
+    Stale,
     /// Bytes lie outside their buffer, are misaligned, or overlap where they must not.
     Range,
     /// A binding is missing, repeated or too small.

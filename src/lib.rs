@@ -28,10 +28,10 @@ pub use kernel::{
 };
 pub use plan::{Format, PlanOptions};
 pub use runtime::{
-    Binding, Buffer, BufferDesc, CudaPointer, CudaStream, Dispatch, Graph, Image, ImageBinding, ImageDesc, ImageRegion,
-    ImageView, Kernel, LaunchInfo, LaunchTiming, Level, Log, MemoryStats, Pitch, Plan, PlanStats, Pool, PoolOptions,
-    Range, Rendezvous, Repeat, Resource, Run, Semaphore, Sharing, Submit, Telemetry, Timing, TuneStats, Variable,
-    Write, clear_image, read_image, write_image,
+    Argument, Binding, Buffer, BufferDesc, CudaPointer, CudaStream, Dispatch, Graph, Image, ImageBinding, ImageDesc,
+    ImageRegion, ImageView, Kernel, LaunchInfo, LaunchTiming, Level, Log, MemoryStats, Parameter, ParameterDesc, Pitch,
+    Plan, PlanStats, Pool, PoolOptions, Range, Rendezvous, Repeat, Resource, Run, Semaphore, Sharing, Submit,
+    Telemetry, Timing, TuneStats, Value, Variable, Write, clear_image, read_image, write_image,
 };
 
 /// Says that a unit test, or a part of it, cannot run here. The harness would hide what `eprintln!` prints.

@@ -9,7 +9,7 @@ use std::path::Path;
 use proc_macro2::{Delimiter, TokenStream, TokenTree};
 
 /// From the bottom up. The other top files are below all of these, and `lib.rs` is above them.
-const LAYERS: [&str; 14] = [
+const LAYERS: [&str; 15] = [
     "solve",
     "kernel",
     "plan",
@@ -20,6 +20,7 @@ const LAYERS: [&str; 14] = [
     "runtime/multi",
     "runtime/submit",
     "runtime/context",
+    "runtime/live",
     "runtime/api",
     "runtime",
     "ffi",

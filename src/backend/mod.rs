@@ -27,5 +27,5 @@ pub use images::{ImageView, Images};
 pub use interop::{Export, Interop, Signal, Timeline, descriptor};
 pub use select::{all_devices, devices_of, open, select};
 pub use staging::{Ledger, Need};
-pub use threads::{Task, on_driver_thread};
+pub use threads::{Task, is_low_priority, on_driver_thread};
 pub use wgpu::{adopt, vulkan_needs};

@@ -4,6 +4,7 @@
 //! the list once for each record as the process exits. For 80,000 threads that takes minutes. So a process that has opened
 //! such a driver *keeps* these threads for later work. In any other they end with their work.
 
+use std::cell::Cell;
 use std::process;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender, channel};
@@ -19,11 +20,49 @@ use crate::guard::catching;
 const STACK: usize = 256 << 20;
 
 type Job = Box<dyn FnOnce() + Send>;
+type Idle = Mutex<Vec<(u32, Sender<Job>)>>;
 
 static ARE_KEPT: AtomicBool = AtomicBool::new(false);
 /// Each with the process that it is in, since a fork copies the list and not the threads. A thread ends when nothing can
 /// send it a job.
-static IDLE: Mutex<Vec<(u32, Sender<Job>)>> = Mutex::new(Vec::new());
+static IDLE: Idle = Mutex::new(Vec::new());
+/// Those of low priority, which takes a privilege to raise again.
+static IDLE_AT_LOW_PRIORITY: Idle = Mutex::new(Vec::new());
+
+thread_local! {
+    static IS_LOW: Cell<bool> = const { Cell::new(false) };
+}
+
+/// Whether this thread is one that [`Task::start_at_low_priority`] has started.
+pub fn is_low_priority() -> bool {
+    IS_LOW.get()
+}
+
+/// Makes this thread give way to the host program's. If the system refuses, it runs as before.
+fn lower_priority() {
+    IS_LOW.set(true);
+    #[cfg(target_os = "linux")]
+    // SAFETY: it takes only numbers. On Linux the calling thread alone is changed.
+    unsafe {
+        libc::nice(10);
+    }
+    #[cfg(target_vendor = "apple")]
+    // SAFETY: it takes only numbers.
+    unsafe {
+        libc::pthread_set_qos_class_self_np(libc::qos_class_t::QOS_CLASS_UTILITY, 0);
+    }
+    #[cfg(windows)]
+    {
+        // SAFETY: these are the signatures in the Windows headers, and both are safe with any numbers.
+        #[link(name = "kernel32")]
+        unsafe extern "system" {
+            safe fn GetCurrentThread() -> isize;
+            safe fn SetThreadPriority(thread: isize, priority: i32) -> i32;
+        }
+        const LOWEST: i32 = -2;
+        SetThreadPriority(GetCurrentThread(), LOWEST);
+    }
+}
 
 /// Is called when one of NVIDIA's drivers opens a device.
 pub fn keep_threads() {
@@ -42,13 +81,25 @@ pub struct Task<T> {
 impl<T: Send + 'static> Task<T> {
     /// Never waits for other work. A panic becomes an error.
     pub fn start(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<Self> {
-        let idle = IDLE.lock().pop().filter(|(owner, _)| *owner == process::id());
+        Self::start_among(&IDLE, work)
+    }
+
+    /// The same on a thread of low priority, which also makes its calls of drivers itself.
+    pub fn start_at_low_priority(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<Self> {
+        Self::start_among(&IDLE_AT_LOW_PRIORITY, || {
+            (!is_low_priority()).then(lower_priority);
+            work()
+        })
+    }
+
+    fn start_among(threads: &'static Idle, work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<Self> {
+        let idle = threads.lock().pop().filter(|(owner, _)| *owner == process::id());
         let (jobs, thread) = idle.map_or_else(new_thread, |(_, jobs)| Ok((jobs, None)))?;
         let ((report, outcome), later_jobs) = (channel(), jobs.clone());
         _ = jobs.send(Box::new(move || {
             let (result, is_kept) = (catching(work), ARE_KEPT.load(Ordering::Relaxed));
             // Before the report, so that the caller's next task finds it.
-            IDLE.lock().extend(is_kept.then(|| (process::id(), later_jobs)));
+            threads.lock().extend(is_kept.then(|| (process::id(), later_jobs)));
             _ = report.send((result, is_kept));
         }));
         Ok(Self { outcome, thread })
@@ -80,7 +131,7 @@ fn new_thread() -> Result<(Sender<Job>, Option<JoinHandle<()>>)> {
 
 /// Runs `work` on one of these threads, and waits for it.
 pub fn on_driver_thread<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
-    Task::start(work)?.join()
+    if is_low_priority() { catching(work) } else { Task::start(work)?.join() }
 }
 
 #[cfg(all(test, target_os = "linux"))]

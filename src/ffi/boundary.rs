@@ -25,7 +25,7 @@ pub(super) fn boundary(name: &str, call: impl FnOnce() -> Result<()>) -> sinter_
     match fault.kind {
         ErrorKind::Timeout => SINTER_TIMEOUT,
         ErrorKind::Argument => SINTER_ERROR_ARGUMENT,
-        ErrorKind::Handle => SINTER_ERROR_HANDLE,
+        ErrorKind::Handle | ErrorKind::Stale => SINTER_ERROR_HANDLE,
         ErrorKind::Range => SINTER_ERROR_RANGE,
         ErrorKind::Binding => SINTER_ERROR_BINDING,
         ErrorKind::Kernel => SINTER_ERROR_KERNEL,
@@ -74,5 +74,16 @@ mod tests {
     fn the_header_has_the_package_version() {
         let header = format!("{SINTER_VERSION_MAJOR}.{SINTER_VERSION_MINOR}.{SINTER_VERSION_PATCH}");
         assert_eq!(header, env!("CARGO_PKG_VERSION"));
+    }
+}
+
+/// Makes a call again for as long as it finds a buffer that another thread has resized, and whose handle is about to follow.
+#[inline]
+pub fn until_current<T>(mut call: impl FnMut() -> Result<T>) -> Result<T> {
+    loop {
+        match call() {
+            Err(fault) if fault.kind == ErrorKind::Stale => std::thread::yield_now(),
+            outcome => return outcome,
+        }
     }
 }

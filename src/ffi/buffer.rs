@@ -3,7 +3,7 @@
 use std::ffi::{c_char, c_void};
 
 use super::arguments::{bytes, descriptor, descriptors, label, optional_slice, output, slice};
-use super::boundary::boundary;
+use super::boundary::{boundary, until_current};
 use super::handles::{BUFFERS, POOLS, RUNS, range};
 use super::resolved::Resolved;
 use super::types::*;
@@ -100,7 +100,28 @@ pub unsafe extern "C" fn sinter_buffer_write(
     size: usize,
 ) -> sinter_status {
     // SAFETY: the header's rule for pointers.
-    boundary("sinter_buffer_write", || BUFFERS.get(buffer.id)?.write(offset, unsafe { bytes(data, size, "data")? }))
+    let write = || BUFFERS.get(buffer.id)?.write(offset, unsafe { bytes(data, size, "data")? });
+    boundary("sinter_buffer_write", || until_current(write))
+}
+
+/// Gives `buffer` another size, without waiting. It keeps its handle and the bytes that both sizes have, and any more are
+/// zero. Runs submitted earlier see it as it was. For a moment the device needs room for both sizes.
+///
+/// Graphs and plans follow it. Their bindings and fills of `SINTER_WHOLE_SIZE` reach to its new end, and their other ranges
+/// stay as they are. A plan is scheduled again at its next submit, which is refused for as long as a range does not fit.
+///
+/// A buffer that other code shares cannot be resized. On your Vulkan device, first submit the command buffers that use it.
+#[unsafe(no_mangle)]
+pub extern "C" fn sinter_buffer_resize(buffer: sinter_buffer, size: u64) -> sinter_status {
+    boundary("sinter_buffer_resize", || {
+        until_current(|| {
+            let mut own = BUFFERS.get(buffer.id)?;
+            if own.size() != size {
+                own.resize(size).map(|()| BUFFERS.replace(buffer.id, own))?;
+            }
+            Ok(())
+        })
+    })
 }
 
 /// Starts to read `from` as it is after all earlier calls, without waiting. The range needs no alignment.
@@ -110,7 +131,7 @@ pub unsafe extern "C" fn sinter_buffer_write(
 pub unsafe extern "C" fn sinter_buffer_read(from: sinter_range, out: *mut sinter_run) -> sinter_status {
     boundary("sinter_buffer_read", || {
         // SAFETY: the header's rule for pointers.
-        unsafe { output(out, "out")? }.write(sinter_run { id: RUNS.insert(range(from)?.read()?)? });
+        unsafe { output(out, "out")? }.write(sinter_run { id: RUNS.insert(until_current(|| range(from)?.read())?)? });
         Ok(())
     })
 }
@@ -129,9 +150,11 @@ pub unsafe extern "C" fn sinter_pool_read(
     boundary("sinter_pool_read", || {
         // SAFETY: the header's rule for pointers.
         let (ranges, out) = unsafe { (slice(ranges, count, "ranges")?, output(out, "out")?) };
-        let (pool, buffers) = (POOLS.get(pool.id)?, Resolved::new("range", ranges.iter().map(|range| range.buffer))?);
-        let run =
-            pool.read_each(buffers.iter().zip(ranges).map(|(buffer, range)| (buffer, range.offset, range.size)))?;
+        let pool = POOLS.get(pool.id)?;
+        let run = until_current(|| {
+            let buffers = Resolved::new("range", ranges.iter().map(|range| range.buffer))?;
+            pool.read_each(buffers.iter().zip(ranges).map(|(buffer, range)| (buffer, range.offset, range.size)))
+        })?;
         out.write(sinter_run { id: RUNS.insert(run)? });
         Ok(())
     })

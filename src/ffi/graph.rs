@@ -8,12 +8,12 @@ use super::arguments::{
     bytes, descriptor, descriptors, label, optional_descriptor, optional_slice, output, slice, text,
 };
 use super::boundary::boundary;
-use super::handles::{BUFFERS, GRAPHS, KERNELS, Loan, POOLS, SAMPLERS, range};
+use super::handles::{BUFFERS, GRAPHS, KERNELS, Loan, PARAMETERS, POOLS, SAMPLERS, range};
 use super::image::{format, sinter_image_view};
 use super::types::*;
 use crate::error::{Error, Result, bail};
 use crate::reserve::{out_of_memory, try_list_of};
-use crate::runtime::{Binding, Buffer, Dispatch, ImageBinding, Repeat, Resource, Variable};
+use crate::runtime::{Binding, Buffer, Dispatch, ImageBinding, Parameter, Repeat, Resource, Variable};
 
 /// Dispatch flag: give this dispatch a launch of its own.
 pub const SINTER_DISPATCH_NO_FUSION: u64 = 1;
@@ -105,6 +105,8 @@ pub struct sinter_dispatch_desc {
     pub images: *const sinter_image_binding,
     /// The length of `images`.
     pub image_count: usize,
+    /// Null, or a parameter whose counts take the place of `groups` in each run. `groups` is then the most that they may be.
+    pub counts: sinter_parameter,
 }
 
 /// Repeat flag: the body runs exactly `max_count` times, and `condition` is null. If that makes at most 16,384 steps,
@@ -130,6 +132,9 @@ pub struct sinter_repeat_desc {
     /// Null, or a `uint32_t` that has each turn's number, from 0 up, and afterwards the number of turns that ran. The
     /// body may read it, but not write it. A fill sets it, which is a step of its own.
     pub turn: sinter_range,
+    /// Null, or a parameter whose first count takes the place of `max_count` in each run, which is then the most that it may
+    /// be. With `SINTER_REPEAT_FIXED` and a `max_count` of 1, it switches the body's steps on and off.
+    pub counts: sinter_parameter,
 }
 
 /// One read whose length a kernel decides, for `sinter_graph_read_counted`.
@@ -175,6 +180,12 @@ pub unsafe extern "C" fn sinter_graph_create(
 /// A range that may be left all zeros.
 fn optional(given: sinter_range) -> Option<sinter_range> {
     (given.buffer.id | given.offset | given.size != 0).then_some(given)
+}
+
+/// The `counts` of a step, which may be null.
+#[inline]
+fn parameter(counts: sinter_parameter) -> Result<Option<Parameter>> {
+    (counts.id != 0).then(|| PARAMETERS.get(counts.id).map_err(|fault| fault.at("`counts`"))).transpose()
 }
 
 /// `None` for an entry that gives its variable nothing.
@@ -246,6 +257,7 @@ pub unsafe extern "C" fn sinter_graph_dispatch(
             try_list_of(given.map(one), "the image bindings")?.into_iter().collect::<Result<Vec<_>>>()
         };
         let images = if desc.image_count == 0 { Vec::new() } else { images().map_err(labelled)? };
+        let counts = parameter(desc.counts).map_err(labelled)?;
         let (graphs, kernels, buffers) = (GRAPHS.lend(), KERNELS.lend(), BUFFERS.lend());
         let (graph, entry) = (graphs.get(graph.id).map_err(labelled)?, kernels.get(desc.kernel.id).map_err(labelled)?);
         // SAFETY: the header's rule for pointers.
@@ -283,7 +295,7 @@ pub unsafe extern "C" fn sinter_graph_dispatch(
             groups: desc.groups,
             indirect,
         };
-        graph.dispatch_typed(&dispatch, &element_sizes)
+        graph.dispatch_counted(&dispatch, &element_sizes, counts.as_ref())
     })
 }
 
@@ -347,13 +359,18 @@ pub unsafe extern "C" fn sinter_graph_repeat(graph: sinter_graph, desc: *const s
         let body = &GRAPHS.get(desc.body.id).map_err(|fault| fault.at("`body`"))?;
         let (label, most) = (Some(&*label).filter(|label| !label.is_empty()), desc.max_count);
         let turn = optional(desc.turn).map(range).transpose().map_err(|fault| fault.at("`turn`"))?;
-        if desc.flags & SINTER_REPEAT_FIXED == 0 {
-            let condition = range(desc.condition).map_err(|fault| fault.at("`condition`"))?;
-            return GRAPHS.get(graph.id)?.repeat_numbered(&Repeat { label, body, most, condition }, turn.as_ref());
-        } else if optional(desc.condition).is_some() {
+        let is_fixed = desc.flags & SINTER_REPEAT_FIXED != 0;
+        if is_fixed && optional(desc.condition).is_some() {
             bail!(Argument, "`flags` has SINTER_REPEAT_FIXED, and there is a `condition`; leave one of them out");
         }
-        GRAPHS.get(graph.id)?.repeat_fixed(label, body, most, turn.as_ref())
+        let condition =
+            (!is_fixed).then(|| range(desc.condition)).transpose().map_err(|fault| fault.at("`condition`"))?;
+        let (graph, turn) = (GRAPHS.get(graph.id)?, turn.as_ref());
+        match (parameter(desc.counts)?, condition) {
+            (Some(counts), condition) => graph.repeat_counted(label, body, (most, &counts), condition.as_ref(), turn),
+            (None, Some(condition)) => graph.repeat_numbered(&Repeat { label, body, most, condition }, turn),
+            (None, None) => graph.repeat_fixed(label, body, most, turn),
+        }
     })
 }
 

@@ -15,8 +15,8 @@ use crate::error::{Error, Result, error};
 use crate::reserve::Reserve;
 use crate::runtime::{Buffer, Graph, Plan, Pool, Range, Run};
 
-const KINDS: [&str; 10] =
-    ["pool", "buffer", "kernel", "graph", "plan", "run", "closure", "semaphore", "image", "sampler"];
+const KINDS: [&str; 11] =
+    ["pool", "buffer", "kernel", "graph", "plan", "run", "closure", "semaphore", "image", "sampler", "parameter"];
 const FIRST_TAG: u64 = 0x51;
 
 pub struct Table<T> {
@@ -42,6 +42,7 @@ pub static CLOSURES: Table<std::sync::Arc<ClosureEntry>> = Table::new(6);
 pub static SEMAPHORES: Table<crate::runtime::Semaphore> = Table::new(7);
 pub static IMAGES: Table<crate::runtime::Image> = Table::new(8);
 pub static SAMPLERS: Table<crate::kernel::Sampler> = Table::new(9);
+pub static PARAMETERS: Table<crate::runtime::Parameter> = Table::new(10);
 
 impl<T: Clone> Table<T> {
     const fn new(kind: usize) -> Self {
@@ -69,6 +70,11 @@ impl<T: Clone> Table<T> {
     /// so this is for short calls that wait for no device, and use the table only through the loan.
     pub fn lend(&self) -> Loan<'_, T> {
         Loan { table: self, entries: self.entries.read() }
+    }
+
+    /// Gives a handle another object, unless it has been released. The old one is dropped outside the lock.
+    pub fn replace(&self, id: u64, mut object: T) {
+        self.entries.write().objects.entry(id).and_modify(|old| std::mem::swap(old, &mut object));
     }
 
     /// Drops an object, outside the lock. Null is accepted.

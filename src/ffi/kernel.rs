@@ -21,6 +21,9 @@ pub const SINTER_ACCESS_WRITE: u32 = 2;
 /// Kernel flag: on CUDA, round division and `sqrt` correctly, use CUDA's precise functions and keep subnormals. On wgpu,
 /// act as SPIR-V's `precise`. Without it, floats are as accurate as WGSL asks, which is faster.
 pub const SINTER_KERNEL_PRECISE: u64 = 1;
+/// Kernel flag: the call only parses and checks it. The first plan that needs it compiles it, which
+/// `sinter_plan_replace_kernel` does in the background.
+pub const SINTER_KERNEL_DEFERRED: u64 = 2;
 
 /// The group at which a SPIR-V kernel's push constants are bound, with binding 0.
 pub const SINTER_PUSH_CONSTANT_GROUP: u32 = 0xffff_ffff;
@@ -143,7 +146,7 @@ pub struct sinter_image_variable {
 }
 
 descriptors! {
-    sinter_kernel_desc: flags SINTER_KERNEL_PRECISE, reserved;
+    sinter_kernel_desc: flags SINTER_KERNEL_PRECISE | SINTER_KERNEL_DEFERRED, reserved;
 }
 
 /// A kernel, and the strings that reflection lends to C.
@@ -221,14 +224,19 @@ pub unsafe extern "C" fn sinter_kernel_create(
                 desc.flags,
             )
         };
-        let kernel = POOLS.get(pool.id)?.kernel(&KernelDesc {
-            label: &label,
-            wgsl,
-            spirv,
-            entry_point,
-            constants: &constants,
-            precise: flags & SINTER_KERNEL_PRECISE != 0,
-        })?;
+        let create =
+            if flags & SINTER_KERNEL_DEFERRED != 0 { crate::Pool::deferred_kernel } else { crate::Pool::kernel };
+        let kernel = create(
+            &POOLS.get(pool.id)?,
+            &KernelDesc {
+                label: &label,
+                wgsl,
+                spirv,
+                entry_point,
+                constants: &constants,
+                precise: flags & SINTER_KERNEL_PRECISE != 0,
+            },
+        )?;
         out.write(KernelEntry::register(kernel)?);
         Ok(())
     })

@@ -1,11 +1,13 @@
 //! `sinter_plan`.
 
 use std::ffi::{c_char, c_void};
+use std::time::Duration;
 
 use super::arguments::{bytes, descriptors, label, optional_descriptor, optional_output, output, slice, write_sized};
-use super::boundary::boundary;
-use super::handles::{GRAPHS, PLANS, RUNS};
+use super::boundary::{boundary, until_current};
+use super::handles::{GRAPHS, KERNELS, PLANS, RUNS};
 use super::interop::{rendezvous, sinter_rendezvous};
+use super::parameter::{set_arguments, sinter_argument};
 use super::resolved::Resolved;
 use super::types::*;
 use crate::error::Result;
@@ -20,6 +22,9 @@ pub const SINTER_PLAN_NO_COMPILE: u64 = 2;
 pub const SINTER_PLAN_EAGER: u64 = 4;
 /// Plan flag: no work changes devices once the plan has been made.
 pub const SINTER_PLAN_FROZEN: u64 = 8;
+/// Plan flag: start as with `SINTER_PLAN_NO_COMPILE`, and compile the rest on a thread of low priority. The plan moves to
+/// its full schedule between two submits, and `sinter_plan_wait` tells when.
+pub const SINTER_PLAN_BACKGROUND: u64 = 16;
 
 /// Submit flag: run the launches one at a time and measure each, for `sinter_run_get_launch_timing`. The results are
 /// the same, but the run is slower, and a plan's first such submit compiles its kernels again.
@@ -77,6 +82,10 @@ pub struct sinter_submit_desc {
     pub before: *const sinter_rendezvous,
     /// The length of `before`.
     pub before_count: usize,
+    /// `argument_count` new values for parameters, set in order. The plan keeps them for later submits.
+    pub arguments: *const sinter_argument,
+    /// The length of `arguments`.
+    pub argument_count: usize,
 }
 
 /// What planning made of a graph.
@@ -98,8 +107,8 @@ pub struct sinter_plan_stats {
 }
 
 descriptors! {
-    sinter_plan_desc: flags SINTER_PLAN_NO_FUSION | SINTER_PLAN_NO_COMPILE | SINTER_PLAN_EAGER | SINTER_PLAN_FROZEN, reserved;
-    sinter_submit_desc: flags SINTER_SUBMIT_MEASURE, reserved;
+    sinter_plan_desc: flags SINTER_PLAN_NO_FUSION | SINTER_PLAN_NO_COMPILE | SINTER_PLAN_EAGER | SINTER_PLAN_FROZEN | SINTER_PLAN_BACKGROUND, reserved;
+    sinter_submit_desc: flags SINTER_SUBMIT_MEASURE, reserved => grew at arguments;
 }
 
 /// Plans the steps recorded in `graph` so far; later ones do not change the plan. `desc` may be NULL for the defaults.
@@ -124,6 +133,7 @@ pub unsafe extern "C" fn sinter_plan_create(
             no_compile: flags & SINTER_PLAN_NO_COMPILE != 0,
             eager: flags & SINTER_PLAN_EAGER != 0,
             frozen: flags & SINTER_PLAN_FROZEN != 0,
+            in_background: flags & SINTER_PLAN_BACKGROUND != 0,
         };
         out.write(sinter_plan { id: PLANS.insert(GRAPHS.get(graph.id)?.plan_as(&label, options)?)? });
         Ok(())
@@ -144,7 +154,7 @@ pub unsafe extern "C" fn sinter_plan_get_stats(plan: sinter_plan, out: *mut sint
 
 /// Applies the writes in `desc` and starts a run of `plan`, without waiting. Runs may be in flight together.
 ///
-/// If a write is refused, none is applied and nothing runs. `desc` may be NULL for no writes, and `out` may be NULL if
+/// If a write or an argument is refused, none is applied and nothing runs. `desc` may be NULL for no writes, and `out` may be NULL if
 /// the run will not be waited for.
 ///
 /// It does wait in three cases. Over a memory budget it plans again, and may wait for other threads' planning. In a pool of
@@ -171,8 +181,17 @@ pub unsafe extern "C" fn sinter_plan_submit(
                 &rendezvous(desc.after, desc.after_count, "after")?,
                 &rendezvous(desc.before, desc.before_count, "before")?,
             );
-            let writes = Writes::new(desc.writes, desc.write_count)?;
-            start_run(out, || plan.submit_each(&Submit { label, writes: &[], measure, after, before }, writes.iter()))
+            let submit = &Submit { label, measure, after, before, ..Submit::default() };
+            until_current(|| {
+                let writes = Writes::new(desc.writes, desc.write_count)?;
+                start_run(out, || {
+                    plan.submit_each(
+                        submit,
+                        |all| set_arguments(all, desc.arguments, desc.argument_count),
+                        writes.iter(),
+                    )
+                })
+            })
         }
     })
 }
@@ -220,7 +239,35 @@ pub(super) unsafe fn start_run(out: *mut sinter_run, start: impl FnOnce() -> Res
     Ok(())
 }
 
-/// Releases the handle. Runs of the plan go on.
+/// Waits until nothing is left to be planned or compiled for `plan` in the background, for at most `timeout_ns`
+/// nanoseconds. Zero asks without waiting. The plan can be submitted all the while.
+///
+/// Returns `SINTER_TIMEOUT` if work is left. If some has failed, the next call returns its error, and the plan stays as it
+/// was. That is `SINTER_ERROR_CANCELLED` if releasing the pool has ended the work.
+#[unsafe(no_mangle)]
+pub extern "C" fn sinter_plan_wait(plan: sinter_plan, timeout_ns: u64) -> sinter_status {
+    boundary("sinter_plan_wait", || PLANS.get(plan.id)?.wait(Duration::from_nanos(timeout_ns)))
+}
+
+/// Has `to` take the place of `from` in `plan`, to reload a kernel. It returns at once. The plan is compiled again in the
+/// background, runs `from` until then, and moves between two submits. `sinter_plan_wait` tells when.
+///
+/// The two have the same workgroup size, images and samplers. Each buffer that `to` uses gets what was recorded for the
+/// variable of that name, which must fit. Create `to` with `SINTER_KERNEL_DEFERRED`, and this thread compiles nothing.
+#[unsafe(no_mangle)]
+pub extern "C" fn sinter_plan_replace_kernel(
+    plan: sinter_plan,
+    from: sinter_kernel,
+    to: sinter_kernel,
+) -> sinter_status {
+    boundary("sinter_plan_replace_kernel", || {
+        let [from, to] =
+            [(from, "`from`"), (to, "`to`")].map(|(it, name)| KERNELS.get(it.id).map_err(|fault| fault.at(name)));
+        PLANS.get(plan.id)?.replace_kernel(&from?.kernel, &to?.kernel)
+    })
+}
+
+/// Releases the handle. Runs of the plan go on, and its work in the background ends.
 #[unsafe(no_mangle)]
 pub extern "C" fn sinter_plan_release(plan: sinter_plan) -> sinter_status {
     boundary("sinter_plan_release", || PLANS.release(plan.id))

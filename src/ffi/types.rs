@@ -75,6 +75,14 @@ pub struct sinter_sampler {
     pub id: u64,
 }
 
+/// What a graph records in place of a range, an image, bytes or counts that each submit may set anew.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default)]
+pub struct sinter_parameter {
+    /// Opaque. Zero is null.
+    pub id: u64,
+}
+
 /// One compute entry point, with its overrides set.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default)]

@@ -5,10 +5,11 @@ use std::ptr;
 use std::sync::Arc;
 
 use super::arguments::{descriptor, descriptors, label, labelled, output, struct_size, write_sized};
-use super::boundary::boundary;
+use super::boundary::{boundary, until_current};
 use super::handles::{BUFFERS, PLANS, POOLS, SEMAPHORES};
 use super::image::sinter_image_desc;
 use super::interop::sinter_semaphore;
+use super::parameter::{set_arguments, sinter_argument};
 use super::plan::{Writes, sinter_write, start_run};
 use super::pool::{create_pool, sinter_pool_desc};
 use super::types::*;
@@ -198,6 +199,11 @@ pub struct sinter_vulkan_record_desc {
     pub semaphore: sinter_semaphore,
     /// The value for either, such as the number of your frame.
     pub value: u64,
+    /// `argument_count` new values for parameters, set in order. The plan keeps them for later runs, so submit its command
+    /// buffers in the order in which they were recorded.
+    pub arguments: *const sinter_argument,
+    /// The length of `arguments`.
+    pub argument_count: usize,
 }
 
 descriptors! {
@@ -434,8 +440,12 @@ pub unsafe extern "C" fn sinter_vulkan_record(
             has_own_barriers: desc.flags & SINTER_VULKAN_RECORD_OWN_BARRIERS != 0,
             is_inline: desc.flags & SINTER_VULKAN_RECORD_INLINE != 0,
         };
-        let writes = Writes::new(desc.writes, desc.write_count)?;
-        start_run(out, || plan.record(&record, writes.iter()))
+        until_current(|| {
+            let writes = Writes::new(desc.writes, desc.write_count)?;
+            start_run(out, || {
+                plan.record(&record, |all| set_arguments(all, desc.arguments, desc.argument_count), writes.iter())
+            })
+        })
     })
 }
 

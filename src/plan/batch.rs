@@ -86,6 +86,9 @@ pub fn batches(model: &Model, dag: &Dag, kinds: &[Option<u32>]) -> Groups {
 /// workgroups, and short ones make the table large.
 pub fn line_width(totals: &[u32]) -> u32 {
     let (largest, all) = totals.iter().fold((1, 0), |(most, all), &total| (total.max(most), all + u64::from(total)));
+    // A dispatch that is alone in its batch may be of any size.
+    let largest =
+        if let [total] = totals { total.div_ceil(total.div_ceil(LARGEST_BATCH as u32).max(1)).max(1) } else { largest };
     let (mut width, mut best) = (largest, (u64::MAX, largest));
     // The workgroups themselves, and a row for each full line, cost this much at the least.
     while all + 2 * (all / u64::from(width)) < best.0 {

@@ -22,6 +22,8 @@ pub struct PlanOptions {
     pub eager: bool,
     /// Never move work to another device once the plan has been made.
     pub frozen: bool,
+    /// Start with the programs that the pool has, and move to the full schedule once another thread has compiled it.
+    pub in_background: bool,
 }
 
 /// What the planner knows about the device.
@@ -145,7 +147,11 @@ impl<'a> OperationValues<'a> {
 
 impl Values for OperationValues<'_> {
     fn groups(&self) -> ([u32; 3], bool) {
-        (self.operation.groups, self.operation.indirect.is_none())
+        (self.operation.groups, self.operation.indirect.is_none() && self.operation.varying.is_exact())
+    }
+
+    fn may_shrink(&self, binding: usize) -> bool {
+        self.operations.parameter(self.arguments[binding].region) == Some(true)
     }
 
     fn size(&self, binding: usize) -> u64 {

@@ -5,7 +5,7 @@
 
 use super::bytes::Bytes;
 use super::host_memory::{Job, Size};
-use super::recording::{Dispatch, Recording, Source, Span, Step, volume};
+use super::recording::{Dispatch, Recording, Source, Span, Step, When, volume};
 use crate::error::Result;
 
 /// Those of `steps` that are `seeds`, or whose data can reach a seed or the bytes of `at_end` after the last step.
@@ -77,10 +77,13 @@ fn step_back(recording: &Recording, step: &Step, seed: bool, needed: &mut Bytes)
             }
             reaches
         }
-        Step::Fill { to, .. } => needed.remove(to) || seed,
-        Step::Copy { to, from } => {
+        Step::Fill { to, when: When::ALWAYS, .. } => needed.remove(to) || seed,
+        Step::Fill { to, .. } => needed.overlaps(to) || seed,
+        Step::Copy { to, from, when } => {
             let parts: Vec<_> = needed.within(to).collect();
-            needed.remove(to);
+            if when == When::ALWAYS {
+                needed.remove(to);
+            }
             for part in if seed { std::slice::from_ref(&to) } else { &parts } {
                 needed.insert(Span { offset: from.offset + (part.offset - to.offset), size: part.size, ..from });
             }

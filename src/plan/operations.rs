@@ -6,7 +6,7 @@ use rustc_hash::FxHashMap;
 
 use super::context::{Assumption, DeviceView};
 use super::outputs::{Download, Outputs, Slot};
-use super::recording::{Dispatch, Recording, Source, Span, Step, volume};
+use super::recording::{Dispatch, Recording, Source, Span, Step, When, volume};
 use super::scratch::ScratchBuffers;
 use super::spread::{Piece, Portion};
 use super::windows::window_start;
@@ -145,6 +145,33 @@ pub struct Part {
     pub clips: Vec<(usize, [u32; 2])>,
 }
 
+/// What parameters decide about an operation in each run.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Varying {
+    pub when: When,
+    /// As in [`Dispatch::counts`].
+    pub counts: Option<u32>,
+    /// Whether they give it a range, and whether such a range may be smaller than its argument.
+    pub has_ranges: bool,
+    pub shrinks: bool,
+}
+
+impl Varying {
+    pub fn is_any(self) -> bool {
+        self != Self::default()
+    }
+
+    /// Whether, if it runs, it has just its recorded counts and sizes.
+    pub fn is_exact(self) -> bool {
+        self.counts.is_none() && !self.shrinks
+    }
+
+    /// Whether two operations run in the same runs, and have the same counts in each.
+    pub fn goes_with(self, other: Self) -> bool {
+        (self.when, self.counts) == (other.when, other.counts)
+    }
+}
+
 #[derive(Clone, Debug)]
 pub struct Operation {
     pub kernel: KernelRef,
@@ -162,6 +189,7 @@ pub struct Operation {
     pub repeated: bool,
     /// The recorded step that it serves, or the repeat that it is inside.
     pub step: u32,
+    pub varying: Varying,
 }
 
 impl Operation {
@@ -209,6 +237,10 @@ pub struct Operations {
     pub scratch: ScratchBuffers,
     /// For each of the recording's buffers, its layout if it is in a device's image. It is empty if none is.
     images: Vec<Option<ImageLayout>>,
+    /// For each of the recording's buffers, if it stands for a parameter: whether it may shrink. It is empty if none does.
+    parameters: Vec<Option<bool>>,
+    /// The words of the constants that say whether a switch is on.
+    pub switches: Vec<(u64, When)>,
     /// Each view that is read through a texture, with the buffer that is its image.
     pub textures: Vec<(u32, TextureView)>,
     texture_numbers: FxHashMap<(u32, TextureView), u32>,
@@ -273,8 +305,18 @@ impl Operations {
                 Step::Read { from, slot, count: Some(count) } => {
                     all.counted_read(origin, portion.step, from, count, slot)
                 }
-                Step::Dispatch(ref dispatch) => all.dispatch(origin, portion, dispatch),
+                Step::Dispatch(ref dispatch @ Dispatch { when: When::ALWAYS, .. }) => {
+                    all.dispatch(origin, portion, dispatch)
+                }
                 ref what => all.add(origin, portion, what, None),
+            }
+        }
+        if recording.has_parameters() {
+            all.parameters = recording.buffers.iter().map(|it| it.is_parameter.then_some(it.may_shrink)).collect();
+            for index in 0..all.list.len() {
+                let ranges = all.arguments_of(&all.list[index]).iter().filter_map(|it| all.parameter(it.region));
+                let (shrinks, varying) = (ranges.reduce(|a, b| a || b), &mut all.list[index].varying);
+                (varying.has_ranges, varying.shrinks) = (shrinks.is_some(), shrinks == Some(true));
             }
         }
         all.riders.sort_unstable();
@@ -292,6 +334,21 @@ impl Operations {
     #[inline]
     pub fn narrowed(&self, argument: usize) -> Option<&Touched> {
         self.narrowed.get(argument)?.as_ref()
+    }
+
+    /// If a region stands for a parameter: whether it may shrink.
+    #[inline]
+    pub fn parameter(&self, region: Region) -> Option<bool> {
+        if let Region::Buffer(buffer) = region { *self.parameters.get(buffer as usize)? } else { None }
+    }
+
+    pub fn has_parameters(&self) -> bool {
+        !self.parameters.is_empty()
+    }
+
+    /// Has the operations from `first` on run only `when` that says.
+    pub(super) fn set_when(&mut self, first: usize, when: When) {
+        self.list[first..].iter_mut().for_each(|operation| operation.varying.when = when);
     }
 
     pub fn has_images(&self) -> bool {
@@ -365,30 +422,53 @@ impl Operations {
 
     /// Adds a step that is no read. `gate` is the cell of the repeat that it is inside.
     fn add(&mut self, origin: Origin<'_>, portion: &Portion, what: &Step, gate: Option<Extent>) {
-        let (step, extent) = (portion.step, |span| origin.extent(portion.part_of(span)));
+        let (step, first, extent) = (portion.step, self.list.len(), |span| origin.extent(portion.part_of(span)));
         match *what {
             Step::Dispatch(ref dispatch) => self.dispatch(origin, portion, dispatch),
-            Step::Copy { to, from } => self.copy(step, extent(to), extent(from)),
-            Step::Fill { to, word } => self.fill(step, extent(to), word),
+            Step::Copy { to, from, .. } => self.copy(step, extent(to), extent(from)),
+            Step::Fill { to, word, .. } => self.fill(step, extent(to), word),
             Step::Read { .. } => unreachable!("a repeated body has no reads"),
             Step::Repeat { most: 0, .. } => {}
-            Step::Repeat { ref body, most, condition, .. } => {
-                let (condition, cell, outer) = (extent(condition), self.own(4), std::mem::take(&mut self.items));
-                let (open, latch) =
-                    (gate.unwrap_or_else(|| self.constant(&1u32.to_le_bytes())), OperationId::new(self.list.len()));
-                // Linking gives it its table and its grids.
-                let none = Extent { size: 0, ..cell };
-                self.builtin(step, &LATCH, 1, &[open, condition, cell, none, none]);
-                self.items.clear();
-                body.iter().for_each(|inner| self.add(origin, portion, inner, Some(cell)));
-                let items = std::mem::replace(&mut self.items, outer);
-                if gate.is_none() {
-                    self.list[latch.index()..].iter_mut().for_each(|operation| operation.repeated = true);
+            Step::Repeat { ref body, most, condition, when, .. } => {
+                let turns = |all: &mut Self, gate| {
+                    all.repeat(step, (most, extent(condition)), gate, |all, cell| {
+                        body.iter().for_each(|inner| all.add(origin, portion, inner, Some(cell)));
+                    })
+                };
+                if when == When::ALWAYS {
+                    return turns(self, gate);
                 }
-                if !items.is_empty() {
-                    self.items.push(Item::Repeat(Box::new(Repeat { items, most, condition, cell, latch })));
-                }
+                // It has no row through which to be switched off, so it goes inside an `if`.
+                let is_on = self.constant(&[0; 4]);
+                self.switches.push((is_on.offset, when));
+                return self.repeat(step, (1, is_on), gate, |all, cell| turns(all, Some(cell)));
             }
+        }
+        self.set_when(first, what.when());
+    }
+
+    /// Adds a repeat, with its most turns and its condition. `body` is given its cell.
+    fn repeat(
+        &mut self,
+        step: u32,
+        (most, condition): (u32, Extent),
+        gate: Option<Extent>,
+        body: impl FnOnce(&mut Self, Extent),
+    ) {
+        let (cell, outer) = (self.own(4), std::mem::take(&mut self.items));
+        let (open, latch) =
+            (gate.unwrap_or_else(|| self.constant(&1u32.to_le_bytes())), OperationId::new(self.list.len()));
+        // Linking gives it its table and its grids.
+        let none = Extent { size: 0, ..cell };
+        self.builtin(step, &LATCH, 1, &[open, condition, cell, none, none]);
+        self.items.clear();
+        body(self, cell);
+        let items = std::mem::replace(&mut self.items, outer);
+        if gate.is_none() {
+            self.list[latch.index()..].iter_mut().for_each(|operation| operation.repeated = true);
+        }
+        if !items.is_empty() {
+            self.items.push(Item::Repeat(Box::new(Repeat { items, most, condition, cell, latch })));
         }
     }
 
@@ -427,6 +507,7 @@ impl Operations {
             alone,
             repeated: false,
             step,
+            varying: Varying { counts: dispatch.counts, ..Varying::default() },
         });
     }
 
@@ -546,6 +627,7 @@ impl Operations {
             alone: false,
             repeated: false,
             step,
+            varying: Varying::default(),
         });
     }
 }

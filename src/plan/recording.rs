@@ -82,6 +82,30 @@ pub struct Text {
     end: u32,
 }
 
+/// Whether a step runs: always, never, or as one of [`Recording::switches`] says.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct When(u32);
+
+impl When {
+    pub const ALWAYS: Self = Self(0);
+    pub const NEVER: Self = Self(u32::MAX);
+
+    pub fn switch(self) -> Option<usize> {
+        (self != Self::ALWAYS && self != Self::NEVER).then(|| self.0 as usize - 1)
+    }
+}
+
+/// Is on while the first count of a parameter is above `turn`, and `also` holds.
+#[derive(Clone, Copy, Debug)]
+pub struct Switch {
+    /// The buffer that stands for the parameter.
+    pub parameter: u32,
+    pub turn: u32,
+    /// The most that the count may be.
+    pub most: u32,
+    pub also: When,
+}
+
 #[derive(Clone, Debug)]
 pub struct Dispatch {
     /// An index into [`Recording::kernels`].
@@ -91,6 +115,11 @@ pub struct Dispatch {
     /// Where its sources start in [`Recording::sources`]: one for each of the kernel's bindings.
     pub sources: usize,
     pub indirect: Option<Span>,
+    /// The buffer that stands for a parameter, if one gives `groups` anew for each run. They are then its bound.
+    pub counts: Option<u32>,
+    pub when: When,
+    /// Bit n says that binding n is *open*: it was given the rest of its buffer, however large that may become.
+    pub open: u64,
     /// Bit n says that the pool's device n may run it, and that it can also bind its ranges whole.
     pub devices: u64,
     pub bindable: u64,
@@ -114,10 +143,14 @@ pub enum Step {
     Copy {
         to: Span,
         from: Span,
+        when: When,
     },
     Fill {
         to: Span,
         word: u32,
+        when: When,
+        /// As in [`Dispatch::open`].
+        is_open: bool,
     },
     Read {
         from: Span,
@@ -130,18 +163,49 @@ pub enum Step {
         most: u32,
         condition: Span,
         label: Text,
+        when: When,
     },
 }
 
 impl Step {
+    pub fn copy(to: Span, from: Span) -> Self {
+        Self::Copy { to, from, when: When::ALWAYS }
+    }
+
+    pub fn fill(to: Span, word: u32) -> Self {
+        Self::Fill { to, word, when: When::ALWAYS, is_open: false }
+    }
+
+    #[inline]
+    pub fn when(&self) -> When {
+        match *self {
+            Self::Dispatch(Dispatch { when, .. })
+            | Self::Copy { when, .. }
+            | Self::Fill { when, .. }
+            | Self::Repeat { when, .. } => when,
+            Self::Read { .. } => When::ALWAYS,
+        }
+    }
+
+    /// A read always runs.
+    pub fn set_when(&mut self, new: When) {
+        match self {
+            Self::Dispatch(Dispatch { when, .. })
+            | Self::Copy { when, .. }
+            | Self::Fill { when, .. }
+            | Self::Repeat { when, .. } => *when = new,
+            Self::Read { .. } => {}
+        }
+    }
+
     /// Copies some steps, unless memory runs out.
     pub fn copies(steps: &[Self]) -> Result<Vec<Self>> {
         let mut all = Vec::new();
         all.room_for(steps.len(), COPY)?;
         for step in steps {
             all.push(match *step {
-                Self::Repeat { ref body, most, condition, label } => {
-                    Self::Repeat { body: Self::copies(body)?, most, condition, label }
+                Self::Repeat { ref body, most, condition, label, when } => {
+                    Self::Repeat { body: Self::copies(body)?, most, condition, label, when }
                 }
                 _ => step.clone(),
             });
@@ -171,6 +235,11 @@ pub struct BufferFacts {
     /// Whether it is an image's array of texels, and its layout if devices keep those in an order of their own.
     pub is_image: bool,
     pub image: Option<ImageLayout>,
+    /// Whether it stands for a parameter. It has no memory then, and a range that takes its place overlaps no other
+    /// buffer of the frame where either is written.
+    pub is_parameter: bool,
+    /// Whether that range may be smaller.
+    pub may_shrink: bool,
 }
 
 #[derive(Debug, Default)]
@@ -181,6 +250,7 @@ pub struct Recording {
     pub inline: Vec<u8>,
     pub labels: String,
     pub buffers: Vec<BufferFacts>,
+    pub switches: Vec<Switch>,
     /// The number of reads.
     pub slots: u32,
 }
@@ -197,8 +267,25 @@ impl Recording {
             inline: try_list_of(self.inline.iter().copied(), COPY)?,
             labels: labels + &self.labels,
             buffers: try_list_of(self.buffers.iter().copied(), COPY)?,
+            switches: try_list_of(self.switches.iter().copied(), COPY)?,
             slots: self.slots,
         })
+    }
+
+    pub fn has_parameters(&self) -> bool {
+        self.buffers.iter().any(|buffer| buffer.is_parameter)
+    }
+
+    pub fn add_switch(&mut self, switch: Switch) -> When {
+        self.switches.push(switch);
+        When(self.switches.len() as u32)
+    }
+
+    /// The switches that must all be on for a step to run.
+    #[inline]
+    pub fn switches_of(&self, when: When) -> impl Iterator<Item = &Switch> {
+        let find = |when: When| when.switch().map(|number| &self.switches[number]);
+        std::iter::successors(find(when), move |switch| find(switch.also))
     }
 
     #[inline]
@@ -229,7 +316,7 @@ impl Recording {
                 }
                 dispatch.indirect.into_iter().for_each(|counts| visit(counts, false));
             }
-            Step::Copy { to, from } => {
+            Step::Copy { to, from, .. } => {
                 visit(from, false);
                 visit(to, true);
             }
@@ -251,6 +338,10 @@ impl Recording {
         let (sources, inline, labels) = (self.sources.len(), self.inline.len(), self.add_label(&other.labels).start);
         let renumber = |span: Span| Span { buffer: buffers[span.buffer as usize], ..span };
         let shift = |text: Text| Text { start: labels + text.start, end: labels + text.end };
+        let switches = self.switches.len() as u32;
+        let moved = |when: When| when.switch().map_or(when, |_| When(switches + when.0));
+        let switch = |it: &Switch| Switch { parameter: buffers[it.parameter as usize], also: moved(it.also), ..*it };
+        self.switches.extend(other.switches.iter().map(switch));
         self.inline.extend_from_slice(&other.inline);
         self.sources.extend(other.sources.iter().map(|source| match source {
             Source::Buffer(span) => Source::Buffer(renumber(*span)),
@@ -259,13 +350,16 @@ impl Recording {
         }));
         let mut left = vec![steps.iter_mut()];
         while let Some(innermost) = left.last_mut() {
-            match innermost.next() {
+            let mut step = innermost.next();
+            step.iter_mut().for_each(|step| step.set_when(moved(step.when())));
+            match step {
                 None => _ = left.pop(),
                 Some(Step::Dispatch(it)) => {
                     (it.kernel, it.sources) = (kernels[it.kernel as usize], sources + it.sources);
+                    it.counts = it.counts.map(|parameter| buffers[parameter as usize]);
                     (it.indirect, it.label, it.source) = (it.indirect.map(renumber), shift(it.label), shift(it.source));
                 }
-                Some(Step::Copy { to, from }) => (*to, *from) = (renumber(*to), renumber(*from)),
+                Some(Step::Copy { to, from, .. }) => (*to, *from) = (renumber(*to), renumber(*from)),
                 Some(Step::Fill { to, .. }) => *to = renumber(*to),
                 Some(Step::Read { .. }) => unreachable!("a repeated body has no reads"),
                 Some(Step::Repeat { body, condition, label, .. }) => {
@@ -279,7 +373,7 @@ impl Recording {
     /// For each buffer, the last step that may write it.
     pub fn last_writers(&self) -> Vec<Option<u32>> {
         let mut last = vec![None; self.buffers.len()];
-        for (index, step) in (0..).zip(&self.steps) {
+        for (index, step) in (0..).zip(&self.steps).filter(|(_, step)| step.when() != When::NEVER) {
             self.visit_spans(step, &mut |span, writes| {
                 if writes {
                     last[span.buffer as usize] = Some(index);

@@ -412,23 +412,34 @@ pub(super) fn may_start_early(context: &Context<'_>, body: &Body, tasks: &[Task]
         })
 }
 
+/// Whether a task is to be a batch even by itself, because parameters can change only the rows of tables.
+fn needs_a_table(context: &Context<'_>, task: &Task, lists: &Lists) -> bool {
+    let kernel = &context.operation(task.first).kernel;
+    context.operations.has_parameters()
+        && (task.may_share || !task.is_mega && !kernel.is_native() && !kernel.summary.may_wait)
+        && lists.operations(task).iter().any(|&it| context.operation(it).varying.is_any())
+}
+
 /// `in_line` says that it is one of several launches, so that it is worth starting early if it is small.
 fn launch(context: &Context<'_>, tasks: Vec<Task>, lists: &Lists, in_line: bool) -> Launch {
-    let (first, reshaped) = (&tasks[0], reshape(context, &tasks, lists));
+    let is_batch = tasks.len() > 1 || needs_a_table(context, &tasks[0], lists);
+    let mut first = tasks[0];
+    first.may_share |= is_batch;
+    let reshaped = reshape(context, &tasks, lists, is_batch);
     let starts_early = |body: &Body| in_line && may_start_early(context, body, &tasks, lists);
     if let Some(Reshaped { body, numbers }) = reshaped {
-        let (form, overlapped) = (if tasks.len() > 1 { Form::Batch } else { Form::Direct }, starts_early(&body));
+        let (form, overlapped) = (if is_batch { Form::Batch } else { Form::Direct }, starts_early(&body));
         let recipe = Recipe { gated: context.gated, overlapped, ..Recipe::new(body, form) };
         if (context.device.has_program)(&recipe) && context.device.usual.is_none_or(|it| it.programs.contains(&recipe))
         {
-            let unshaped = first.recipe(context, tasks.len() > 1, false).filter(Recipe::is_optional);
+            let unshaped = first.recipe(context, is_batch, false).filter(Recipe::is_optional);
             return Launch { numbers, unshaped, ..Launch::new(recipe, tasks, lists, context.operations) };
         }
     }
     let overlapped = starts_early(&first.body(context));
     // A task that is alone may still run as a batch, if only that program is to be had.
     let choose = |context: &Context<'_>| {
-        first.recipe(context, tasks.len() > 1, overlapped).or_else(|| first.recipe(context, true, overlapped))
+        [is_batch, tasks.len() > 1, true].into_iter().find_map(|shared| first.recipe(context, shared, overlapped))
     };
     // Its program may have failed on another thread since the task was made. Linking finds that out, and plans again.
     let recipe = choose(context)

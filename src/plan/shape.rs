@@ -15,7 +15,7 @@ use super::fuse::{Extension, Indices};
 use super::knobs::{Knob, Knobs, Settings};
 use super::memo::{Bodies, Kind, Memo, pair};
 use super::operations::{Operation, Operations, Region};
-use super::recording::volume;
+use super::recording::{When, volume};
 use super::scratch::Coverage;
 use super::windows::{assign_windows, number_windows};
 use crate::id::typed_id;
@@ -129,6 +129,8 @@ impl Subject<'_> {
             operation.repeated,
             operation.indirect.is_some(),
             operation.part.is_some(),
+            operation.varying.is_exact(),
+            operation.varying.when == When::ALWAYS,
             self.settings.is_some(),
         ];
         let ([x, y, z], flags) = (operation.groups, flags.iter().fold(0, |bits, &flag| bits << 1 | u32::from(flag)));
@@ -139,6 +141,7 @@ impl Subject<'_> {
             let class = match extent.region {
                 Region::Constants => 0,
                 Region::Output => 1,
+                region if self.operations.parameter(region) == Some(true) => u32::MAX,
                 region => self.operations.scratch.find(region).map_or(2, |scratch| 3 + scratch.uses),
             };
             key.extend_from_slice(&[extent.size, pair(window, class)]);

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::context::{Assumption, Context};
 use super::memo::Kind;
-use super::operations::{Extent, Indirect, Operation, OperationId, Operations, Tiled};
+use super::operations::{Extent, Indirect, Operation, OperationId, Operations, Tiled, Varying};
 use super::recording::volume;
 use super::schedule::Launch;
 use super::shape::WORTH_BATCHING;
@@ -206,6 +206,11 @@ impl<'a> TaskView<'a> {
         self.list(3).as_chunks().0.iter().map(move |&[argument, offset, least, most]| {
             Assumption::new(self.all.arguments[argument as usize], Precondition { binding: 0, offset, least, most })
         })
+    }
+
+    /// What parameters decide about its first operation. They switch the others with it, and give them the same counts.
+    pub fn varying(self) -> Varying {
+        self.first().varying
     }
 
     fn first(self) -> &'a Operation {

@@ -8,7 +8,7 @@ use std::rc::Rc;
 use crate::language::Kernel;
 
 /// Whole words of a buffer.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug)]
 pub struct Span {
     pub buffer: usize,
     pub start: usize,

@@ -54,7 +54,7 @@ pub fn run_after(
     Ok((Outcome { reads, buffers: buffers.collect::<Result<_>>()? }, plan))
 }
 
-fn results(run: &Run, slots: &[u32]) -> Result<Vec<Vec<u8>>> {
+pub fn results(run: &Run, slots: &[u32]) -> Result<Vec<Vec<u8>>> {
     run.wait(PATIENCE)?;
     slots.iter().map(|&slot| Ok(run.result(slot)?.to_vec())).collect()
 }
@@ -79,7 +79,7 @@ fn record_with_repeats(
 }
 
 /// Gives the slots of the reads.
-fn record(pool: &Pool, graph: &Graph, steps: &[Step<impl Shader>], buffers: &[Buffer]) -> Result<Vec<u32>> {
+pub fn record(pool: &Pool, graph: &Graph, steps: &[Step<impl Shader>], buffers: &[Buffer]) -> Result<Vec<u32>> {
     let bytes_of = |buffer: usize, bytes: ops::Range<usize>| -> Range {
         buffers[buffer].range(bytes.start as u64, bytes.len() as u64)
     };
@@ -123,7 +123,7 @@ pub fn explained(pool: &Pool, case: &Case, options: PlanOptions) -> Result<serde
     Ok(plan["devices"][0].take())
 }
 
-fn buffers<P>(pool: &Pool, case: &Case<P>) -> Result<Vec<Buffer>> {
+pub fn buffers<P>(pool: &Pool, case: &Case<P>) -> Result<Vec<Buffer>> {
     let buffers = case.buffers.iter().enumerate().map(|(number, words)| {
         let (label, size, scratch) = (&format!("b{number}"), 4 * words.len() as u64, case.scratch[number]);
         let data = (!scratch && words.iter().any(|&word| word != 0)).then(|| bytemuck::cast_slice(words));

@@ -12,6 +12,7 @@ mod language;
 mod megakernels;
 mod merging;
 mod oracle;
+mod parameters;
 mod reshaping;
 mod simulations;
 

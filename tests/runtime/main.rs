@@ -1,5 +1,6 @@
 //! The contract, through the safe API, on the devices that `SINTER_DEVICES` names or else on the best one.
 
+mod background;
 mod batching;
 mod bounds;
 mod cancel;
@@ -7,6 +8,8 @@ mod devices;
 mod fallback;
 mod limits;
 mod pacing;
+mod parameters;
+mod resizing;
 mod source;
 #[path = "../support/api.rs"]
 mod support;

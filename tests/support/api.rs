@@ -25,7 +25,8 @@ pub fn logical_devices(count: usize) -> Pool {
     Pool::new(Some(&vec![POOL.devices()[0].id(); count].join(","))).unwrap()
 }
 
-pub const DEFAULT: PlanOptions = PlanOptions { no_fusion: false, no_compile: false, eager: false, frozen: false };
+pub const DEFAULT: PlanOptions =
+    PlanOptions { no_fusion: false, no_compile: false, eager: false, frozen: false, in_background: false };
 pub const UNFUSED: PlanOptions = PlanOptions { no_fusion: true, ..DEFAULT };
 pub const EAGER: PlanOptions = PlanOptions { eager: true, ..DEFAULT };
 

@@ -38,6 +38,10 @@ pub trait Values {
     fn groups(&self) -> ([u32; 3], bool);
     /// The size of a binding's range in bytes.
     fn size(&self, binding: usize) -> u64;
+    /// Whether that is only an upper bound. The counts must then not be called exact either.
+    fn may_shrink(&self, _binding: usize) -> bool {
+        false
+    }
     /// A word that lies inside a binding's range.
     fn word(&self, binding: usize, offset: u32) -> Word;
 }
@@ -198,7 +202,7 @@ impl<'a> Evaluator<'a> {
             Node::Constant(value) => Some(value),
             // Where an upper bound is 1, any workgroup that runs sees 1.
             Node::Groups(axis) => Some(self.values.groups().0[axis]).filter(|&it| it == 1 || self.values.groups().1),
-            Node::Length(binding) => Some(self.length(binding)),
+            Node::Length(binding) => (!self.values.may_shrink(binding)).then(|| self.length(binding)),
             Node::Word { binding, offset } => self.word(binding, offset),
             Node::Apply(operator, left, right) => Some(operator.apply(self.constant(left)?, self.constant(right)?)),
             Node::Local(_) | Node::Group(_) | Node::Carried { .. } | Node::Either(..) => None,
@@ -446,6 +450,7 @@ impl Inputs for Evaluator<'_> {
                 (counts, true) => Interval::point(counts[axis]),
                 (most, false) => from(1, most[axis]),
             },
+            Node::Length(binding) if self.values.may_shrink(binding) => Interval::new(0, self.length(binding).into()),
             Node::Length(binding) => Interval::point(self.length(binding)),
             Node::Word { binding, offset } => self.word(binding, offset).map_or(Interval::ANY, Interval::point),
             _ => Interval::ANY,

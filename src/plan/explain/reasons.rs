@@ -258,6 +258,11 @@ impl<'a> Wording<'_, 'a> {
                 ),
                 places: self.place(it.operation, it.line).into_iter().collect(),
             },
+            Obstacle::Parameters => of_pair(
+                "parameters",
+                "parameters may run one without the other, or change their counts or sizes; give both the same parameters"
+                    .into(),
+            ),
             Obstacle::Grids => {
                 let [earlier, later] = pair.map(|operation| self.grid(operation));
                 of_pair("grids", format!("{earlier}, but {later}; give both the same workgroup size and counts"))

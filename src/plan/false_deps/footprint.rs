@@ -7,6 +7,7 @@ use smallvec::SmallVec;
 use crate::kernel::{COPY, Evaluator, FILL, Padding, Preconditions};
 use crate::plan::context::{Context, OperationValues};
 use crate::plan::operations::{OperationId, Region, Touched, hull};
+use crate::plan::recording::When;
 
 /// How much is taken for granted in finding the bytes that are touched. More gives fewer bytes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -61,8 +62,9 @@ impl Footprint {
         let whole = |is_used: bool| 0..if is_used { extent.size } else { 0 };
         let bound = Touched { read: whole(layout.reads || layout.has_atomics()), written: whole(layout.writes) };
         let mut own = Self { touched: [(Precision::Bound, bound, Preconditions::new())].into(), ..Self::default() };
+        let is_sure = operation.varying.when == When::ALWAYS && operation.varying.is_exact();
         if *kernel == *COPY || *kernel == *FILL {
-            return Self { certain: whole(layout.writes), ..own };
+            return Self { certain: whole(layout.writes && is_sure), ..own };
         }
         let is_opaque = operation.builtin || operation.part.is_some() || kernel.accesses.is_none();
         if is_opaque || extent.region == Region::Constants || extent.size == 0 {
@@ -100,7 +102,7 @@ impl Footprint {
 
         own.padding = kernel.padding(binding).map(Box::new);
         own.may_shrink = layout.stride > 0 && narrowest.1.hull().end < extent.size && !kernel.asks_for_a_length();
-        for values in [current, frozen].into_iter().filter(|_| layout.writes && !layout.has_atomics()) {
+        for values in [current, frozen].into_iter().filter(|_| is_sure && layout.writes && !layout.has_atomics()) {
             let (mut evaluator, mut longest) = (evaluator(values), 0..0);
             evaluator.certain_writes_with(binding, own.padding.as_deref(), |bytes| {
                 if bytes.end - bytes.start > longest.end - longest.start {

@@ -55,6 +55,13 @@ impl<'a, F: Fuser<'a>> Growth<'_, 'a, F> {
             .try_fold(fusion, |fusion, operation| self.fuser.add(self.baseline, fusion, operation))
     }
 
+    /// A task has one row, so parameters must treat all its operations alike.
+    #[inline]
+    fn require_alike(&self, cluster: usize, operation: OperationId) -> Result<(), Obstacle> {
+        let [first, other] = [self.all[cluster].first, operation].map(|it| self.baseline.context.operation(it).varying);
+        if first.goes_with(other) { Ok(()) } else { Err(Obstacle::Parameters) }
+    }
+
     #[inline]
     fn fusion(&mut self, cluster: usize) -> Option<F::Fusion> {
         let Cluster { fusion: None, first, .. } = self.all[cluster] else { return self.all[cluster].fusion };
@@ -76,7 +83,7 @@ impl<'a, F: Fuser<'a>> Growth<'_, 'a, F> {
     #[inline]
     fn grow(&mut self, cluster: usize, operation: OperationId, before: &[u32]) -> Option<()> {
         let fusion = self.fusion(cluster)?;
-        let larger = self.extend(fusion, operation);
+        let larger = self.require_alike(cluster, operation).and_then(|()| self.extend(fusion, operation));
         self.all[cluster].fusion =
             Some(larger.map_err(|it| self.refuse(cluster, operation, before, Verdict::Refused(it))).ok()?);
         Some(())
@@ -111,7 +118,9 @@ impl<'a, F: Fuser<'a>> Growth<'_, 'a, F> {
         if rivals > 0 && loners.len() == rivals {
             let operations = self.operations;
             let mut guests = loners.iter().filter_map(|&loner| operations[loner as usize]).chain([operation]);
-            if let Ok(larger) = guests.try_fold(fusion, |fusion, guest| self.extend(fusion, guest)) {
+            if let Ok(larger) = guests.try_fold(fusion, |fusion, guest| {
+                self.require_alike(owner, guest).and_then(|()| self.extend(fusion, guest))
+            }) {
                 (self.all[owner].fusion, self.all[owner].count) = (Some(larger), self.all[owner].count + rivals as u32);
                 for loner in loners {
                     let left = std::mem::replace(&mut self.places[loner as usize].cluster, owner as u32);

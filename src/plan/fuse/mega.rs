@@ -55,6 +55,8 @@ impl<'a> Megas<'a> {
         require_fusible(context, index)?;
         if operation.indirect.is_some() {
             return Err(Obstacle::Indirect(index));
+        } else if !operation.varying.is_exact() {
+            return Err(Obstacle::Parameters);
         }
         if operation.builtin && arguments.iter().any(|extent| matches!(extent.region, Region::Output | Region::Grids)) {
             return Err(Obstacle::Transfer(index));

@@ -32,6 +32,8 @@ pub enum Obstacle {
     NotAnalysed(OperationId),
     /// The operation's counts are indirect.
     Indirect(OperationId),
+    /// Parameters may run one without the other, or give them counts or sizes that do not suit the fusion.
+    Parameters,
     /// The workgroup sizes, the counts, or the places of the indirect counts differ.
     Grids,
     /// One invocation may write a byte that another touches.
@@ -78,7 +80,13 @@ impl Obstacle {
                 (earlier.operation, later.operation) = (new(earlier.operation), new(later.operation));
             }
             Self::NotNear(access) => access.operation = new(access.operation),
-            Self::Grids | Self::Overlap | Self::Barriers | Self::Workgroups | Self::Precision | Self::Limit(_) => {}
+            Self::Parameters
+            | Self::Grids
+            | Self::Overlap
+            | Self::Barriers
+            | Self::Workgroups
+            | Self::Precision
+            | Self::Limit(_) => {}
         }
         self
     }

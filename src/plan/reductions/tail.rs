@@ -26,7 +26,8 @@ pub fn is_candidate(context: &Context<'_>, lists: &Lists, earlier: &Launch, late
     let is_small = |&it| {
         let (operation, estimate) = (context.operation(it), &context.shape(it).estimate);
         let is_own = context.arguments(it).iter().any(|extent| matches!(extent.region, Region::Output | Region::Grids));
-        estimate.invocations <= LARGEST && operation.indirect.is_none() && operation.part.is_none() && !is_own
+        let is_plain = operation.indirect.is_none() && operation.part.is_none() && !operation.varying.is_any();
+        estimate.invocations <= LARGEST && is_plain && !is_own
     };
     let (task, steps) = (&earlier.tasks[0], || later.tasks.iter().flat_map(|task| lists.operations(task)));
     context.device.target.has_last_workgroup

@@ -61,9 +61,13 @@ impl KnownLaunches {
     }
 }
 
-/// A better body for a launch of these tasks, if there is one.
-pub fn reshape(context: &Context<'_>, tasks: &[Task], lists: &Lists) -> Option<Reshaped> {
+/// A better body for a launch of these tasks, if there is one. `is_batch` says that their rows are in a table.
+pub fn reshape(context: &Context<'_>, tasks: &[Task], lists: &Lists, is_batch: bool) -> Option<Reshaped> {
     let (first, model, target) = (context.operation(tasks[0].first), context.device.model, context.device.target);
+    // The fast copy of a launch by itself rests on its counts and sizes.
+    if !is_batch && lists.operations(&tasks[0]).iter().any(|&it| !context.operation(it).varying.is_exact()) {
+        return None;
+    }
     if context.options.no_fusion || first.builtin || first.alone || first.indirect.is_some() || tasks[0].is_finished() {
         return None;
     }
@@ -78,7 +82,7 @@ pub fn reshape(context: &Context<'_>, tasks: &[Task], lists: &Lists) -> Option<R
         sides.any(|(count, size)| u64::from(count) * u64::from(size) > LONGEST_AXIS)
     };
     // The rows of a batch count workgroups through whole dispatches.
-    let is_piece = |task: TaskView<'_>| tasks.len() > 1 && task.workgroups().1 != task.groups();
+    let is_piece = |task: TaskView<'_>| is_batch && task.workgroups().1 != task.groups();
     if views().any(|task| is_too_long(task) || is_piece(task))
         || context.knob(Knob::Reshaping, tasks[0].first) == Some(0)
     {
@@ -88,7 +92,7 @@ pub fn reshape(context: &Context<'_>, tasks: &[Task], lists: &Lists) -> Option<R
     let largest = views().max_by_key(|task| volume(task.workgroups().1))?;
     let common = Common {
         groups,
-        is_alone: tasks.len() == 1,
+        is_alone: !is_batch,
         may_stage: views().all(|task| may_stage(context, task)),
         inline: views().fold(u64::MAX, |all, task| if all == 0 { 0 } else { all & inline_memrefs(task) }),
         turns: target.loop_limit.and_then(|_| views().map(|task| turns(context, task)).max()).unwrap_or(0),

@@ -6,7 +6,7 @@ use crate::kernel::{BindingInfo, COPY, Evaluator, FILL};
 use crate::plan::bytes::Bytes;
 use crate::plan::context::{Context, OperationValues};
 use crate::plan::operations::{Extent, Item, Operation, OperationId, Operations, Region};
-use crate::plan::recording::Span;
+use crate::plan::recording::{Span, When};
 
 /// The bytes of a binding's range that an operation may read, and those that it is certain to write.
 #[derive(Default)]
@@ -53,6 +53,9 @@ struct Sweep<'a> {
     written: Bytes,
     /// Those of them that only the bodies of repeats have written so far.
     written_inside: Vec<Span>,
+    /// The switch of the latest operations, and the bytes that only those have written.
+    when: When,
+    written_if_on: Vec<Span>,
     unwritten_reads: Bytes,
 }
 
@@ -62,8 +65,8 @@ pub fn read_before_written(context: &Context<'_>) -> Vec<Span> {
     if operations.scratch.all.is_empty() {
         return Vec::new();
     }
-    let (written, written_inside, unwritten_reads) = Default::default();
-    let mut sweep = Sweep { context, written, written_inside, unwritten_reads };
+    let (written, written_inside, when, written_if_on, unwritten_reads) = Default::default();
+    let mut sweep = Sweep { context, written, written_inside, when, written_if_on, unwritten_reads };
     sweep.items(&operations.items);
     operations.downloads.iter().for_each(|download| sweep.read(download.from, 0..download.from.size));
     sweep.unwritten_reads.spans()
@@ -84,6 +87,13 @@ impl Sweep<'_> {
         self.written.insert(span);
     }
 
+    /// Goes on to what runs `when` that says, and so perhaps without what came just before.
+    fn switch_to(&mut self, when: When) {
+        if std::mem::replace(&mut self.when, when) != when {
+            self.written_if_on.drain(..).for_each(|span| _ = self.written.remove(span));
+        }
+    }
+
     fn items(&mut self, items: &[Item]) {
         for item in items {
             match item {
@@ -91,6 +101,7 @@ impl Sweep<'_> {
                 Item::Tiled(_) => unreachable!("what is zeroed is found before anything is tiled"),
                 // A later turn finds more written than the first does, but there may be no turn at all.
                 Item::Repeat(repeat) => {
+                    self.switch_to(When::ALWAYS);
                     self.read(repeat.condition, 0..4);
                     let before = self.written_inside.len();
                     self.items(&repeat.items);
@@ -98,16 +109,20 @@ impl Sweep<'_> {
                 }
             }
         }
+        self.switch_to(When::ALWAYS);
     }
 
     fn operation(&mut self, index: OperationId) {
         let operation = self.context.operation(index);
+        self.switch_to(operation.varying.when);
         let bound = self.context.arguments(index).iter().zip(&self.context.shape(index).coverage);
         operation.indirect.iter().for_each(|indirect| self.read(indirect.counts, 0..indirect.counts.size));
         bound.clone().for_each(|(&extent, coverage)| self.read(extent, coverage.read.clone()));
         for (&extent, bytes) in bound.flat_map(|(extent, it)| it.written.iter().map(move |bytes| (extent, bytes))) {
             let Some(span) = self.span(extent, bytes.clone()) else { continue };
-            if operation.repeated {
+            if self.when != When::ALWAYS {
+                self.written_if_on.extend(self.written.outside(span));
+            } else if operation.repeated {
                 self.written_inside.extend(self.written.outside(span));
             }
             self.written.insert(span);

@@ -304,7 +304,7 @@ fn diffusion(side: u32, steps: usize, copies_back: bool) -> Frame {
         frame.run(kernel, [side / 16, side / 16, 1], &sources);
         match sources {
             [Source::Buffer(to), Source::Buffer(from), _] if copies_back => {
-                frame.recording.steps.push(Step::Copy { to, from })
+                frame.recording.steps.push(Step::copy(to, from))
             }
             _ => sources.swap(0, 1),
         }

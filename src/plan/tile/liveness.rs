@@ -32,6 +32,8 @@ impl<'a> Liveness<'a> {
     /// The stage that overwrites all that a launch changes in a field, before anything has read it.
     pub fn overwriter(&self, field: &Held, last: &Member) -> Option<&'a Fitted<'a>> {
         let next = *self.fitted.get(&self.next_use(field, last)?)?;
+        let when = |member: &Member| self.operations.list[member.operation].varying.when;
+        (when(next.member) == when(last)).then_some(())?;
         let mut uses = next.member.extents.iter().zip(&next.stencil.usages).filter(|(it, _)| it.overlaps(field.extent));
         let (_, usage) =
             uses.next().filter(|(extent, usage)| **extent == field.extent && usage.layout == Some(field.layout))?;

@@ -33,6 +33,7 @@ impl Member {
         let is_plain = !own.alone
             && own.indirect.is_none()
             && own.part.is_none()
+            && own.varying.is_exact()
             && (!own.builtin || [&*COPY, &*FILL].contains(&kernel));
         let is_simple = kernel.accesses.is_some() && !kernel.needs_its_workgroups() && kernel.summary.size <= LARGEST;
         let is_kept = |it: &Extent| matches!(it.region, Region::Buffer(_) | Region::Renamed(_));
@@ -45,8 +46,9 @@ impl Member {
                     || ours.region == theirs.region && ours.offset + ours.size == theirs.offset
             };
             let (other, more) = (context.operation(next), context.arguments(next));
-            let is_next_part =
-                other.step == own.step && other.kernel == *kernel && extents[1].size.is_multiple_of(LARGEST_MOVE);
+            let is_next_part = (other.step, other.varying) == (own.step, own.varying)
+                && other.kernel == *kernel
+                && extents[1].size.is_multiple_of(LARGEST_MOVE);
             if !is_next_part || !extents.iter().zip(more).all(follows) || *kernel == *FILL && extents[0] != more[0] {
                 break;
             }
@@ -113,7 +115,10 @@ impl Strands {
                 let readers = if writes { &history.readers[..] } else { &[] };
                 met.extend(history.writer.iter().chain(readers).filter(|&&it| is_open[it]));
             }
-            let longest = met.iter().copied().max_by_key(|&strand: &usize| (all.list[strand].len(), strand));
+            let when = |member: &Member| context.operation(member.operation).varying.when;
+            let alike =
+                met.iter().copied().filter(|&it: &usize| member.as_ref().map(when) == Some(when(&all.list[it][0])));
+            let longest = alike.max_by_key(|&strand| (all.list[strand].len(), strand));
             let own = member.as_ref().map(|_| longest.unwrap_or(all.list.len()));
             met.iter().for_each(|&strand| is_open[strand] = Some(strand) == own);
             for &(extent, writes) in &accesses {

@@ -64,26 +64,28 @@ impl Tiling {
             let moved = own.iter().flat_map(|draft| draft.moves.iter().map(|&[source, _]| draft.extents[source]));
             let (more, price) =
                 (FxHashSet::from_iter(moved.chain(spares.iter().copied())), budget.price(body, compile_time));
+            let in_tables = own.iter().all(|it| context.operation(it.operations[0]).varying.is_any());
             let is_compiled = |(form, overlapped): (Form, bool)| {
                 let recipe = Recipe::new(context.shapes.memo.bodies.borrow().get(body), form);
                 let (recipe, device) = (Recipe { gated: is_gated, overlapped, ..recipe }, context.device);
                 (device.has_program)(&recipe) && device.usual.is_none_or(|usual| usual.programs.contains(&recipe))
             };
-            let forms = [(Form::Direct, false), (Form::Direct, context.device.target.has_overlap)];
-            let verdict = if !forms.into_iter().any(is_compiled) {
-                Verdict::NotCompiled
-            } else if price > budget.left() - if drafts.is_empty() { 0.0 } else { reserved } {
-                Verdict::OverBudget
-            } else if more.iter().map(|spare| spare.size).sum::<u64>() > context.device.spare_memory {
-                Verdict::NoRoom
-            } else if !context.options.eager && gain <= Budget::per_run(price) {
-                Verdict::NoGain
-            } else {
-                budget.pay(body, price);
-                drafts.extend(own);
-                spares = more;
-                continue;
-            };
+            let mut forms = [Form::Direct, Form::Batch].into_iter().take(if in_tables { 2 } else { 1 });
+            let verdict =
+                if !forms.any(|it| is_compiled((it, false)) || is_compiled((it, context.device.target.has_overlap))) {
+                    Verdict::NotCompiled
+                } else if price > budget.left() - if drafts.is_empty() { 0.0 } else { reserved } {
+                    Verdict::OverBudget
+                } else if more.iter().map(|spare| spare.size).sum::<u64>() > context.device.spare_memory {
+                    Verdict::NoRoom
+                } else if !context.options.eager && gain <= Budget::per_run(price) {
+                    Verdict::NoGain
+                } else {
+                    budget.pay(body, price);
+                    drafts.extend(own);
+                    spares = more;
+                    continue;
+                };
             own.iter()
                 .flat_map(|draft| draft.operations.windows(2))
                 .for_each(|pair| refusals.between(pair[0], pair[1], verdict));

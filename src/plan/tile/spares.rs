@@ -10,6 +10,7 @@ use super::body::Draft;
 use super::liveness::is_discarded;
 use crate::kernel::BindingInfo;
 use crate::plan::operations::{Extent, Item, OperationId, Operations, Region, Renaming, Tiled};
+use crate::plan::recording::When;
 
 /// A spare starts as far beyond a multiple of this as its field does, so that every range keeps its alignment.
 const ALIGNMENT: u64 = 256;
@@ -28,12 +29,14 @@ pub struct Mover<'o> {
     drafts: FxHashMap<OperationId, Draft>,
     spares: FxHashMap<Extent, Extent>,
     moved: FxHashMap<Region, Vec<Moved>>,
+    /// When the launches run that have moved those.
+    when: When,
 }
 
 impl<'o> Mover<'o> {
     pub fn new(operations: &'o mut Operations, drafts: Vec<Draft>) -> Self {
         let drafts = drafts.into_iter().map(|draft| (draft.operations[0], draft)).collect();
-        Self { operations, drafts, spares: FxHashMap::default(), moved: FxHashMap::default() }
+        Self { operations, drafts, spares: FxHashMap::default(), moved: FxHashMap::default(), when: When::ALWAYS }
     }
 
     /// Copies those fields of a region back that pass a test.
@@ -41,7 +44,18 @@ impl<'o> Mover<'o> {
         for Moved { home, spare, step } in
             self.moved.get_mut(&region).into_iter().flat_map(|all| all.extract_if(.., |it| test(it.home)))
         {
+            let first = self.operations.list.len();
             self.operations.copy(step, home, spare);
+            self.operations.set_when(first, self.when);
+        }
+    }
+
+    /// Goes on to an operation. What runs under another switch cannot know whether the fields have moved.
+    fn come_to(&mut self, operation: OperationId) {
+        let when = self.operations.list[operation].varying.when;
+        if when != self.when {
+            self.copy_all_back(false);
+            self.when = when;
         }
     }
 
@@ -85,6 +99,7 @@ impl<'o> Mover<'o> {
         &mut self,
         Draft { operations, body, mut extents, tables, moves, numbers, tiles, assumptions, .. }: Draft,
     ) {
+        self.come_to(operations[0]);
         let homes = Vec::from_iter(moves.iter().map(|&[source, _]| extents[source]));
         homes.iter().for_each(|&own| self.copy_back(own.region, |home| home.overlaps(own) && home != own));
         self.follow(&mut extents, body.memrefs.iter().map(|memref| body.layout(memref)));
@@ -117,6 +132,7 @@ impl<'o> Mover<'o> {
                     ends.insert(draft.items[draft.items.len() - 1], draft);
                 }
                 Some(Item::Operation(index)) => {
+                    self.come_to(index);
                     let operation = &self.operations.list[index];
                     let (arguments, counts) = (
                         operation.arguments..operation.arguments + operation.kernel.bindings.len(),

@@ -1,13 +1,15 @@
 //! Buffers, as their users see them.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use super::interop::{Sharing, share};
 use super::run::Run;
 use crate::backend::Export;
 use crate::error::{Result, bail, error};
-use crate::runtime::context::{Context, within_budget};
+use crate::runtime::context::{Context, ResidentPlan, within_budget};
 use crate::runtime::device::{alive, detect_loss};
+use crate::runtime::exec::{Frame, Hints};
 use crate::runtime::multi::even_share;
 use crate::runtime::named::Named;
 use crate::runtime::residency::{Storage, span_of};
@@ -107,7 +109,7 @@ impl Buffer {
         };
         let _held = detect_loss(devices, home.map(make_resident).transpose())?;
         if let Some(data) = data {
-            context.queue.lock().initialise(&storage, data).map_err(|fault| fault.at(name))?;
+            context.queue.lock().initialise(&storage, 0, data).map_err(|fault| fault.at(name))?;
         }
         // On the caller's own device, the first bytes come with the next run.
         let is_filled =
@@ -129,9 +131,41 @@ impl Buffer {
         Range { buffer: self.clone(), offset, size }
     }
 
-    /// All of the buffer.
+    /// All of the buffer, whatever size it comes to have.
     pub fn whole(&self) -> Range {
-        self.range(0, self.size())
+        self.range(0, u64::MAX)
+    }
+
+    /// Gives the buffer another size, without waiting. It keeps the bytes that both sizes have, and any more are zero.
+    ///
+    /// Graphs and plans follow it, but its other clones can no longer be written or read.
+    pub fn resize(&mut self, size: u64) -> Result<()> {
+        let (old, context) = (&self.storage, &self.context);
+        if old.is_shared || old.parameter.is_some() {
+            let why = if old.is_shared { "other code has its memory" } else { "it has no memory of its own" };
+            bail!(Argument, "{old} cannot be resized, since {why}; make a new one");
+        } else if size == old.size {
+            return old.require_current();
+        }
+        let device = (old.devices.count_ones() == 1).then_some(old.devices.trailing_zeros());
+        let new = Self::new(
+            context,
+            &BufferDesc { label: &old.label, size, device, scratch: old.scratch, ..BufferDesc::default() },
+        )?;
+        let copying = || {
+            context.require_queue("copy the bytes of a buffer that is resized")?;
+            let placed = context.place(Frame::copying(&[new.storage.clone(), old.clone()], 0)?)?;
+            let compiled = ResidentPlan::new(context, placed, &Hints::default())?.1;
+            Ok(context.queue.new_run(compiled, false, false))
+        };
+        let copy = (!old.scratch && size.min(old.size) > 0).then(|| old.require_current().and_then(|()| copying()));
+        let replaced = copy.transpose().and_then(|copy| {
+            let mut queue = context.queue.lock();
+            queue.replace(old, &new.storage, copy.as_ref()).map(|()| context.resizes.fetch_add(1, Ordering::Release))
+        });
+        detect_loss(&context.devices, replaced).map_err(|fault| fault.at(format_args!("resizing {old}")))?;
+        *self = new;
+        Ok(())
     }
 
     /// Copies `data` into the buffer, without waiting. Runs submitted earlier see the old bytes.

@@ -40,7 +40,8 @@ fn busy_plan(context: &Arc<Context>, kernel: &Kernel, sink: &Buffer, groups: u32
     let graph = Graph::new(context, "calibration");
     graph.run(kernel, [groups, 1, 1], &[Binding::range("sink", sink.whole())])?;
     let plan = graph.plan(PlanOptions { no_fusion: true, ..PlanOptions::default() })?;
-    let PlacedFrame::SeveralDevices(spread) = &plan.resident().source else {
+    let resident = plan.resident()?;
+    let PlacedFrame::SeveralDevices(spread) = &resident.source else {
         unreachable!("only a pool of several devices is calibrated")
     };
     let cost = spread.cost();

@@ -94,6 +94,7 @@ impl ImageDesc<'_> {
 #[derive(Clone)]
 pub struct Image(pub(super) Arc<Parts>);
 
+#[derive(Clone)]
 pub(super) struct Parts {
     pub texels: Buffer,
     /// The user's, which its layout may hold in a wider one.

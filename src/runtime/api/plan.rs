@@ -1,26 +1,30 @@
 //! The plan handle, and its submission.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use smallvec::SmallVec;
 
-use super::buffer::{Buffer, Range};
+use super::buffer::{Buffer, BufferDesc, Range};
 use super::image::ImageView;
 use super::interop::{Rendezvous, Semaphore};
 use super::lineage::{LaunchInfo, explain, launch_info, read_step, steps_reaching};
+use super::parameter::{Argument, Arguments};
+use super::record::Kernel;
 use super::run::Run;
 use super::tune::{TuneStats, tune};
 use crate::backend::{CommandBuffer, Opaque};
-use crate::error::Result;
+use crate::error::{Result, bail};
 use crate::guard::catching;
 use crate::plan::{Format, Span};
 use crate::runtime::context::{Context, ResidentPlan};
 use crate::runtime::device::{Track, any_is_loading, detect_loss};
 use crate::runtime::exec::Frame;
+use crate::runtime::live::{LivePlan, Prepared, Template};
 use crate::runtime::named::Named;
 use crate::runtime::residency::Evictable;
-use crate::runtime::submit::{CompiledPlan, PlanStats};
+use crate::runtime::submit::{Change, CompiledPlan, HostQueue, PlanRun, PlanStats};
 
 /// Bytes to copy into a buffer when a run starts.
 #[derive(Clone, Copy)]
@@ -40,6 +44,8 @@ pub struct Submit<'a> {
     pub label: &'a str,
     /// Applied in order before the run's first step.
     pub writes: &'a [Write<'a>],
+    /// New values for parameters, which they keep for later submits.
+    pub arguments: &'a [Argument<'a>],
     /// Run the launches one at a time and measure each, for [`Run::telemetry`].
     pub measure: bool,
     /// What the writes and the run wait for.
@@ -65,39 +71,69 @@ pub struct Record<'a> {
 pub struct Plan(Arc<Shared>);
 
 struct Shared {
-    resident: Arc<ResidentPlan>,
+    label: String,
+    live: Arc<LivePlan>,
     context: Arc<Context>,
+}
+
+impl Drop for Shared {
+    fn drop(&mut self) {
+        self.live.release();
+    }
+}
+
+fn change(Write { buffer, offset, data }: Write<'_>) -> Change<'_> {
+    (&buffer.storage, offset, data)
 }
 
 impl Plan {
     /// Plans the frame that `frame` gives, which has this `label`.
-    pub(super) fn new(context: &Arc<Context>, label: &str, frame: impl FnOnce() -> Result<Arc<Frame>>) -> Result<Self> {
+    pub(super) fn new(context: &Arc<Context>, label: &str, frame: impl FnOnce() -> Result<Frame>) -> Result<Self> {
         let (name, began) = (Named("plan", label), context.tracer.begin_call());
-        let resident = catching(|| context.place(frame()?)).and_then(|placed| ResidentPlan::new(context, placed));
-        let resident = detect_loss(&context.devices, resident).map_err(|fault| fault.at(name))?;
+        let make_bytes = |size| {
+            let desc = BufferDesc { label: "the bytes of parameters", size, ..BufferDesc::default() };
+            Buffer::new(context, &desc).map(|buffer| buffer.storage)
+        };
+        let live = catching(|| LivePlan::new(context, Template::new(frame()?, make_bytes)?));
+        let live = detect_loss(&context.devices, live).map_err(|fault| fault.at(name))?;
         context.diagnostics.span(began, Track::Planning, || name.to_string());
-        Ok(Self(Arc::new(Shared { resident, context: context.clone() })))
+        Ok(Self(Arc::new(Shared { label: label.to_owned(), live, context: context.clone() })))
     }
 
-    pub(in crate::runtime) fn resident(&self) -> &ResidentPlan {
-        &self.0.resident
+    /// What a run would take now.
+    pub(in crate::runtime) fn resident(&self) -> Result<Arc<ResidentPlan>> {
+        self.0.live.current(&self.0.context, false).map_err(|fault| fault.at(self.name()))
     }
 
-    fn frame(&self) -> &Frame {
-        self.resident().source.frame()
+    /// The frame as it would be recorded with the values that its parameters have now.
+    fn frame(&self) -> Result<Arc<Frame>> {
+        self.0.live.exact_frame(&self.0.context).map_err(|fault| fault.at(self.name()))
     }
 
     fn name(&self) -> Named<'_> {
-        self.frame().name()
+        Named("plan", &self.0.label)
     }
 
     fn compiled(&self) -> Result<CompiledPlan> {
-        self.resident().compiled(&self.0.context).map_err(|fault| fault.at(self.name()))
+        self.resident()?.compiled(&self.0.context).map_err(|fault| fault.at(self.name()))
     }
 
-    /// What planning made of the graph, in the schedule that a run would take now.
+    /// What planning made of the graph, in the schedule that a run would take now. It is all zeros if no run can start,
+    /// because a buffer has become too small.
     pub fn stats(&self) -> PlanStats {
-        self.resident().stats()
+        self.resident().map(|it| it.stats()).unwrap_or_default()
+    }
+
+    /// Waits until nothing is left to be planned or compiled for it in the background. If some of that has failed, it
+    /// says so once.
+    pub fn wait(&self, timeout: Duration) -> Result<()> {
+        self.0.live.wait(timeout).map_err(|fault| fault.at(self.name()))
+    }
+
+    /// Has `new` take the place of `old`, between two submits, once it has been compiled in the background.
+    pub fn replace_kernel(&self, old: &Kernel, new: &Kernel) -> Result<()> {
+        let context = &self.0.context;
+        self.0.live.replace_kernels(context, |all| new.in_place_of(old, context, all)).map_err(|it| it.at(self.name()))
     }
 
     /// Applies `writes` in order and starts a run, without waiting. If a write is refused, nothing happens.
@@ -107,7 +143,10 @@ impl Plan {
 
     /// Submits, with options.
     pub fn submit_with(&self, submit: &Submit<'_>) -> Result<Run> {
-        self.submit_each(submit, submit.writes.iter().copied())
+        let set = |all: &mut Arguments<'_>| {
+            submit.arguments.iter().enumerate().try_for_each(|(index, it)| all.set(index, it))
+        };
+        self.submit_each(submit, set, submit.writes.iter().copied())
     }
 
     /// Refuses writes that do not fit, and gives the name of a run that has this label.
@@ -122,52 +161,86 @@ impl Plan {
         Ok(name)
     }
 
-    /// Applies `writes` in order, and records a run into a command buffer of the caller's.
+    /// Has `set` give parameters their values, and `start` hand a run to the device after some writes.
+    #[inline]
+    fn start<'a>(
+        &self,
+        name: Named<'_>,
+        set: impl FnOnce(&mut Arguments<'_>) -> Result<()>,
+        writes: impl Iterator<Item = Write<'a>> + Clone,
+        start: impl Fn(Prepared<'_>) -> Result<Run>,
+    ) -> Result<Run> {
+        let context = &self.0.context;
+        let outcome =
+            self.0.live.submit(context, |values| set(&mut Arguments::new(context, values)), writes.map(change), start);
+        detect_loss(&context.devices, outcome).map_err(|fault| fault.at(name))
+    }
+
+    fn new_run(&self, Prepared { choice, .. }: &Prepared<'_>, measure: bool) -> PlanRun {
+        PlanRun {
+            arguments: choice.arguments.clone(),
+            ..self.0.context.queue.new_run(choice.compiled.clone(), measure, true)
+        }
+    }
+
+    /// To be called under the pool's lock, just before a run is handed over.
+    #[inline]
+    fn require_current(&self, queue: &mut HostQueue, prepared: &Prepared<'_>) -> Result<()> {
+        if self.0.context.resizes.load(Ordering::Relaxed) != prepared.resizes {
+            bail!(Stale, "a buffer has just been resized; submit again");
+        }
+        queue.residency().lru.touch(prepared.choice.plan.used());
+        Ok(())
+    }
+
+    /// Has `set` give parameters their values, applies `writes` in order, and records a run into a command buffer of the
+    /// caller's.
     pub(crate) fn record<'a>(
         &self,
         record: &Record<'_>,
+        set: impl FnOnce(&mut Arguments<'_>) -> Result<()>,
         writes: impl Iterator<Item = Write<'a>> + Clone,
     ) -> Result<Run> {
         let (name, context) = (self.check_writes(record.label, writes.clone())?, &self.0.context);
         let (engine, began) = (context.engine().map_err(|fault| fault.at(name))?, context.tracer.begin_call());
-        let plan = self.compiled()?;
-        let CompiledPlan::OneDevice(executable) = &plan else {
-            unreachable!("the caller's device is its pool's only one")
-        };
         let semaphore =
             record.semaphore.as_ref().map(|it| it.timeline(context)).transpose().map_err(|fault| fault.at(name))?;
         let &Record { command_buffer: raw, value, has_own_barriers, is_inline, .. } = record;
-        // Its memory must not go to another buffer before the command buffer has run.
-        let into =
-            CommandBuffer { raw, semaphore, value, has_own_barriers, is_inline, kept: Opaque::of(executable.clone()) };
-        detect_loss(&context.devices, engine.check(&into)).map_err(|fault| fault.at(name))?;
-        executable.count_run(&context.devices);
-        let (run, mut queue) = (context.queue.new_run(plan, false, true), context.queue.lock());
-        queue.residency().lru.touch(self.resident().used());
-        let writes = writes.map(|Write { buffer, offset, data }| (&buffer.storage, offset, data));
-        queue.record(writes.clone(), &run, &into).map_err(|fault| fault.at(name))?;
-        drop(queue);
-        if let Some(began) = began {
-            context.tracer.add_writes(began, writes);
-            context.tracer.add_run(began, name, &run);
-        }
-        Ok(Run { progress: run.progress, context: context.clone() })
+        self.start(name, set, writes.clone(), |prepared| {
+            let CompiledPlan::OneDevice(executable) = &prepared.choice.compiled else {
+                unreachable!("the caller's device is its pool's only one")
+            };
+            // Its memory must not go to another buffer before the command buffer has run.
+            let kept = match &prepared.choice.arguments {
+                None => Opaque::of(executable.clone()),
+                Some(arguments) => Opaque::new((executable.clone(), arguments.clone())),
+            };
+            let into = CommandBuffer { raw, semaphore: semaphore.clone(), value, has_own_barriers, is_inline, kept };
+            engine.check(&into)?;
+            executable.count_run(&context.devices);
+            let (run, mut queue) = (self.new_run(&prepared, false), context.queue.lock());
+            self.require_current(&mut queue, &prepared)?;
+            let writes = writes.clone().map(|it| change(it)).chain(prepared.write);
+            queue.record(writes.clone(), &run, &into)?;
+            drop(queue);
+            if let Some(began) = began {
+                context.tracer.add_writes(began, writes);
+                context.tracer.add_run(began, name, &run);
+            }
+            Ok(Run { progress: run.progress, context: context.clone() })
+        })
     }
 
-    /// The same as [`Self::submit_with`], with other `writes` than those in the options.
+    /// The same as [`Self::submit_with`], with other arguments and `writes` than those in the options.
     pub(crate) fn submit_each<'a>(
         &self,
         &Submit { label, measure, after, before, .. }: &Submit<'_>,
+        set: impl FnOnce(&mut Arguments<'_>) -> Result<()>,
         writes: impl Iterator<Item = Write<'a>> + Clone,
     ) -> Result<Run> {
         let (name, context) = (self.check_writes(label, writes.clone())?, &self.0.context);
         context.require_queue("submit").map_err(|fault| fault.at(name))?;
         let began = context.tracer.begin_call();
-        let plan = self.compiled()?;
-        let measuring = || plan.link_for_measuring(context.queue.allocator()).map_err(|fault| fault.at(name));
-        // A trace has times for launches wherever they can be had.
-        let measure =
-            if measure { measuring().map(|()| true)? } else { context.diagnostics.is_tracing() && measuring().is_ok() };
         let signals = |all: &[Rendezvous], field: &str| {
             let signal = |(index, it): (usize, &Rendezvous)| {
                 it.signal(context, field == "after")
@@ -175,22 +248,31 @@ impl Plan {
             };
             all.iter().enumerate().map(signal).collect::<Result<SmallVec<[_; 4]>>>()
         };
-        let (after, before, began) =
-            (signals(after, "after")?, signals(before, "before")?, began.and(context.diagnostics.now()));
-        if !any_is_loading(&context.devices) {
-            plan.executables().for_each(|executable| executable.count_run(&context.devices));
-        }
-        let run = context.queue.new_run(plan, measure, true);
-        let mut queue = context.queue.lock_between([&after, &before]).map_err(|fault| fault.at(name))?;
-        queue.residency().lru.touch(self.resident().used());
-        let writes = writes.map(|Write { buffer, offset, data }| (&buffer.storage, offset, data));
-        queue.submit(writes.clone(), Some(&run), [&after, &before]).map_err(|fault| fault.at(name))?;
-        drop(queue);
-        if let Some(began) = began {
-            context.tracer.add_writes(began, writes);
-            context.tracer.add_run(began, name, &run);
-        }
-        Ok(Run { progress: run.progress, context: context.clone() })
+        let (after, before) = (signals(after, "after")?, signals(before, "before")?);
+        self.start(name, set, writes.clone(), |prepared| {
+            let plan = &prepared.choice.compiled;
+            let measuring = || plan.link_for_measuring(context.queue.allocator());
+            // A trace has times for launches wherever they can be had.
+            let measure = if measure {
+                measuring().map(|()| true)?
+            } else {
+                context.diagnostics.is_tracing() && measuring().is_ok()
+            };
+            let began = began.and(context.diagnostics.now());
+            if !any_is_loading(&context.devices) {
+                plan.executables().for_each(|executable| executable.count_run(&context.devices));
+            }
+            let (run, mut queue) = (self.new_run(&prepared, measure), context.queue.lock_between([&after, &before])?);
+            self.require_current(&mut queue, &prepared)?;
+            let writes = writes.clone().map(|it| change(it)).chain(prepared.write);
+            queue.submit(writes.clone(), Some(&run), [&after, &before])?;
+            drop(queue);
+            if let Some(began) = began {
+                context.tracer.add_writes(began, writes);
+                context.tracer.add_run(began, name, &run);
+            }
+            Ok(Run { progress: run.progress, context: context.clone() })
+        })
     }
 
     /// Times the frame under other schedules for up to `timeout`, leaves every buffer as it was, and keeps the fastest.
@@ -199,11 +281,15 @@ impl Plan {
     /// It waits for the device and compiles, and needs room for a copy of the buffers that the frame writes. Shared
     /// buffers are never written: the trials run on copies of them.
     pub fn tune(&self, timeout: Duration) -> Result<TuneStats> {
-        self.0
-            .context
-            .require_queue("run trials")
-            .and_then(|()| catching(|| tune(&self.0.context, self.resident(), timeout)))
-            .map_err(|fault| fault.at(format_args!("tuning {}", self.name())))
+        let (live, context) = (&self.0.live, &self.0.context);
+        let attempt = || {
+            context.require_queue("run trials")?;
+            // What the background makes would replace the winner.
+            _ = live.wait(timeout);
+            let resident = live.current(context, true)?;
+            tune(context, &resident, timeout).inspect(|_| live.set_tuning(resident.hints().tuning))
+        };
+        catching(attempt).map_err(|fault| fault.at(format_args!("tuning {}", self.name())))
     }
 
     /// One of the launches, those for transfers included. They are numbered device by device, in running order.
@@ -213,12 +299,13 @@ impl Plan {
 
     /// A launch's own steps, and those whose data can reach one of them within a run, in rising order.
     pub fn launch_lineage(&self, launch: u32) -> Result<Vec<u32>> {
-        steps_reaching(self.frame(), &self.launch(launch)?.steps, None)
+        steps_reaching(&*self.frame()?, &self.launch(launch)?.steps, None)
     }
 
     /// The read that has a slot, and the steps whose data can reach it within a run, in rising order.
     pub fn slot_lineage(&self, slot: u32) -> Result<Vec<u32>> {
-        steps_reaching(self.frame(), &[read_step(self.frame(), slot)?], None)
+        let frame = &self.frame()?;
+        steps_reaching(frame, &[read_step(frame, slot)?], None)
     }
 
     /// The steps whose data can be in a range at the end of a run, in rising order.
@@ -227,7 +314,7 @@ impl Plan {
         let checked = checked.and_then(|()| buffer.check(offset, size));
         let checked =
             checked.and_then(|size| buffer.storage.require_kept("traced past the end of a run").map(|()| size));
-        let (size, frame) = (checked.map_err(|fault| fault.at(self.name()))?, self.frame());
+        let (size, frame) = (checked.map_err(|fault| fault.at(self.name()))?, &self.frame()?);
         let number = frame.buffers.iter().position(|storage| Arc::ptr_eq(storage, &buffer.storage));
         steps_reaching(frame, &[], number.map(|number| Span { buffer: number as u32, offset, size }))
     }
@@ -243,6 +330,6 @@ impl Plan {
 
     /// Describes the launches, the transfers, the dropped steps, and why dependent steps are left unfused.
     pub fn explain(&self, format: Format) -> Result<String> {
-        explain(&self.compiled()?, &self.resident().hints().tuning, &self.0.context.devices, format)
+        explain(&self.compiled()?, &self.resident()?.hints().tuning, &self.0.context.devices, format)
     }
 }

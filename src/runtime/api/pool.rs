@@ -2,7 +2,7 @@
 
 use std::fs::File;
 use std::path::Path;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use super::buffer::{Buffer, BufferDesc, Range, read};
@@ -10,13 +10,14 @@ use super::calibrate::calibrate;
 use super::closure::closure;
 use super::image::{Image, ImageDesc};
 use super::interop::Semaphore;
+use super::parameter::{Parameter, ParameterDesc};
 use super::record::{Graph, Kernel};
 use super::run::Run;
 use crate::backend::cache::{CacheFolder, Warn};
 use crate::backend::{self, Device, DeviceInfo, Ledger, Settings, VulkanDevice, on_driver_thread};
 use crate::error::{Result, bail};
 use crate::kernel::{CudaKernelDesc, KernelDesc};
-use crate::runtime::context::{Context, MemoryStats, memory_stats, set_memory_budget};
+use crate::runtime::context::{Context, Core, MemoryStats, memory_stats, set_memory_budget};
 use crate::runtime::device::{Diagnostics, Level, Log};
 use crate::runtime::submit::pause_submissions;
 use crate::solve::{Closure, Edge};
@@ -42,6 +43,16 @@ pub struct PoolOptions<'a> {
 #[derive(Clone)]
 pub struct Pool {
     pub(in crate::runtime) context: Arc<Context>,
+    _owner: Arc<Owner>,
+}
+
+/// Goes with the last clone of a pool's handle, and ends the work that is then in the background.
+struct Owner(Weak<Context>);
+
+impl Drop for Owner {
+    fn drop(&mut self) {
+        self.0.upgrade().into_iter().for_each(|context| context.background.cancel());
+    }
 }
 
 impl Pool {
@@ -96,7 +107,7 @@ impl Pool {
         let path = options.cache_folder.filter(|path| !path.as_os_str().is_empty());
         let cache_folder = path.map(|path| CacheFolder::new(path, options.cache_limit, warn));
         let settings = Settings { cache_folder, staging_budget, hold_back: Some(pause_submissions) };
-        let context = Context::new(open(&settings)?, diagnostics, settings.cache_folder.as_ref())?;
+        let context = Context::new(Core::new(open(&settings)?, diagnostics, settings.cache_folder.as_ref())?);
         let devices = &context.devices;
         if devices.len() > 1 {
             _ = context.rates.set(calibrate(&context).map_err(|fault| fault.at("measuring the devices"))?);
@@ -106,7 +117,7 @@ impl Pool {
         }
         devices.iter().for_each(|device| device.arenas.forget_peak());
         backend::watch_for_exit(devices.iter().map(|device| &device.driver));
-        Ok(Self { context })
+        Ok(Self { _owner: Arc::new(Owner(Arc::downgrade(&context))), context })
     }
 
     /// The pool's devices, in the order in which they were named.
@@ -132,6 +143,16 @@ impl Pool {
     /// Parses a kernel, and compiles it unfused for every device that can run it. At least one must.
     pub fn kernel(&self, desc: &KernelDesc<'_>) -> Result<Kernel> {
         Kernel::new(&self.context, desc)
+    }
+
+    /// Parses a kernel, and leaves compiling it to the first plan that needs it, or to that plan's background.
+    pub fn deferred_kernel(&self, desc: &KernelDesc<'_>) -> Result<Kernel> {
+        Kernel::parse(&self.context, desc, true)
+    }
+
+    /// Makes something that graphs can record in place of a value, and that each submit can set anew.
+    pub fn parameter(&self, desc: &ParameterDesc<'_>) -> Result<Parameter> {
+        Parameter::new(&self.context, desc)
     }
 
     /// Compiles a kernel in CUDA C++ or PTX for every CUDA device. There must be one.

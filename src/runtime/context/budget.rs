@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use super::state::Context;
+use super::core::Core;
 use crate::backend::Trim;
 use crate::error::{ErrorKind, Result, bail};
 use crate::runtime::device::any_is_loading;
@@ -39,7 +39,7 @@ pub struct MemoryStats {
 
 /// Tries again for a while if memory runs out. Calls that wait for a load keep their plans, so that time does not
 /// count.
-fn patiently<T>(context: &Context, attempt: impl Fn() -> Result<T>) -> Result<T> {
+fn patiently<T>(context: &Core, attempt: impl Fn() -> Result<T>) -> Result<T> {
     let mut start = Instant::now();
     loop {
         match attempt() {
@@ -53,7 +53,7 @@ fn patiently<T>(context: &Context, attempt: impl Fn() -> Result<T>) -> Result<T>
 }
 
 /// The figures of one of the pool's devices.
-pub fn memory_stats(context: &Context, device: u32) -> Result<MemoryStats> {
+pub fn memory_stats(context: &Core, device: u32) -> Result<MemoryStats> {
     let open = context.device(device)?;
     let (usage, [staging_budget, staging, peak_staging]) =
         (open.arenas.usage(), open.driver.queue().staging().figures());
@@ -71,7 +71,7 @@ pub fn memory_stats(context: &Context, device: u32) -> Result<MemoryStats> {
 }
 
 /// Sets a device's budget, and evicts until it is met. If it cannot be, the old one stays.
-pub fn set_memory_budget(context: &Context, device: u32, budget: Option<u64>) -> Result<()> {
+pub fn set_memory_budget(context: &Core, device: u32, budget: Option<u64>) -> Result<()> {
     let (open, alone) = (context.device(device)?, context.allocating.write());
     let before = open.arenas.usage().budget;
     open.arenas.set_budget(budget);
@@ -99,7 +99,7 @@ pub fn set_memory_budget(context: &Context, device: u32, budget: Option<u64>) ->
 }
 
 /// Evicts until `is_enough`, and tells whether it is.
-fn evict_until(context: &Context, device: usize, is_enough: impl Fn() -> bool) -> Result<bool> {
+fn evict_until(context: &Core, device: usize, is_enough: impl Fn() -> bool) -> Result<bool> {
     context.tracer.begin_call();
     let mut queue = context.queue.lock();
     queue.advance();
@@ -108,7 +108,7 @@ fn evict_until(context: &Context, device: usize, is_enough: impl Fn() -> bool) -
 
 /// Runs `make`, which takes memory for `buffers`. If a budget is in the way, that may be because other threads are
 /// making things too, or because what is there lies scattered. So it then gets a second try on empty devices.
-pub fn within_budget<T>(context: &Context, buffers: &[Arc<Storage>], make: impl Fn() -> Result<T>) -> Result<T> {
+pub fn within_budget<T>(context: &Core, buffers: &[Arc<Storage>], make: impl Fn() -> Result<T>) -> Result<T> {
     let budgeted = || (0..context.devices.len()).filter(|&it| context.devices[it].arenas.usage().budget.is_some());
     let together = context.allocating.read_recursive();
     if budgeted().next().is_none() {

@@ -6,7 +6,7 @@ use std::sync::atomic::AtomicU64;
 use parking_lot::{Mutex, RwLock};
 
 use super::budget::within_budget;
-use super::state::Context;
+use super::core::Core;
 use crate::error::Result;
 use crate::runtime::exec::Hints;
 use crate::runtime::residency::{Evictable, Storage, check_apart};
@@ -28,22 +28,29 @@ pub struct ResidentPlan {
 
 impl ResidentPlan {
     /// Compiles a frame, and makes it known to eviction.
-    pub fn new(context: &Context, source: PlacedFrame) -> Result<Arc<Self>> {
+    pub fn new(context: &Core, source: PlacedFrame, hints: &Hints) -> Result<(Arc<Self>, CompiledPlan)> {
         let state = RwLock::new(State::Evicted(PlanStats::default()));
         check_apart(&source.frame().buffers)?;
-        let cached = context.tuning_cache.as_ref().and_then(|cache| cache.get(source.frame()));
-        let hints = Mutex::new(Hints { tuning: cached.unwrap_or_default().into(), ..Hints::default() });
-        let plan = Arc::new(Self { source, used: AtomicU64::new(0), state, hints });
+        let lasting =
+            Mutex::new(Hints { tuning: hints.tuning.clone(), lacks: hints.lacks.clone(), ..Hints::default() });
+        let plan = Arc::new(Self { source, used: AtomicU64::new(0), state, hints: lasting });
         context.queue.lock().residency().lru.add_plan(&plan);
-        plan.compiled(context).map(|_| plan)
+        plan.compile(context, hints).map(|compiled| (plan, compiled))
+    }
+
+    /// What has been compiled, unless it has been evicted.
+    #[inline]
+    pub fn resident(&self) -> Option<CompiledPlan> {
+        if let State::Resident(compiled) = &*self.state.read() { Some(compiled.clone()) } else { None }
     }
 
     /// Compiles it if it has been evicted, which brings its buffers back from the host.
-    pub fn compiled(&self, context: &Context) -> Result<CompiledPlan> {
-        if let State::Resident(compiled) = &*self.state.read() {
-            return Ok(compiled.clone());
-        }
-        let hints = &self.hints();
+    #[inline]
+    pub fn compiled(&self, context: &Core) -> Result<CompiledPlan> {
+        self.resident().map_or_else(|| self.compile(context, &self.hints()), Ok)
+    }
+
+    fn compile(&self, context: &Core, hints: &Hints) -> Result<CompiledPlan> {
         self.source.check_budgets(&context.devices)?;
         within_budget(context, self.buffers(), || {
             self.source.compile(context.queue.allocator(), hints).inspect(|compiled| self.set(compiled.clone()))

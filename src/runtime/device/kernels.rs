@@ -13,7 +13,7 @@ use super::open::OpenDevice;
 use crate::backend::Backend;
 use crate::error::{ErrorKind, Result};
 use crate::guard::on_large_stack;
-use crate::kernel::{Form, Kernel, KernelRef, Recipe};
+use crate::kernel::{Form, Kernel, KernelForm, KernelRef, Recipe};
 use crate::key::Key;
 use crate::runtime::named::Named;
 
@@ -26,6 +26,17 @@ pub struct Loaded {
     pub code: KernelRef,
     pub devices: u64,
     pub key: Key,
+    /// If it is a form of another kernel: that one's key, and the form.
+    pub form: Option<(Key, KernelForm)>,
+}
+
+/// What to load.
+pub struct Wanted<'a> {
+    pub key: Key,
+    pub label: &'a str,
+    pub form: Option<(Key, KernelForm)>,
+    /// Whether compiling is left to the first plan that needs it.
+    pub is_deferred: bool,
 }
 
 struct Entry {
@@ -44,14 +55,14 @@ impl KernelCache {
     /// The kernel that has a key. A new one is parsed by `parse`, and compiled unfused for the devices that can run it.
     pub fn find_or_load(
         &self,
-        key: Key,
-        label: &str,
+        wanted: Wanted<'_>,
         devices: &[Arc<OpenDevice>],
         parse: impl FnOnce() -> Result<Kernel> + Send,
     ) -> Result<Arc<Loaded>> {
+        let key = wanted.key;
         match self.find(key) {
             Some(loaded) => Ok(loaded),
-            None => Ok(self.add(key, on_large_stack(|| load(parse()?, key, label, devices))?, devices)),
+            None => Ok(self.add(key, on_large_stack(|| load(parse()?, wanted, devices))?, devices)),
         }
     }
 
@@ -110,14 +121,18 @@ impl KernelCache {
 }
 
 /// Compiles a kernel unfused for every device that can run it. At least one must.
-fn load(code: Kernel, key: Key, label: &str, open: &[Arc<OpenDevice>]) -> Result<Loaded> {
+fn load(
+    code: Kernel,
+    Wanted { key, label, form, is_deferred }: Wanted<'_>,
+    open: &[Arc<OpenDevice>],
+) -> Result<Loaded> {
     let code = KernelRef(Arc::new(code));
     let prepare = |device: &Arc<OpenDevice>| {
         code.check_target(device.target()).map_err(|fault| fault.at(device.info()))?;
         // With more bindings than the device has, the code depends on which of them share a heap.
         let plain = Recipe::plain(&code, Form::Direct);
         // With images, it depends on those.
-        if plain.body.has_window_per_memref(device.target()) && code.images.is_empty() {
+        if plain.body.has_window_per_memref(device.target()) && code.images.is_empty() && !is_deferred {
             device.program(&plain)?;
         }
         Ok(())
@@ -135,7 +150,7 @@ fn load(code: Kernel, key: Key, label: &str, open: &[Arc<OpenDevice>]) -> Result
             forget(&[code.id], open);
             Err(fault.clone().at(format_args!("{}, entry point `{}`", Named("kernel", label), code.entry_point)))
         }
-        None => Ok(Loaded { code, devices, key }),
+        None => Ok(Loaded { code, devices, key, form }),
     }
 }
 

@@ -3,10 +3,11 @@
 //! A schedule may turn out not to link, because a fused program does not compile or its temporaries find no memory.
 //! It is then made again without what failed.
 
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
-use rustc_hash::FxHashSet;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::frame::{Frame, Workload};
 use super::link::{LinkJob, Linked};
@@ -15,7 +16,7 @@ use crate::guard::catching;
 use crate::kernel::Recipe;
 use crate::plan::{DeviceView, Region, Schedule, Slot, Tuning, Usual, schedule, window_start};
 use crate::runtime::device::OpenDevice;
-use crate::runtime::residency::{Allocator, ResidencySet};
+use crate::runtime::residency::{Allocator, ResidencySet, Storage};
 
 /// Renamed temporaries, and the spares of tiles, each take at most one part in so many of the budget and of the device's
 /// memory.
@@ -32,6 +33,37 @@ pub struct Hints {
     pub may_compile: bool,
     /// If this is given, nothing is compiled. A schedule that lacks programs lists them here, and fails.
     pub missing: Option<Arc<Mutex<Missing>>>,
+    /// If this is given, only the fused programs at hand are used. It is set if a schedule asks for another.
+    pub lacks: Option<Arc<AtomicBool>>,
+    pub pending: Option<Arc<PendingWrites>>,
+    /// The device's memo is then left to the threads that are in a hurry.
+    pub is_in_background: bool,
+}
+
+/// The small writes that come just before a schedule's first run, by the addresses of their buffers.
+#[derive(Default)]
+pub struct PendingWrites(FxHashMap<usize, Vec<(u64, Vec<u8>)>>);
+
+impl PendingWrites {
+    /// A larger write is likely to be plain data.
+    const LARGEST: usize = 1 << 20;
+
+    pub fn add(&mut self, (storage, offset, data): (&Arc<Storage>, u64, &[u8])) {
+        if data.len() <= Self::LARGEST {
+            self.0.entry(Arc::as_ptr(storage).addr()).or_default().push((offset, data.to_vec()));
+        }
+    }
+
+    /// What they make of the `word` at an offset of a buffer.
+    pub(super) fn over(&self, storage: &Arc<Storage>, offset: u64, word: u32) -> u32 {
+        let mut bytes = word.to_le_bytes();
+        for (start, data) in self.0.get(&Arc::as_ptr(storage).addr()).into_iter().flatten() {
+            for (at, byte) in (offset..).zip(&mut bytes) {
+                *byte = at.checked_sub(*start).and_then(|it| data.get(it as usize)).copied().unwrap_or(*byte);
+            }
+        }
+        u32::from_le_bytes(bytes)
+    }
 }
 
 /// One way to run a workload.
@@ -64,7 +96,9 @@ impl<'a> Builder<'a> {
     /// Calls `use_view` with what the planner is to know about the device, where it trusts no word in a buffer.
     pub fn with_view<T>(self, use_view: impl FnOnce(DeviceView<'_>) -> T) -> T {
         let (open, may_compile) = (self.device(), !self.frame().options.no_compile || self.hints.may_compile);
-        let has_program = |recipe: &Recipe| open.programs.compiled(recipe).unwrap_or(may_compile);
+        let lacking =
+            || self.hints.lacks.as_ref().inspect(|it| it.store(true, Ordering::Relaxed)).is_none() && may_compile;
+        let has_program = |recipe: &Recipe| open.programs.compiled(recipe).unwrap_or_else(lacking);
         use_view(DeviceView {
             target: open.target(),
             model: open.model(),
@@ -91,7 +125,7 @@ impl<'a> Builder<'a> {
             let has_failed = |own: &Recipe| failed.iter().any(|it| (it.form, &it.body) == (own.form, &own.body));
             schedule.steps_of(schedule.launches().filter(|launch| has_failed(&launch.recipe))).unwrap_or_default()
         };
-        catching(|| job.link(self.allocator, self.buffers))
+        catching(|| job.link(self.allocator, self.buffers, &self.frame().recording))
             .map_err(|fault| self.frame().blame(steps_that_did_not_compile, fault))
     }
 
@@ -100,6 +134,7 @@ impl<'a> Builder<'a> {
         let (Some(missing), device) = (&self.hints.missing, self.device()) else { return Ok(()) };
         let mut recipes = LinkJob { device, schedule, measured: false }.recipes();
         recipes.extend(schedule.launches().filter_map(|launch| launch.unshaped.clone()));
+        recipes.extend(schedule.replaced.iter().cloned());
         recipes.retain(|recipe| device.programs.compiled(recipe).is_none());
         if !recipes.is_empty() {
             missing.lock().extend(recipes.into_iter().map(|recipe| (device.number, recipe)));
@@ -147,8 +182,9 @@ impl<'a> Builder<'a> {
         let (device, mut failed) = (self.device(), FxHashSet::default());
         loop {
             let (recording, options) = (&self.frame().recording, self.frame().options);
+            let plan = |memo: &mut _| schedule(recording, &self.workload.portions, view, options, memo);
             let mut schedule =
-                device.memo.lend(|memo| schedule(recording, &self.workload.portions, view, options, memo))?;
+                if self.hints.is_in_background { plan(&mut Default::default()) } else { device.memo.lend(plan) }?;
             self.check_bindings(&schedule)?;
             self.check_programs(&schedule)?;
             match self.link(&schedule, false) {

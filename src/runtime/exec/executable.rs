@@ -6,11 +6,15 @@
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Arc, Weak};
 
+use parking_lot::Mutex;
+
 use super::assumptions::Assumptions;
 use super::builder::{Builder, Hints, Variant};
 use super::frame::{Frame, Workload};
+use super::patches::Arguments;
 use crate::backend::{CommandBuffer, Heap, Opaque, Submission};
-use crate::error::Result;
+use crate::error::{Result, error};
+use crate::kernel::Addressing;
 use crate::plan::{DeviceView, Schedule};
 use crate::reuse::{Reused, Spares};
 use crate::runtime::device::{DeviceQueue, List, OpenDevice, Submitted};
@@ -31,6 +35,8 @@ pub struct Executable {
     pub assumptions: Assumptions,
     fallback: Option<Box<Variant>>,
     runs: AtomicU32,
+    /// Those of its latest run if it has parameters, and a stamp for each. They are here so that eviction lets go of them.
+    pub arguments: Mutex<(Arc<Arguments>, Vec<u64>)>,
 }
 
 impl Executable {
@@ -43,7 +49,11 @@ impl Executable {
     ) -> Result<Arc<Self>> {
         let builder = Builder { allocator, workload, buffers: &buffers, hints };
         let (usual, assumptions, fallback) = builder.with_view(|view| -> Result<_> {
-            let host_word = |buffer, offset| workload.frame.host_word(buffer, offset);
+            let host_word = |buffer, offset| {
+                let (word, storage) =
+                    (workload.frame.host_word(buffer, offset)?, &workload.frame.buffers[buffer as usize]);
+                Some(hints.pending.as_ref().map_or(word, |pending| pending.over(storage, offset, word)))
+            };
             let usual = builder.variant(&DeviceView { host_word: &host_word, ..view })?;
             let assumptions = Assumptions::new(usual.schedule.assumptions());
             let fallback = (!assumptions.is_empty()).then(|| builder.fallback(view, &usual.schedule)).transpose()?;
@@ -64,6 +74,7 @@ impl Executable {
             assumptions,
             fallback,
             runs: 0.into(),
+            arguments: Mutex::default(),
         };
         if workload.frame.options.eager {
             executable.optimise(allocator.devices);
@@ -74,9 +85,23 @@ impl Executable {
     /// The same in a pool of one device, on which it first makes the buffers resident, whole.
     pub fn on_only_device(allocator: Allocator<'_>, workload: &Arc<Workload>, hints: &Hints) -> Result<Arc<Self>> {
         let (frame, spans) = (&workload.frame, workload.resident.clone());
-        let buffers = ResidencySet::new(allocator, 0, &frame.buffers, spans, |residency, storage, _| {
+        let mut buffers = ResidencySet::new(allocator, 0, &frame.buffers, spans, |residency, storage, _| {
             residency.make_resident(storage, 0, storage.words())
         })?;
+        let has_windows = allocator.devices[0].target().addressing == Addressing::Windows;
+        for (buffer, home) in &frame.homes {
+            let heap = || {
+                let home = home
+                    .upgrade()
+                    .ok_or_else(|| error!(Internal, "a parameter's buffer went while it was planned for"))?;
+                allocator.lock().make_resident(&home, 0, home.words()).map(|replica| replica.block.heap.clone())
+            };
+            buffers.insert_parameter(
+                *buffer,
+                frame.buffers[*buffer as usize].size,
+                has_windows.then(heap).transpose()?,
+            );
+        }
         Self::new(allocator, workload, Arc::new(buffers), hints).inspect(|_| frame.forget_host_copies())
     }
 
@@ -92,6 +117,23 @@ impl Executable {
     /// The bytes of staging that a run's results take.
     pub fn output_size(&self) -> u64 {
         self.usual.linked.output_size
+    }
+
+    /// The most bytes of its tables that a run with new arguments uploads.
+    pub fn patched_bytes(&self) -> usize {
+        let all = self.variants().flat_map(|it| it.measured.get().into_iter().chain([&it.linked]));
+        all.filter_map(|it| Some(it.patches.as_ref()?.bytes)).max().unwrap_or(0)
+    }
+
+    /// The buffers that stand for parameters which it has no way to change.
+    pub fn unpatchable(&self) -> impl Iterator<Item = u32> {
+        self.variants().flat_map(|variant| variant.linked.unpatchable.iter().copied())
+    }
+
+    /// Whether its launches can reach a parameter's range in a heap.
+    #[inline]
+    pub fn may_be_in(&self, parameter: u32, heap: &Heap) -> bool {
+        self.buffers.homes[parameter as usize].as_ref().is_none_or(|home| home.raw.id() == heap.raw.id())
     }
 
     /// Whether a run that starts now takes the fallback.
@@ -139,17 +181,19 @@ impl Executable {
         self: &Arc<Self>,
         queue: &mut DeviceQueue,
         measure: bool,
+        arguments: Option<&Arguments>,
         into: Option<&CommandBuffer>,
     ) -> Result<Execution> {
         let is_fallback = self.must_fall_back();
         let variant = self.variant(is_fallback);
         let linked = variant.measured.get().filter(|_| measure).unwrap_or(&variant.linked);
+        arguments.map(|arguments| linked.upload(arguments, queue)).transpose()?;
         let submission = Submission {
             label: &self.frame().label,
             replay: Some(&linked.replay),
             shared: &self.shared,
             wrapped_images: &self.wrapped_images,
-            downloads: &linked.downloads,
+            downloads: &linked.downloads(arguments),
             output_size: linked.output_size,
             ..Submission::default()
         };

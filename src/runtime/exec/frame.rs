@@ -1,12 +1,12 @@
 //! What a plan is made from, whichever devices run it.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Weak};
 
 use super::assumptions::Assumptions;
 use crate::error::{Error, Result};
 use crate::plan::{
-    Assumption, Job, NamedSteps, PlanOptions, Portion, Recording, Size, Span, Step, drop_unobservable, listed,
+    Assumption, Job, NamedSteps, PlanOptions, Portion, Recording, Size, Span, Step, When, drop_unobservable, listed,
 };
 use crate::runtime::device::{Diagnostics, Level, Loaded};
 use crate::runtime::named::Named;
@@ -28,6 +28,12 @@ pub struct Frame {
     pub result_sizes: Arc<Vec<u64>>,
     /// Whether its last run took a fallback.
     is_falling_back: AtomicBool,
+    /// For each parameter that is a range, the number of its stand-in and the buffer that it is planned for.
+    pub homes: Vec<(u32, Weak<Storage>)>,
+    /// For each one whose bytes are in one of the buffers: that, their offset and its stand-in, rising.
+    names: Vec<(u32, u64, Arc<Storage>)>,
+    /// Whether the log has been told of a fallback for one of those.
+    has_told: AtomicBool,
 }
 
 impl Frame {
@@ -37,16 +43,17 @@ impl Frame {
         buffers: Vec<Arc<Storage>>,
         kernels: Vec<Arc<Loaded>>,
         options: PlanOptions,
-    ) -> Result<Arc<Self>> {
+    ) -> Result<Self> {
         Job::Placing.require_memory(Size::of_recording(&recording))?;
         let mut running = Vec::from_iter(0..recording.steps.len() as u32);
+        running.retain(|&step| recording.steps[step as usize].when() != When::NEVER);
         if !options.no_fusion {
             drop_unobservable(&recording, &mut running);
         }
         let size = |step: &Step| if let Step::Read { from, .. } = step { Some(from.size) } else { None };
         let mut result_sizes = Vec::with_capacity(recording.slots as usize);
         result_sizes.extend(recording.steps.iter().filter_map(size).take(recording.slots as usize));
-        Ok(Arc::new(Self {
+        Ok(Self {
             label: label.into(),
             writers: recording.last_writers(),
             recording,
@@ -56,12 +63,40 @@ impl Frame {
             running,
             result_sizes: Arc::new(result_sizes),
             is_falling_back: false.into(),
-        }))
+            homes: Vec::new(),
+            names: Vec::new(),
+            has_told: false.into(),
+        })
+    }
+
+    pub fn with_parameters(self, homes: Vec<(u32, Weak<Storage>)>, names: Vec<(u32, u64, Arc<Storage>)>) -> Self {
+        Self { homes, names, ..self }
+    }
+
+    /// A frame that copies the first bytes of one buffer of each pair to the other, as many as both have in whole words.
+    /// Buffers 2n and 2n + 1 are a pair, and `to` is 0 or 1.
+    pub fn copying(buffers: &[Arc<Storage>], to: u32) -> Result<Arc<Self>> {
+        let copy = |pair: u32| {
+            let size = buffers[pair as usize..][..2].iter().fold(u64::MAX, |least, it| least.min(it.words().end));
+            let span = |buffer: u32| Span { buffer, offset: 0, size };
+            Step::copy(span(pair + to), span(pair + 1 - to))
+        };
+        let recording = Recording {
+            steps: (0..buffers.len() as u32).step_by(2).map(copy).collect(),
+            buffers: buffers.iter().map(|storage| storage.facts()).collect(),
+            ..Recording::default()
+        };
+        let options = PlanOptions { no_fusion: true, frozen: true, ..PlanOptions::default() };
+        Self::new("", Arc::new(recording), buffers.to_vec(), Vec::new(), options).map(Arc::new)
+    }
+
+    pub fn last_writer(&self, buffer: u32) -> Option<u32> {
+        self.writers[buffer as usize]
     }
 
     /// The same frame on other buffers, which have the same sizes and pins.
     pub fn on_buffers(&self, buffers: Vec<Arc<Storage>>) -> Result<Arc<Self>> {
-        Self::new(&self.label, self.recording.clone(), buffers, self.kernels.clone(), self.options)
+        Self::new(&self.label, self.recording.clone(), buffers, self.kernels.clone(), self.options).map(Arc::new)
     }
 
     pub fn name(&self) -> Named<'_> {
@@ -108,21 +143,29 @@ impl Frame {
         if self.is_falling_back.swap(broken.is_some(), Ordering::Relaxed) == broken.is_some() {
             return;
         }
-        let name = self.name();
+        let (name, has_told) = (self.name(), self.has_told.load(Ordering::Relaxed));
         let Some(assumptions) = broken else {
-            return diagnostics.log(Level::Info, format_args!("{name} takes its usual schedule again"));
+            if !has_told {
+                diagnostics.log(Level::Info, format_args!("{name} takes its usual schedule again"));
+            }
+            return;
         };
+        let first = assumptions.first_broken(|buffer, offset| self.host_word(buffer, offset));
+        let parameter = first.and_then(|it| self.names.iter().rfind(|own| own.0 == it.buffer && own.1 <= it.offset));
+        // A parameter is meant to change, and may go to and fro.
+        if parameter.is_some() && self.has_told.swap(true, Ordering::Relaxed) {
+            return;
+        }
         let cause = |&Assumption { buffer, offset, least, most }: &Assumption| {
-            let word = format!("the word at offset {offset} of {}", self.buffers[buffer as usize]);
+            let (start, owner) = parameter.map_or((0, &self.buffers[buffer as usize]), |it| (it.1, &it.2));
+            let word = format!("the word at offset {} of {owner}", offset - start);
             let planned = if least == most { least.to_string() } else { format!("{least} to {most}") };
             match self.host_word(buffer, offset) {
                 Some(value) => format!("{word} is {value}, and the usual one was planned for {planned}"),
                 None => format!("{word} is no longer known on the host, as when another plan writes that buffer"),
             }
         };
-        let cause = assumptions
-            .first_broken(|buffer, offset| self.host_word(buffer, offset))
-            .map_or_else(|| "a word has changed since planning".into(), cause);
+        let cause = first.map_or_else(|| "a word has changed since planning".into(), cause);
         diagnostics.log(
             Level::Warning,
             format_args!("{name} takes its fallback schedule, because {cause}; plan it again if that is to stay"),
@@ -146,7 +189,9 @@ impl Workload {
     pub fn whole(frame: Arc<Frame>) -> Arc<Self> {
         let portions = Vec::from_iter(frame.running.iter().map(|&step| Portion { step, piece: None }));
         let mut resident = Vec::with_capacity(frame.buffers.len());
-        let kept = (0..).zip(&frame.recording.buffers).filter(|(_, facts)| !facts.scratch && !portions.is_empty());
+        let kept = (0..)
+            .zip(&frame.recording.buffers)
+            .filter(|(_, it)| !it.scratch && !it.is_parameter && !portions.is_empty());
         resident.extend(kept.map(|(buffer, facts)| Span { buffer, offset: 0, size: facts.size }));
         Arc::new(Self { frame, number: 0, portions, resident })
     }

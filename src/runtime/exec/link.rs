@@ -1,15 +1,17 @@
 //! Turns a schedule into a back end's replay: compiles its recipes, and gives its regions memory.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::linker::{GRID_BYTES, Graph, Linker, Memory, has_grids, laying_out, linked_recipe};
+use super::patches::{Argument, Arguments, Column, Patch, PatchList, Patches};
 use crate::backend::{Download, Opaque, Replay, Work};
 use crate::error::{Result, bail};
 use crate::kernel::{BYTES_PER_MOVE_GROUP, FILL, Form, IndirectTable, LATCH, Recipe, Row, TextureView};
-use crate::plan::{self, Job, Schedule, Size, TaskView, volume};
-use crate::runtime::device::{Encoder, HeapRange, OpenDevice};
+use crate::plan::{self, Job, Recording, Region, Schedule, Size, TaskView, volume};
+use crate::runtime::device::{DeviceQueue, Encoder, HeapRange, OpenDevice};
 use crate::runtime::named::Named;
 use crate::runtime::residency::{Allocator, ResidencySet};
 
@@ -19,14 +21,41 @@ const MOST_UNROLLED: u64 = 1 << 20;
 /// A schedule that is ready to be submitted.
 pub struct Linked {
     pub replay: Opaque,
-    pub downloads: Vec<Download>,
+    downloads: Vec<Download>,
+    /// Those from parameters.
+    moving_downloads: Vec<plan::Download>,
     pub output_size: u64,
     /// If it is measured: for each timing after the first two, which are of launches that do next to nothing, the
     /// schedule's launch that it belongs to. The output ends with two counters for each of those.
     pub timeline: Vec<Option<u32>>,
-    _memory: Memory,
+    pub patches: Option<Patches>,
+    /// As in [`PatchList`].
+    pub unpatchable: Vec<u32>,
+    memory: Memory,
     /// Held so that they stay compiled. See [`plan::Launch::unshaped`].
     _unshaped: Vec<Opaque>,
+}
+
+impl Linked {
+    /// Those of a run that has some arguments.
+    #[inline]
+    pub fn downloads(&self, arguments: Option<&Arguments>) -> Cow<'_, [Download]> {
+        let Some(arguments) = arguments.filter(|_| !self.moving_downloads.is_empty()) else {
+            return Cow::from(&self.downloads);
+        };
+        let download = |&plan::Download { from, output_offset, .. }: &plan::Download| {
+            let Region::Buffer(parameter) = from.region else { unreachable!("only a buffer stands for a parameter") };
+            let Argument { words: [address, _], replica } = &arguments[parameter as usize];
+            let heap = replica.as_ref().expect("a range is in memory").block.heap.clone();
+            Download { offset: address - heap.address + from.offset, heap, size: from.size, output_offset }
+        };
+        self.downloads.iter().cloned().chain(self.moving_downloads.iter().map(download)).collect()
+    }
+
+    /// Queues the writes that give the next run some arguments.
+    pub fn upload(&self, arguments: &Arguments, queue: &mut DeviceQueue) -> Result<()> {
+        self.patches.as_ref().map_or(Ok(()), |patches| patches.upload(arguments, queue, &self.memory.constants))
+    }
 }
 
 /// A schedule, and whether it is to be measured.
@@ -158,7 +187,7 @@ impl<'a> LinkJob<'a> {
         })
     }
 
-    pub fn link(self, allocator: Allocator<'_>, buffers: &ResidencySet) -> Result<Linked> {
+    pub fn link(self, allocator: Allocator<'_>, buffers: &ResidencySet, recording: &Arc<Recording>) -> Result<Linked> {
         let (recipes, operations) = (self.recipes(), &self.schedule.operations);
         let mut unshaped = Vec::from_iter(self.schedule.launches().filter_map(|it| it.unshaped.as_ref()));
         unshaped.extend(&self.schedule.replaced);
@@ -188,7 +217,12 @@ impl<'a> LinkJob<'a> {
             memory: &memory,
             constants,
             grids: operations.grids,
+            recording,
+            patches: PatchList::default(),
         };
+        for &(offset, when) in &operations.switches {
+            linker.patches.add(Column::word(offset as usize / 4), Patch::IsOn(when));
+        }
 
         let mut graph = Graph::default();
         let download = |download: &plan::Download| {
@@ -197,7 +231,9 @@ impl<'a> LinkJob<'a> {
             Download { heap, offset, size, output_offset: download.output_offset }
         };
         let mut downloads = Vec::with_capacity(operations.downloads.len() + usize::from(self.measured));
-        downloads.extend(operations.downloads.iter().map(download));
+        let is_moving = |it: &&plan::Download| operations.parameter(it.from.region).is_some();
+        downloads.extend(operations.downloads.iter().filter(|it| !is_moving(it)).map(download));
+        let moving_downloads = Vec::from_iter(operations.downloads.iter().filter(is_moving).cloned());
         if let Some(block) = &memory.counters {
             let memrefs = [
                 HeapRange::in_block(&memory.constants, operations.constants.len() as u64, 4),
@@ -225,12 +261,16 @@ impl<'a> LinkJob<'a> {
         )?;
         let replay = self.device.driver.prepare(Replay { nodes: graph.nodes, timed: self.measured })?;
         let timeline = if self.measured { graph.timeline } else { Vec::new() };
+        let Linker { constants, mut patches, .. } = linker;
         Ok(Linked {
+            unpatchable: std::mem::take(&mut patches.unpatchable),
+            patches: patches.finish(recording, constants),
             replay,
             downloads,
+            moving_downloads,
             output_size: operations.output_size + counters,
             timeline,
-            _memory: memory,
+            memory,
             _unshaped: unshaped,
         })
     }

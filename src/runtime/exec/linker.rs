@@ -5,12 +5,13 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
+use super::patches::{Column, Patch, PatchList, deciding};
 use crate::backend::{Grid, ImageView, Launch, Loop, Node, Work};
 use crate::kernel::{
     Addressing, Extra, Form, IndirectTable, LATCH, LAY_OUT_BATCH, MAX_GROUPS, PARAM_ROW, PARAM_SAMPLING, ROW_FIRST,
     ROWS_PER_LATCH_GROUP, Recipe,
 };
-use crate::plan::{self, Extent, Region, Schedule, volume};
+use crate::plan::{self, Extent, Recording, Region, Schedule, TaskView, When, volume};
 use crate::runtime::device::{Block, Encoder, HeapRange, InImage, OpenDevice};
 use crate::runtime::residency::ResidencySet;
 
@@ -110,6 +111,8 @@ pub(super) struct Linker<'a> {
     pub constants: Vec<u32>,
     /// The bytes of the grids that are taken.
     pub grids: u64,
+    pub recording: &'a Recording,
+    pub patches: PatchList,
 }
 
 impl<'a> Linker<'a> {
@@ -124,6 +127,10 @@ impl<'a> Linker<'a> {
             return HeapRange { base: block.offset + at.bank, ..HeapRange::in_block(block, at.offset + offset, size) };
         }
         let block = match region {
+            // Patches give it its address.
+            Region::Buffer(buffer) if schedule.operations.parameter(region).is_some() => {
+                return HeapRange { heap: self.buffers.homes[buffer as usize].as_ref(), ..nowhere };
+            }
             Region::Buffer(buffer) => &self.buffers.replica(buffer).block,
             Region::Constants => &self.memory.constants,
             Region::Owned(index) => &self.memory.owned[index as usize],
@@ -134,6 +141,54 @@ impl<'a> Linker<'a> {
             }
         };
         HeapRange::in_block(block, offset, size)
+    }
+
+    /// Notes that an extent's address goes where no patch can reach it.
+    fn pin(&mut self, extent: Extent) {
+        if let (Region::Buffer(buffer), Some(_)) = (extent.region, self.schedule.operations.parameter(extent.region)) {
+            self.patches.unpatchable.push(buffer);
+        }
+    }
+
+    /// The same for all that a launch has outside its table.
+    fn pin_launch(&mut self, launch: &plan::Launch) {
+        for task in self.schedule.tasks(launch) {
+            task.indirect().into_iter().for_each(|indirect| self.pin(indirect.counts));
+            task.ranges_in_tables(launch).for_each(|(_, range)| self.pin(range));
+            if !launch.recipe.form.is_batch() {
+                task.memrefs().for_each(|extent| self.pin(extent));
+                let all = task.operations().iter().map(|&it| self.schedule.operations.list[it].varying);
+                self.patches.unpatchable.extend(all.flat_map(|varying| deciding(self.recording, varying)));
+            }
+        }
+    }
+
+    /// Adds the patches of a task's `rows` in a batch's table.
+    fn patch_rows(&mut self, encoder: &Encoder<'_>, launch: &plan::Launch, task: TaskView<'_>, rows: Column) {
+        let (operations, body, varying) = (&self.schedule.operations, &launch.recipe.body, task.varying());
+        if task.indirect().is_none() && (varying.when, varying.counts) != (When::ALWAYS, None) {
+            let (bound, body, end) = (task.groups(), body.clone(), encoder.layout.end.map(|it| it as u32));
+            self.patches.add(rows, Patch::Counts { varying, bound, body, end });
+        }
+        // A row of kernels side by side also has ranges that it never reaches.
+        let own = || task.operations().iter().flat_map(|&it| operations.arguments_of(&operations.list[it]));
+        for ((memref, words), Extent { region, offset, size }) in
+            body.memrefs.iter().zip(&encoder.layout.memrefs).zip(task.memrefs())
+        {
+            let (Region::Buffer(parameter), Some(may_shrink)) = (region, operations.parameter(region)) else {
+                continue;
+            };
+            if own().any(|it| it.region == region) {
+                let (layout, count) = (body.layout(memref), if has_grids(self.device) { 1 } else { 2 });
+                if memref.location.is_in_memory() {
+                    self.patches.add(rows.plus(words.address), Patch::Address { parameter, offset, words: count });
+                }
+                if let Some(word) = words.length.filter(|_| may_shrink) {
+                    let (start, stride, most) = (offset + layout.min_size, layout.stride, layout.length(size) as u32);
+                    self.patches.add(rows.plus(word), Patch::Length { parameter, start, stride, most });
+                }
+            }
+        }
     }
 
     pub fn nodes(&mut self, nodes: &[plan::Node], gate: Option<Extent>, graph: &mut Graph) {
@@ -169,6 +224,7 @@ impl<'a> Linker<'a> {
     }
 
     fn repeat(&mut self, repeat: &plan::Repeat, after: Vec<u32>, graph: &mut Graph) -> u32 {
+        self.pin(repeat.condition);
         let (mut body, unrolls) = (Graph::default(), self.unrolls);
         self.nodes(&repeat.nodes, unrolls.then_some(repeat.cell), &mut body);
         if !unrolls {
@@ -227,6 +283,9 @@ impl<'a> Linker<'a> {
     fn launch(&mut self, launch: &plan::Launch, recipe: &Recipe, gate: Option<Extent>, number: u32) -> Vec<Launch> {
         let (encoder, schedule, mut parts) = (&self.encoders[recipe], self.schedule, Vec::new());
         let first = schedule.task(&launch.tasks[0]);
+        if schedule.operations.has_parameters() {
+            self.pin_launch(launch);
+        }
         let memrefs: SmallVec<[HeapRange<'_>; 8]> = first.memrefs().map(|extent| self.locate(extent)).collect();
         let source = match first.indirect() {
             None if recipe.form == Form::Direct => {
@@ -302,16 +361,22 @@ impl<'a> Linker<'a> {
             for (word, range) in task.ranges_in_tables(launch) {
                 self.locate(range).write_address(self.device.target(), &mut row[encoder.layout.numbers + word..]);
             }
+            let own = self.constants.len();
             if is_indirect {
                 self.constants.extend_from_slice(&row);
-                continue;
+            } else {
+                // A piece is cut along the outermost axis, so its workgroups have consecutive numbers. It has no tile.
+                let begin = x + width * (y + height * z);
+                let end = begin + volume(launch.recipe.body.real_grid(counts)) as u32;
+                for first in (begin..end).step_by(launch.width as usize) {
+                    row[ROW_FIRST..][..2].copy_from_slice(&[first, end]);
+                    self.constants.extend_from_slice(&row);
+                }
             }
-            // A piece is cut along the outermost axis, so its workgroups have consecutive numbers. It has no tile.
-            let begin = x + width * (y + height * z);
-            let end = begin + volume(launch.recipe.body.real_grid(counts)) as u32;
-            for first in (begin..end).step_by(launch.width as usize) {
-                row[ROW_FIRST..][..2].copy_from_slice(&[first, end]);
-                self.constants.extend_from_slice(&row);
+            if self.schedule.operations.has_parameters() {
+                let [first, rows, stride] =
+                    [own, (self.constants.len() - own) / row.len(), row.len()].map(|it| it as u32);
+                self.patch_rows(encoder, launch, task, Column { first, rows, stride });
             }
         }
         self.constants_from(start)
@@ -332,7 +397,10 @@ impl<'a> Linker<'a> {
         let (first, last) =
             members.iter().fold((u64::MAX, 0), |(low, high), (_, it)| (it.offset.min(low), it.offset.max(high)));
         let counts = HeapRange { offset: first, size: last + members[0].1.size - first, ..members[0].1 };
-        for (bound, own) in members {
+        for ((bound, own), varying) in members.into_iter().zip(self.schedule.tasks(batch).map(TaskView::varying)) {
+            if (varying.when, varying.counts) != (When::ALWAYS, None) {
+                self.patches.add(Column::word(self.constants.len()), Patch::Bound { varying, bound });
+            }
             self.constants.extend(bound.into_iter().chain([((own.offset - first) / 4) as u32]));
         }
         let grid = match *grid {

@@ -8,10 +8,12 @@ mod executable;
 mod frame;
 mod link;
 mod linker;
+mod patches;
 mod telemetry;
 
 pub use assumptions::Assumptions;
-pub use builder::{Hints, Missing};
+pub use builder::{Hints, Missing, PendingWrites};
 pub use executable::{Executable, Execution, Executions, no_executions};
 pub use frame::{Frame, Workload};
+pub use patches::{Argument, Arguments, pack_counts, unpack_counts};
 pub use telemetry::{LaunchTiming, Telemetry, Timing};

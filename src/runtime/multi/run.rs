@@ -193,7 +193,7 @@ impl DistributedRun {
             return Ok(false);
         }
         let executable = placement.executable(number, device);
-        let execution = executable.submit(&mut residency.queues[device], self.measure, None)?;
+        let execution = executable.submit(&mut residency.queues[device], self.measure, None, None)?;
         if !is_up_to_date(residency, placement, number, device) {
             for &words in &subgraph.writes {
                 let mut replicas = frame.buffers[words.buffer as usize].replicas.lock();

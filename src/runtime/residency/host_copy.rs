@@ -94,6 +94,13 @@ impl HostCopy {
         }
     }
 
+    /// Takes over what is known of the buffer that this one has been made from, as far as it has room.
+    pub fn inherit(&self, old: &Self, all: &CopiedBytes) {
+        let bytes = old.known.lock().take().map(|known| known.bytes);
+        *self.known.lock() = bytes.as_ref().filter(|_| self.size <= LARGEST).map(|_| Known::default());
+        bytes.into_iter().for_each(|bytes| self.write(0, &bytes[..bytes.len().min(self.size as usize)], all));
+    }
+
     pub fn forget(&self) {
         self.change(|_| false);
     }

@@ -77,6 +77,10 @@ impl Lru {
         self.all.iter().filter_map(Entry::buffer)
     }
 
+    pub fn plans(&self) -> impl Iterator<Item = Arc<dyn Evictable>> {
+        self.all.iter().filter_map(Entry::plan)
+    }
+
     /// Sets the time at which a buffer or a plan was last `used` to now.
     pub fn touch(&mut self, used: &AtomicU64) {
         self.clock += 1;

@@ -7,6 +7,7 @@ use super::allocator::Allocator;
 use super::manager::Residency;
 use super::replicas::Replica;
 use super::storage::Storage;
+use crate::backend::Heap;
 use crate::error::{Result, bail};
 use crate::plan::Span;
 use crate::runtime::device::{OpenDevice, block_size};
@@ -18,6 +19,8 @@ pub struct ResidencySet {
     /// What the planner is told of each replica: its heap, and the bytes that it has room for.
     pub heaps: Vec<usize>,
     pub held: Vec<Range<u64>>,
+    /// Under `Windows`, the heap in which each parameter's ranges must lie. It may end early.
+    pub homes: Vec<Option<Heap>>,
 }
 
 /// Refuses a frame whose `spans`, one for each of its `buffers`, are by themselves over a device's budget.
@@ -46,7 +49,13 @@ impl ResidencySet {
         replica_for: impl Fn(&mut Residency, &Storage, Span) -> Result<Arc<Replica>>,
     ) -> Result<Self> {
         let count = buffers.len();
-        let mut set = Self { device, replicas: vec![None; count], heaps: vec![0; count], held: vec![0..0; count] };
+        let mut set = Self {
+            device,
+            replicas: vec![None; count],
+            heaps: vec![0; count],
+            held: vec![0..0; count],
+            homes: Vec::new(),
+        };
         if allocator.devices[device].arenas.usage().budget.is_some() {
             // Large buffers go first, since an arena takes what room there is.
             spans.sort_unstable_by_key(|span| std::cmp::Reverse(span.size));
@@ -62,6 +71,14 @@ impl ResidencySet {
         let buffer = buffer as usize;
         (self.heaps[buffer], self.held[buffer]) = (replica.block.heap.raw.id(), replica.bytes.clone());
         self.replicas[buffer] = Some(replica);
+    }
+
+    /// Adds a buffer of a size that stands for a parameter, and so has no replica.
+    pub fn insert_parameter(&mut self, buffer: u32, size: u64, home: Option<Heap>) {
+        let buffer = buffer as usize;
+        self.homes.resize(self.heaps.len(), None);
+        (self.heaps[buffer], self.held[buffer]) = (home.as_ref().map_or(0, |heap| heap.raw.id()), 0..size);
+        self.homes[buffer] = home;
     }
 
     pub fn contains(&self, buffer: u32) -> bool {

@@ -3,14 +3,14 @@
 use std::fmt;
 use std::ops::Range;
 use std::sync::atomic::AtomicU64;
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, OnceLock, Weak};
 use std::time::Duration;
 
 use parking_lot::Mutex;
 
 use super::host_copy::HostCopy;
 use super::replicas::{Replica, Replicas, span_of};
-use crate::backend::{Export, Ticket};
+use crate::backend::{Export, Opaque, Ticket};
 use crate::error::{ErrorKind, Result, bail};
 use crate::kernel::ImageLayout;
 use crate::plan::{BufferFacts, Span};
@@ -40,6 +40,12 @@ pub struct Storage {
     pub used: AtomicU64,
     pub shortcut: Shortcut,
     pub host_copy: HostCopy,
+    /// If it only stands for a parameter, and so has no memory: what the layer that knows parameters keeps of that.
+    pub parameter: Option<Opaque>,
+    /// A resize *retires* a storage and makes a new one. All the retired ones of a buffer share a cell that has the
+    /// newest, which finds that cell if it is resized in turn.
+    successor: OnceLock<Arc<Mutex<Arc<Storage>>>>,
+    predecessors: OnceLock<Weak<Mutex<Arc<Storage>>>>,
 }
 
 /// Where a buffer is among the caller's Vulkan objects.
@@ -69,10 +75,40 @@ impl Storage {
             used: AtomicU64::new(0),
             shortcut: Shortcut::default(),
             host_copy: HostCopy::new(size, is_shared),
+            parameter: None,
+            successor: OnceLock::new(),
+            predecessors: OnceLock::new(),
         }
     }
 
-    /// Refuses a scratch buffer, which cannot be `used` in some way.
+    #[inline]
+    pub fn is_retired(&self) -> bool {
+        self.successor.get().is_some()
+    }
+
+    /// The storage that its buffer has now.
+    pub fn current(self: &Arc<Self>) -> Arc<Self> {
+        self.successor.get().map_or_else(|| self.clone(), |cell| cell.lock().clone())
+    }
+
+    /// To be called under the pool's lock.
+    pub fn retire(&self, new: &Arc<Self>) {
+        let cell = self.predecessors.get().and_then(Weak::upgrade).unwrap_or_else(|| Arc::new(Mutex::new(new.clone())));
+        *cell.lock() = new.clone();
+        _ = new.predecessors.set(Arc::downgrade(&cell));
+        _ = self.successor.set(cell);
+    }
+
+    /// Refuses one that has been retired. That can change unless the pool's lock is held.
+    #[inline]
+    pub fn require_current(&self) -> Result<()> {
+        if self.is_retired() {
+            bail!(Stale, "{self} has been resized through another of its clones; use that one");
+        }
+        Ok(())
+    }
+
+    /// Refuses a scratch buffer or a parameter, which cannot be `used` in some way.
     #[inline]
     pub fn require_kept(&self, used: &str) -> Result<()> {
         if self.scratch {
@@ -80,6 +116,8 @@ impl Storage {
                 Argument,
                 "{self} is scratch, so it holds nothing between runs and cannot be {used}; use an ordinary buffer"
             );
+        } else if self.parameter.is_some() {
+            bail!(Argument, "{self} has no memory of its own, so it cannot be {used}; use the value that you give it");
         }
         Ok(())
     }
@@ -114,6 +152,8 @@ impl Storage {
             scratch: self.scratch,
             is_image: self.is_image,
             image: self.image,
+            is_parameter: self.parameter.is_some(),
+            may_shrink: false,
         }
     }
 
@@ -162,7 +202,8 @@ impl Storage {
 
 impl fmt::Display for Storage {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        Named(if self.is_image { "image" } else { "buffer" }, &self.label).fmt(f)
+        let kind = if self.is_image { "image" } else { "buffer" };
+        Named(if self.parameter.is_some() { "parameter" } else { kind }, &self.label).fmt(f)
     }
 }
 

@@ -20,6 +20,8 @@ pub enum Call {
     Signals(Reused<(usize, Signal)>, bool),
     Run(PlanRun),
     Read(Reused<(Arc<Storage>, Span)>, Counted<Tracked>),
+    /// See [`Issuer::release`](super::issue::Issuer::release).
+    Release(Arc<Storage>),
 }
 
 impl Call {

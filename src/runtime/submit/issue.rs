@@ -14,7 +14,7 @@ use crate::guard::catching;
 use crate::plan::Span;
 use crate::reuse::Counted;
 use crate::runtime::device::{Demand, Devices, detect_loss};
-use crate::runtime::exec::{Executable, Executions, no_executions};
+use crate::runtime::exec::{Arguments, Executable, Executions, no_executions};
 use crate::runtime::multi::{Coordinator, devices_written, write_replicas};
 use crate::runtime::residency::{Residency, Storage, read_buffers, span_of};
 use crate::solve::bits;
@@ -27,6 +27,8 @@ pub type Change<'a> = (&'a Arc<Storage>, u64, &'a [u8]);
 pub struct PlanRun {
     pub plan: CompiledPlan,
     pub measure: bool,
+    /// If its plan is one executable that has parameters.
+    pub arguments: Option<Arc<Arguments>>,
     pub progress: Counted<Tracked>,
 }
 
@@ -64,19 +66,24 @@ impl Issuer {
     pub fn admit<'a>(
         &mut self,
         writes: impl Iterator<Item = Change<'a>>,
-        plan: Option<&CompiledPlan>,
+        run: Option<&PlanRun>,
         promised: u64,
         is_held_up: bool,
     ) -> Result<(usize, u64)> {
         let (mut demand, mut written, mut count, mut bytes) = (Demand::default(), 0, 0, 0);
         let may_be_cold = LazyCell::new(|| self.residency.devices.iter().any(|it| it.host_arenas.usage().taken > 0));
         for (storage, _, data) in writes {
+            storage.require_current()?;
             demand.add(data.len(), data.len() >= Demand::LARGE && *may_be_cold);
             written |= if self.multi.is_some() { devices_written(storage) } else { 1 };
             (count, bytes) = (count + 1, bytes + data.len());
         }
         self.residency.queues.iter_mut().for_each(|queue| queue.expect_writes(count));
-        let outputs = || plan.into_iter().flat_map(CompiledPlan::outputs);
+        for executable in run.filter(|run| run.arguments.is_some()).into_iter().flat_map(|run| run.plan.executables()) {
+            demand.add(executable.patched_bytes(), true);
+            written |= 1;
+        }
+        let outputs = || run.into_iter().flat_map(|run| run.plan.outputs());
         let concerned = outputs().fold(written, |all, (device, _)| all | 1 << device);
         for device in bits(concerned & self.residency.alive) {
             let need = outputs().find(|(other, _)| *other == device).map_or(Need::default(), |(_, need)| need);
@@ -127,6 +134,12 @@ impl Issuer {
         }
     }
 
+    /// Lets go of the memory of a storage that has been retired, once all that was to use it has been issued.
+    pub fn release(&mut self, storage: &Storage) {
+        *storage.replicas.lock() = Default::default();
+        self.residency.version += 1;
+    }
+
     /// Has devices wait for signals, or else set them off.
     pub fn signal(&mut self, signals: &[(usize, Signal)], waits: bool) -> Result<()> {
         signals.iter().try_for_each(|(device, signal)| self.residency.queues[*device].signal(signal, waits))
@@ -137,7 +150,7 @@ impl Issuer {
     pub fn start(&mut self, run: &PlanRun, is_accepted: bool) -> Result<Option<Executions>> {
         self.check()?;
         match &run.plan {
-            CompiledPlan::OneDevice(executable) => self.execute(executable, run.measure, None).map(Some),
+            CompiledPlan::OneDevice(executable) => self.execute(executable, run, None).map(Some),
             CompiledPlan::SeveralDevices(plan) => {
                 let multi = self.multi.as_mut().expect("a plan is submitted to the pool that made it");
                 multi.start(&mut self.residency, plan, run.measure, is_accepted)
@@ -148,11 +161,11 @@ impl Issuer {
     fn execute(
         &mut self,
         executable: &Arc<Executable>,
-        measure: bool,
+        run: &PlanRun,
         into: Option<&CommandBuffer>,
     ) -> Result<Executions> {
         let (queue, mut executions) = (&mut self.residency.queues[0], no_executions());
-        let execution = executable.submit(queue, measure, into)?;
+        let execution = executable.submit(queue, run.measure, run.arguments.as_deref(), into)?;
         let broken = execution.is_fallback.then_some(&executable.assumptions);
         executable.frame().log_fallback(&queue.device.diagnostics, broken);
         executions.push(execution);
@@ -168,7 +181,7 @@ impl Issuer {
     ) -> Result<Executions> {
         let CompiledPlan::OneDevice(executable) = &run.plan else { unreachable!("only one device is the caller's") };
         self.check().and_then(|()| run.plan.check(&self.residency.devices))?;
-        if self.admit(writes.clone(), Some(&run.plan), 0, false)?.1 + executable.output_size() == 0 {
+        if self.admit(writes.clone(), Some(run), 0, false)?.1 + executable.output_size() == 0 {
             // Even such a run takes a little. But if no other is unfinished, only it can free what waiting writes hold.
             let queue = &mut self.residency.queues[0];
             let reserved = queue.reserve(Demand::default(), Need { uploads: Need::PADDING, ..Need::default() });
@@ -176,7 +189,7 @@ impl Issuer {
         }
         self.write(writes)?;
         run.progress.mark_submitted();
-        self.execute(executable, false, Some(into))
+        self.execute(executable, run, Some(into))
     }
 
     /// `admit` says that the read may still be refused for the staging that it needs.

@@ -115,7 +115,7 @@ impl HostQueue {
             self.issuer.check()?;
             plan.check(&self.issuer.residency.devices)?;
         }
-        let (bytes, staging) = self.issuer.admit(writes.clone(), plan, self.backlog.promised, !awaited.is_empty())?;
+        let (bytes, staging) = self.issuer.admit(writes.clone(), run, self.backlog.promised, !awaited.is_empty())?;
         // The room for all that this may add is made by the first submit, so that a warm one never allocates it.
         self.backlog.calls.reserve(4);
         let waiting = (!is_open && bytes > 0).then(|| Call::writes(writes.clone(), bytes)).transpose()?;
@@ -183,11 +183,39 @@ impl HostQueue {
     }
 
     /// Gives a new buffer its first bytes. No call in the backlog knows of it, so they need not wait their turn.
-    pub fn initialise(&mut self, storage: &Arc<Storage>, data: &[u8]) -> Result<()> {
-        let write = [(storage, 0, data)].into_iter();
+    pub fn initialise(&mut self, storage: &Arc<Storage>, offset: u64, data: &[u8]) -> Result<()> {
+        let write = [(storage, offset, data)].into_iter();
         let admitted = self.issuer.admit(write.clone(), None, self.backlog.promised, false);
         let outcome = admitted.and_then(|_| self.issuer.write(write));
         self.issuer.detect_loss(outcome)
+    }
+
+    /// Has `new` take the place of `old`. `copy` moves the bytes, unless there are none.
+    pub fn replace(&mut self, old: &Arc<Storage>, new: &Arc<Storage>, copy: Option<&PlanRun>) -> Result<()> {
+        old.require_current()?;
+        // The rest of a last word must read as zero if the buffer grows again.
+        let rest =
+            &[0; 3][..if copy.is_some() && new.size < old.size { (new.size.wrapping_neg() % 4) as usize } else { 0 }];
+        let is_known = self.advance();
+        copy.map(|copy| self.submit(std::iter::empty(), Some(copy), [&[]; 2])).transpose()?;
+        self.submit([(new, new.size, rest)].into_iter(), None, [&[]; 2])?;
+        // Writes in the backlog have yet to reach the host's copy.
+        if is_known {
+            new.host_copy.inherit(&old.host_copy, &self.residency().copied_bytes)
+        } else {
+            new.host_copy.forget()
+        }
+        old.retire(new);
+        let Residency { lru, devices, .. } = self.residency();
+        for plan in lru.plans().filter(|plan| plan.buffers().iter().any(|it| Arc::ptr_eq(it, old))) {
+            (0..devices.len()).for_each(|device| _ = plan.evict(device));
+        }
+        if self.has_backlog() {
+            self.backlog.push(Call::Release(old.clone()), 0)
+        } else {
+            self.issuer.release(old)
+        }
+        Ok(())
     }
 
     pub fn read<'a>(
@@ -195,6 +223,7 @@ impl HostQueue {
         ranges: impl ExactSizeIterator<Item = (&'a Arc<Storage>, Span)> + Clone,
         progress: &Counted<Tracked>,
     ) -> Result<()> {
+        ranges.clone().try_for_each(|(storage, _)| storage.require_current())?;
         progress.mark_submitted();
         // What a read takes of a budget is known only when its turn has come, so that should be now.
         if self.call(self.issuer.residency.devices[0].driver.queue().staging().has_budget(), Self::advance) {
@@ -276,6 +305,10 @@ impl HostQueue {
                 {
                     issuer.fail_late(fault, "an earlier submit's semaphore or stream");
                 }
+                return true;
+            }
+            Call::Release(storage) => {
+                issuer.release(storage);
                 return true;
             }
             Call::Run(run) => (&run.progress, catching(|| issuer.start(run, true))),

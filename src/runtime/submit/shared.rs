@@ -79,7 +79,12 @@ impl SharedQueue {
 
     /// A run of a plan that is about to be submitted. If it `names_plan`, its failures do.
     pub fn new_run(&self, plan: CompiledPlan, measure: bool, names_plan: bool) -> PlanRun {
-        PlanRun { progress: self.track(Progress::of_frame(plan.frame(), measure, names_plan)), plan, measure }
+        PlanRun {
+            progress: self.track(Progress::of_frame(plan.frame(), measure, names_plan)),
+            plan,
+            measure,
+            arguments: None,
+        }
     }
 
     /// Waits until a run has finished. If `timeout` passes first, the error's kind says so.

@@ -74,7 +74,7 @@ fn check(plan: &Plan, wanted: &[Vec<u32>]) {
 
 /// The same values for all of a plan's kernels.
 fn tuning(plan: &Plan, values: &[(Knob, u32)]) -> Tuning {
-    let kernels = Vec::from_iter(plan.resident().source.frame().kernels.iter().map(|kernel| kernel.code.id));
+    let kernels = Vec::from_iter(plan.resident().unwrap().source.frame().kernels.iter().map(|kernel| kernel.code.id));
     values.iter().fold(Tuning::default(), |tuning, &(knob, value)| tuning.with(&kernels, knob, Some(value)))
 }
 
@@ -95,8 +95,10 @@ fn every_value_of_every_knob_gives_the_same_results() {
         let plan = graph.plan(PlanOptions { no_compile: true, ..EAGER }).unwrap();
         let values = others.iter().map(|&knob| (knob, knob.values()[round % knob.values().len()]));
         let tuning = tuning(&plan, &Vec::from_iter(values.chain(off.iter().map(|&knob| (knob, 0))))).into();
-        let hints = Hints { tuning, may_compile: true, missing: None };
-        plan.resident().replace(plan.resident().source.compile(pool.context.queue.allocator(), &hints).unwrap(), hints);
+        let hints = Hints { tuning, may_compile: true, ..Hints::default() };
+        plan.resident()
+            .unwrap()
+            .replace(plan.resident().unwrap().source.compile(pool.context.queue.allocator(), &hints).unwrap(), hints);
         check(&plan, &wanted);
     }
 }
@@ -145,7 +147,7 @@ fn later_pools_know_a_kernel_that_has_images() {
     let pool = pool_in(folder.path(), &card);
     let first = plan(&pool);
     let choices = tuning(&first, &[(Knob::Merging, 0)]);
-    pool.context.tuning_cache.as_ref().unwrap().put(first.resident().source.frame(), &choices);
+    pool.context.tuning_cache.as_ref().unwrap().put(first.resident().unwrap().source.frame(), &choices);
     assert_ne!(tuned(&plan(&pool_in(folder.path(), &card))), json!([]));
 }
 
@@ -157,7 +159,7 @@ fn later_pools_start_with_the_choices_for_their_device_and_structure() {
     let plan = small_plan(&first, "first", 4, 3);
     assert_eq!((plan.stats().launches, tuned(&plan)), (1, json!([])));
     let unfused = tuning(&plan, &[(Knob::Chains, 0), (Knob::Megakernels, 0), (Knob::Merging, 0)]);
-    first.context.tuning_cache.as_ref().unwrap().put(plan.resident().source.frame(), &unfused);
+    first.context.tuning_cache.as_ref().unwrap().put(plan.resident().unwrap().source.frame(), &unfused);
 
     let later = open();
     for pool in [&first, &later] {

@@ -65,17 +65,22 @@ fn steps(
         }
         return steps(case, repeat.steps.end..numbers.end, &[], buffers, slots);
     }
-    for number in numbers {
-        match &case.steps[number] {
-            Step::Dispatch(step) => dispatch(step, buffers).map_err(|fault| (number, fault))?,
-            Step::Copy { to, from } => {
-                let words = buffers[from.buffer][from.words()].to_vec();
-                buffers[to.buffer][to.words()].copy_from_slice(&words);
-            }
-            Step::Fill { to, word } => buffers[to.buffer][to.words()].fill(*word),
-            Step::Read { buffer, bytes } => {
-                slots.push(bytemuck::cast_slice::<_, u8>(&buffers[*buffer])[bytes.clone()].to_vec());
-            }
+    numbers
+        .into_iter()
+        .try_for_each(|number| step(&case.steps[number], buffers, slots).map_err(|fault| (number, fault)))
+}
+
+/// Runs one step. A read adds a slot.
+pub fn step(step: &Step, buffers: &mut [Vec<u32>], slots: &mut Vec<Vec<u8>>) -> Result<(), Fault> {
+    match step {
+        Step::Dispatch(step) => dispatch(step, buffers)?,
+        Step::Copy { to, from } => {
+            let words = buffers[from.buffer][from.words()].to_vec();
+            buffers[to.buffer][to.words()].copy_from_slice(&words);
+        }
+        Step::Fill { to, word } => buffers[to.buffer][to.words()].fill(*word),
+        Step::Read { buffer, bytes } => {
+            slots.push(bytemuck::cast_slice::<_, u8>(&buffers[*buffer])[bytes.clone()].to_vec());
         }
     }
     Ok(())
@@ -91,7 +96,7 @@ fn spans(dispatch: &Dispatch) -> Vec<(usize, Span, bool)> {
     spans.collect()
 }
 
-fn overlaps(dispatch: &Dispatch) -> bool {
+pub fn overlaps(dispatch: &Dispatch) -> bool {
     let spans = spans(dispatch);
     spans.iter().any(|&(number, span, written)| {
         written && spans.iter().any(|other| other.0 != number && other.1.overlaps(span))

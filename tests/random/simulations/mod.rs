@@ -5,8 +5,8 @@
 //! tests would take too long over grids that are large enough for several tiles.
 
 mod draw;
-mod frame;
-mod kernel;
+pub mod frame;
+pub mod kernel;
 mod model;
 mod wgsl;
 

@@ -7,13 +7,10 @@ use smallvec::SmallVec;
 
 use crate::error::{Error, Result, bail, error};
 use crate::kernel::{BindingInfo, ImageFormat, Sampler, TextureView};
-use crate::plan::{listed, window_start};
+use crate::plan::{MAX_ELEMENTS, listed, window_start};
 use crate::runtime::api::buffer::{Buffer, Range};
 use crate::runtime::api::image::ImageView;
 use crate::runtime::context::Context;
-
-/// The most elements in a run-time-sized array. Beyond it, a negative `i32` index could pass for a valid one.
-const MAX_ELEMENTS: u64 = 1 << 31;
 
 /// Selects one of a kernel's buffers, images or samplers.
 #[derive(Clone, Copy, Debug)]
@@ -127,6 +124,8 @@ pub(super) struct Checked<'a> {
     pub buffer: &'a Buffer,
     pub offset: u64,
     pub size: u64,
+    /// Whether it was given as the rest of the buffer.
+    pub is_open: bool,
 }
 
 impl<'a> Checked<'a> {
@@ -137,7 +136,7 @@ impl<'a> Checked<'a> {
     #[inline]
     fn of(context: &Context, buffer: &'a Buffer, offset: u64, size: u64) -> Result<Self> {
         context.require_own(&buffer.context, &buffer.storage)?;
-        Ok(Self { buffer, offset, size: buffer.check(offset, size)? })
+        Ok(Self { buffer, offset, size: buffer.check(offset, size)?, is_open: size == u64::MAX })
     }
 
     /// Checks a range of whole words.
@@ -309,7 +308,7 @@ pub(super) fn check<'a>(context: &Context, info: &BindingInfo, resource: &'a Res
         Resource::Inline(bytes) => return Ok(Bound::Inline(&bytes[..reach(info, bytes.len() as u64)? as usize])),
     };
     let range = range.map_err(|fault| fault.at(describe(info)))?;
-    let Checked { buffer: Buffer { storage, .. }, offset, size } = range;
+    let Checked { buffer: Buffer { storage, .. }, offset, size, .. } = range;
     if size < least {
         bail!(
             Binding,

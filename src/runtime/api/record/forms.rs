@@ -11,7 +11,7 @@ use crate::error::{Result, bail};
 use crate::kernel::{Alias, BindingInfo, ElementForm, Kernel, KernelDesc, KernelForm};
 use crate::reserve::try_list_of;
 use crate::runtime::context::Context;
-use crate::runtime::device::Loaded;
+use crate::runtime::device::{Loaded, Wanted};
 
 /// What such a kernel was made from.
 pub(super) struct Forms {
@@ -58,13 +58,24 @@ impl Forms {
         if form == KernelForm::default() {
             return Ok(None);
         }
+        self.load(context, kernel, form, false).map(Some)
+    }
+
+    /// One of a kernel's forms, which is compiled unless that `is_deferred`.
+    pub fn load(&self, context: &Context, kernel: &Kernel, form: KernelForm, is_deferred: bool) -> Result<Arc<Loaded>> {
+        let wanted = Wanted {
+            key: form.key(kernel.key),
+            label: &self.label,
+            form: Some((kernel.key, form.clone())),
+            is_deferred,
+        };
         let parse = || {
             let Self { label, wgsl, spirv, .. } = self;
             let constants = &Vec::from_iter(self.constants.iter().map(|(name, value)| (name.as_str(), *value)));
             let entry_point = Some(&*kernel.entry_point);
             Kernel::parse_as(&KernelDesc { label, wgsl, spirv, entry_point, constants, precise: self.precise }, &form)
         };
-        context.kernels.find_or_load(form.key(kernel.key), &self.label, &context.devices, parse).map(Some)
+        context.kernels.find_or_load(wanted, &context.devices, parse)
     }
 }
 

@@ -11,13 +11,14 @@ use super::elements;
 use super::images::{self, Element, Texels};
 use super::kernel::Kernel;
 use super::recorder::{Recorder, Room, Snapshot, TRANSFER};
-use super::repeat::{Body, COUNT_TURN, MAX_STEPS};
+use super::repeat::{Body, COUNT_TURN, MAX_STEPS, TEST_COUNT};
 use super::texels::{Pitch, Region, TexelStep};
 use crate::error::{Error, Result, bail, error};
 use crate::kernel::{KernelDesc, MAX_GROUPS};
-use crate::plan::{self, Count, PlanOptions, Source, Step, volume};
+use crate::plan::{self, Count, PlanOptions, Source, Step, When, volume};
 use crate::runtime::api::buffer::{Buffer, BufferDesc, Range};
 use crate::runtime::api::image::ImageRegion;
+use crate::runtime::api::parameter::Parameter;
 use crate::runtime::api::plan::Plan;
 use crate::runtime::context::Context;
 use crate::runtime::exec::Frame;
@@ -59,6 +60,9 @@ pub struct Repeat<'a> {
 #[derive(Clone)]
 pub struct Graph(Arc<Shared>);
 
+/// The sizes of a dispatch's element types, and the parameter that gives its counts.
+type Extras<'a> = (&'a [usize], Option<&'a Parameter>);
+
 struct Shared {
     label: String,
     recorder: Mutex<Recorder>,
@@ -67,14 +71,14 @@ struct Shared {
 }
 
 impl Shared {
-    fn add_dispatch(&self, recorder: &mut Recorder, dispatch: &Dispatch<'_>, element_sizes: &[usize]) -> Result<()> {
+    fn add_dispatch(&self, recorder: &mut Recorder, dispatch: &Dispatch<'_>, extras: Extras<'_>) -> Result<()> {
         let (context, kernel) = (&*self.context, dispatch.kernel);
         context.require_own(&kernel.context, Named("kernel", &kernel.label))?;
         let images = match kernel.images() {
             [] => Vec::new(),
             variables => images::elements(context, variables, dispatch.bindings)?,
         };
-        self.add_dispatch_on(recorder, dispatch, element_sizes, &images)
+        self.add_dispatch_on(recorder, dispatch, extras, &images)
     }
 
     /// The same, where what the kernel's images and samplers are bound to has been checked.
@@ -82,10 +86,11 @@ impl Shared {
         &self,
         recorder: &mut Recorder,
         dispatch: &Dispatch<'_>,
-        element_sizes: &[usize],
+        (element_sizes, parameter): Extras<'_>,
         images: &[Element<'_>],
     ) -> Result<()> {
         let (context, kernel, groups) = (&*self.context, dispatch.kernel, check_groups(dispatch)?);
+        let parameter = parameter.map(|it| it.counts_in(context)).transpose()?;
         let form = kernel.form_for(dispatch.bindings, images)?;
         let loaded = form.as_ref().unwrap_or(&kernel.loaded);
         let counts = dispatch
@@ -103,7 +108,7 @@ impl Shared {
         let (bound, devices) = (&bound[..], able & context.pinned_to(dispatch.device)?);
 
         let mut draft = recorder.make_room(Room {
-            buffers: bound.len() + images.len() + 1,
+            buffers: bound.len() + images.len() + 2,
             bindings: bound.len(),
             inline: bound.iter().map(|bound| if let Bound::Inline(bytes) = bound { bytes.len() } else { 0 }).sum(),
             labels: kernel.label.len() + dispatch.label.map_or(0, str::len),
@@ -116,10 +121,13 @@ impl Shared {
                 draft.buffer(&range.buffer.storage);
             }
         }
-        let sources = draft.recording.sources.len();
-        for bound in bound {
+        let (sources, mut open) = (draft.recording.sources.len(), 0);
+        for (number, bound) in (0..).zip(bound) {
             let source = match *bound {
-                Bound::Range(range, reach) => Source::Buffer(draft.span(Checked { size: reach, ..range })),
+                Bound::Range(range, reach) => {
+                    open |= u64::from(range.is_open).unbounded_shl(number);
+                    Source::Buffer(draft.span(Checked { size: reach, ..range }))
+                }
                 Bound::Inline(bytes) => {
                     let start = draft.recording.inline.len();
                     draft.recording.inline.extend_from_slice(bytes);
@@ -132,7 +140,21 @@ impl Shared {
         let ((kernel, source), alone) = (draft.kernel(loaded, &kernel.label), dispatch.no_fusion);
         let label = dispatch.label.map_or(source, |label| draft.recording.add_label(label));
         let indirect = counts.map(|counts| draft.span(counts));
-        let step = plan::Dispatch { kernel, groups, sources, indirect, devices, bindable, alone, label, source };
+        let (counts, when) = (parameter.map(|it| draft.buffer(&it.storage)), When::ALWAYS);
+        let step = plan::Dispatch {
+            kernel,
+            groups,
+            sources,
+            indirect,
+            counts,
+            when,
+            open,
+            devices,
+            bindable,
+            alone,
+            label,
+            source,
+        };
         draft.keep(Step::Dispatch(step));
         Ok(())
     }
@@ -166,7 +188,7 @@ fn leading_words<'a>(context: &Context, range: &'a Range, count: u64) -> Result<
     if words.size < size || !words.offset.is_multiple_of(4) {
         bail!(Range, "{words} cannot hold {count} u32; give at least {size} bytes at a multiple of 4");
     }
-    Ok(Checked { size, ..words })
+    Ok(Checked { size, is_open: false, ..words })
 }
 
 impl Graph {
@@ -183,8 +205,18 @@ impl Graph {
     /// Records a dispatch, given the size of the host's element type for each of its bindings, or 0 for none. It is
     /// refused if such elements cannot line up with those of the array that they are bound to.
     pub fn dispatch_typed(&self, dispatch: &Dispatch<'_>, element_sizes: &[usize]) -> Result<()> {
+        self.dispatch_counted(dispatch, element_sizes, None)
+    }
+
+    /// The same. If there are `counts`, they are its `groups` in each run, and those that it is recorded with are their bound.
+    pub fn dispatch_counted(
+        &self,
+        dispatch: &Dispatch<'_>,
+        element_sizes: &[usize],
+        counts: Option<&Parameter>,
+    ) -> Result<()> {
         let label = dispatch.label.unwrap_or(&dispatch.kernel.label);
-        self.record("dispatch", label, |recorder| self.0.add_dispatch(recorder, dispatch, element_sizes))
+        self.record("dispatch", label, |recorder| self.0.add_dispatch(recorder, dispatch, (element_sizes, counts)))
     }
 
     /// Runs the checks of a step that is about to be recorded, and names the step in their error.
@@ -217,7 +249,7 @@ impl Graph {
                 form.iter().chain([&kernel.loaded]).for_each(|it| self.0.context.kernels.keep(it));
                 let (label, indirect, device) = (Some(what), None, None);
                 let dispatch = Dispatch { label, kernel, bindings, groups, indirect, no_fusion: false, device };
-                self.0.add_dispatch_on(recorder, &dispatch, &[], images)
+                self.0.add_dispatch_on(recorder, &dispatch, (&[], None), images)
             })
         })
     }
@@ -286,8 +318,8 @@ impl Graph {
                 bail!(Range, "{to} overlap their source, {from}; copy through another buffer");
             }
             let mut draft = recorder.make_room(TRANSFER)?;
-            let (to, from) = (draft.span(to), draft.span(from));
-            draft.keep(Step::Copy { to, from });
+            let [to, from] = [to, from].map(|it| draft.span(Checked { is_open: false, ..it }));
+            draft.keep(Step::copy(to, from));
             Ok(())
         })
     }
@@ -296,8 +328,8 @@ impl Graph {
     pub fn fill(&self, to: &Range, word: u32) -> Result<()> {
         self.record("fill", "", |recorder| {
             let (to, mut draft) = (Checked::words(&self.0.context, to)?, recorder.make_room(TRANSFER)?);
-            let to = draft.span(to);
-            draft.keep(Step::Fill { to, word });
+            let (is_open, to) = (to.is_open, draft.span(to));
+            draft.keep(Step::Fill { to, word, when: When::ALWAYS, is_open });
             Ok(())
         })
     }
@@ -316,7 +348,7 @@ impl Graph {
     fn record_read(&self, label: &str, from: &Range, count: Option<(&Range, u32)>) -> Result<u32> {
         let context = &self.0.context;
         self.record("read", label, |recorder| {
-            let mut from = Checked::new(context, from)?;
+            let mut from = Checked { is_open: false, ..Checked::new(context, from)? };
             let count = count.map(|(word, stride)| {
                 if stride == 0 {
                     bail!(Argument, "the element size is 0; give the bytes of one element");
@@ -342,22 +374,67 @@ impl Graph {
 
     /// The same. The `u32` at `turn` has each turn's number, from 0 up, and afterwards the number of turns that ran.
     pub fn repeat_numbered(&self, repeat: &Repeat<'_>, turn: Option<&Range>) -> Result<()> {
-        self.add_repeat(repeat.label, repeat.body, repeat.most, Some(&repeat.condition), turn)
+        self.add_repeat(repeat.label, repeat.body, (repeat.most, None), Some(&repeat.condition), turn)
     }
 
     /// Records that `body` runs `count` times, with `turn` as above. If that makes at most 16,384 steps, each is recorded.
     pub fn repeat_fixed(&self, label: Option<&str>, body: &Graph, count: u32, turn: Option<&Range>) -> Result<()> {
-        self.add_repeat(label, body, count, None, turn)
+        self.add_repeat(label, body, (count, None), None, turn)
+    }
+
+    /// Records that `body` runs as often as the first of some `counts` says in each run, which is at most `most`, unless a
+    /// `condition` ends it sooner. With `most` set to 1 it switches the body's steps on and off.
+    pub fn repeat_counted(
+        &self,
+        label: Option<&str>,
+        body: &Graph,
+        (most, counts): (u32, &Parameter),
+        condition: Option<&Range>,
+        turn: Option<&Range>,
+    ) -> Result<()> {
+        self.add_repeat(label, body, (most, Some(counts)), condition, turn)
+    }
+
+    /// A graph that has a loop on the device, which a small kernel ends after as many turns as a parameter says.
+    fn counted_loop(
+        &self,
+        repeat: (&str, &Graph, u32),
+        counts: &Buffer,
+        condition: Option<&Range>,
+        turn: Option<&Range>,
+    ) -> Result<Snapshot> {
+        let ((label, body, most), context) = (repeat, &self.0.context);
+        let kernel =
+            Kernel::new(context, &KernelDesc { label: "test the count", wgsl: TEST_COUNT, ..KernelDesc::default() })?;
+        context.kernels.keep(&kernel.loaded);
+        let state = Buffer::new(context, &BufferDesc { label, size: 8, ..BufferDesc::default() })?;
+        let test = |graph: &Graph, is_first: u32| {
+            let condition =
+                condition.map_or(Binding::inline("condition", &[1; 4]), |it| Binding::range("condition", it.clone()));
+            let (count, is_first) = (Binding::range("count", counts.range(0, 4)), is_first.to_le_bytes());
+            graph.run(
+                &kernel,
+                [1; 3],
+                &[condition, count, Binding::inline("is_first", &is_first), Binding::range("state", state.range(0, 8))],
+            )
+        };
+        let [whole, one_turn] = [(); 2].map(|()| Graph::new(context, ""));
+        let inner = Body { graph: body.0.recorder.lock().snapshot()?, turn: None, counts: None };
+        inner.unroll(&mut one_turn.0.recorder.lock(), 1)?;
+        test(&one_turn, 0).and_then(|()| test(&whole, 1))?;
+        whole.add_repeat(Some(label), &one_turn, (most, None), Some(&state.range(0, 4)), turn)?;
+        whole.0.recorder.lock().snapshot()
     }
 
     fn add_repeat(
         &self,
         label: Option<&str>,
         body: &Graph,
-        most: u32,
+        (most, counts): (u32, Option<&Parameter>),
         condition: Option<&Range>,
         turn: Option<&Range>,
     ) -> Result<()> {
+        let given = (body, condition);
         // The body is taken before this graph is locked, so that it may be this graph, or be repeating this one.
         let (graph, label, context) =
             (body.0.recorder.lock().snapshot(), label.unwrap_or(&body.0.label), &self.0.context);
@@ -366,15 +443,22 @@ impl Graph {
             context.require_own(&body.0.context, Named("graph", &body.0.label))?;
             let [condition, turn] =
                 [(condition, "condition"), (turn, "turn")].map(|(it, what)| it.map(|it| word(it, what)).transpose());
-            Ok((Body { graph: graph?, turn: turn? }, condition?))
+            let counts = counts.map(|it| it.counts_in(context)).transpose()?;
+            Ok((Body { graph: graph?, turn: turn?, counts }, condition?))
         })?;
         if condition.is_none() && body.is_unrolled(most) {
             return self.record("repeat", label, |recorder| body.unroll(recorder, most));
         }
         // These may compile and wait, so the graph is not locked.
+        if let Some(counts) = body.counts {
+            let graph = self.counted_loop((label, given.0, most), counts, given.1, turn);
+            return self.record("repeat", label, |recorder| {
+                Body { graph: graph?, turn: None, counts: None }.bounding(recorder, counts, most)
+            });
+        }
         let (counter, always) =
             (Graph::new(context, ""), BufferDesc { label, size: 4, data: Some(&[1; 4]), ..BufferDesc::default() });
-        if let Some(Checked { buffer, offset, size }) = body.turn {
+        if let Some(Checked { buffer, offset, size, .. }) = body.turn {
             let kernel = Kernel::new(
                 context,
                 &KernelDesc { label: "count the turns", wgsl: COUNT_TURN, ..KernelDesc::default() },
@@ -383,7 +467,8 @@ impl Graph {
             counter.run(&kernel, [1; 3], &[Binding::range("turn", buffer.range(offset, size))])?;
         }
         let always = condition.is_none().then(|| Buffer::new(context, &always)).transpose()?;
-        let condition = condition.or(always.as_ref().map(|buffer| Checked { buffer, offset: 0, size: 4 }));
+        let condition =
+            condition.or(always.as_ref().map(|buffer| Checked { buffer, offset: 0, size: 4, is_open: false }));
         let (condition, counter) = (condition.expect("it has one or the other"), counter.0.recorder.lock().snapshot());
         self.record("repeat", label, |recorder| body.repeat(recorder, label, most, condition, &counter?))
     }

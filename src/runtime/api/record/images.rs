@@ -48,7 +48,10 @@ impl<'a> Texels<'a> {
         let texture =
             TextureView { shape, first_level: level, levels, first_layer, layers, sampler: Sampler::default() };
         Self {
-            bytes: Bound::Range(Checked { buffer: &image.texels, offset, size: end - offset }, end - offset),
+            bytes: Bound::Range(
+                Checked { buffer: &image.texels, offset, size: end - offset, is_open: false },
+                end - offset,
+            ),
             size: [width, height, if layout.is_volume { depth } else { layers.into() }, levels.into()],
             form: TexelForm {
                 format: image.format,
@@ -83,7 +86,7 @@ impl<'a> Texels<'a> {
         } else if range.size / alignment > 1 << 31 || range.size / u64::from(format.bytes()) > u32::MAX.into() {
             bail!(Unsupported, "{range} hold more than 2^31 texels; use a smaller range");
         }
-        let words = Checked { size: range.size.next_multiple_of(4), ..range };
+        let words = Checked { size: range.size.next_multiple_of(4), is_open: false, ..range };
         Ok(Self::in_memory(Bound::Range(words, words.size), format, size))
     }
 

@@ -5,11 +5,13 @@ use std::sync::Arc;
 use super::bind::Binding;
 use super::forms::Forms;
 use super::images::{self, Element};
-use crate::error::Result;
+use crate::error::{Result, bail};
+
 use crate::kernel::{self, BindingInfo, CudaKernelDesc, ImageInfo, KernelDesc, KernelRef};
 use crate::key::Key;
 use crate::runtime::context::Context;
-use crate::runtime::device::Loaded;
+use crate::runtime::device::{Loaded, Wanted};
+use crate::runtime::named::Named;
 
 /// One compute entry point, with its overrides set.
 #[derive(Clone)]
@@ -22,23 +24,33 @@ pub struct Kernel {
 
 impl Kernel {
     pub(in crate::runtime::api) fn new(context: &Arc<Context>, desc: &KernelDesc<'_>) -> Result<Self> {
+        Self::parse(context, desc, false)
+    }
+
+    /// The same, and leaves compiling to the first plan that needs it if that `is_deferred`.
+    pub(in crate::runtime::api) fn parse(
+        context: &Arc<Context>,
+        desc: &KernelDesc<'_>,
+        is_deferred: bool,
+    ) -> Result<Self> {
         desc.check()?;
-        let kernel = Self::find_or_load(context, desc.key()?, desc.label, || kernel::Kernel::parse(desc))?;
+        let kernel =
+            Self::find_or_load(context, (desc.key()?, desc.label, is_deferred), || kernel::Kernel::parse(desc))?;
         Ok(Self { forms: Forms::of(desc, kernel.code())?.map(Arc::new), ..kernel })
     }
 
     pub(in crate::runtime::api) fn from_cuda(context: &Arc<Context>, desc: &CudaKernelDesc<'_>) -> Result<Self> {
         desc.check()?;
-        Self::find_or_load(context, desc.key(), desc.label, || kernel::Kernel::declare(desc))
+        Self::find_or_load(context, (desc.key(), desc.label, false), || kernel::Kernel::declare(desc))
     }
 
     fn find_or_load(
         context: &Arc<Context>,
-        key: Key,
-        label: &str,
+        (key, label, is_deferred): (Key, &str, bool),
         parse: impl FnOnce() -> Result<kernel::Kernel> + Send,
     ) -> Result<Self> {
-        let loaded = context.kernels.find_or_load(key, label, &context.devices, parse)?;
+        let loaded =
+            context.kernels.find_or_load(Wanted { key, label, form: None, is_deferred }, &context.devices, parse)?;
         let label = if label.is_empty() { &loaded.code.entry_point } else { label }.into();
         Ok(Self { loaded, forms: None, label, context: context.clone() })
     }
@@ -70,6 +82,39 @@ impl Kernel {
 
     pub(in crate::runtime) fn code(&self) -> &KernelRef {
         &self.loaded.code
+    }
+
+    /// A plan's `kernels`, with this one in the place of `old` and of each of its forms.
+    pub(in crate::runtime::api) fn in_place_of(
+        &self,
+        old: &Self,
+        context: &Context,
+        kernels: &[Arc<Loaded>],
+    ) -> Result<Vec<Arc<Loaded>>> {
+        let [name, old_name] = [self, old].map(|it| Named("kernel", &it.label));
+        context.require_own(&self.context, name).and_then(|()| context.require_own(&old.context, old_name))?;
+        let is_old =
+            |it: &Loaded| it.key == old.loaded.key || it.form.as_ref().is_some_and(|it| it.0 == old.code().key);
+        let variable = |it: &ImageInfo| (it.name.clone(), it.kind, it.has_layers, it.count, it.is_storage, it.format);
+        let ([size, old_size], advice) = ([self, old].map(Self::workgroup_size), "record the graph again");
+        if !kernels.iter().any(|it| is_old(it)) {
+            bail!(Argument, "it does not run {old_name}; name the kernel that it was recorded with, or was given last");
+        } else if size != old_size {
+            bail!(
+                Argument,
+                "{name} has workgroups of {size:?}, and the counts were recorded for {old_size:?}; {advice}"
+            );
+        } else if !self.images().iter().map(variable).eq(old.images().iter().map(variable)) {
+            bail!(Binding, "{name} and {old_name} differ in their images or samplers; {advice}");
+        } else if self.code().is_native() != old.code().is_native() {
+            bail!(Unsupported, "only one of {name} and {old_name} is CUDA C++ or PTX; {advice}");
+        }
+        let replace = |own: &Arc<Loaded>| match (&own.form, &self.forms) {
+            _ if !is_old(own) => Ok(own.clone()),
+            (Some((_, form)), Some(forms)) => forms.load(context, self.code(), form.clone(), true),
+            _ => Ok(self.loaded.clone()),
+        };
+        kernels.iter().map(replace).collect()
     }
 
     /// The kernel to dispatch in its place, if its code depends on what is bound.

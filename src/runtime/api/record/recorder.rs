@@ -127,7 +127,7 @@ impl Draft<'_> {
     #[inline(always)]
     pub fn span(&mut self, range: Checked<'_>) -> Span {
         let buffer = self.buffer(&range.buffer.storage);
-        Span { buffer, offset: if range.size == 0 { 0 } else { range.offset }, size: range.size }
+        Span { buffer, offset: if range.size == 0 && !range.is_open { 0 } else { range.offset }, size: range.size }
     }
 
     /// A kernel's number, and its label among the recording's.

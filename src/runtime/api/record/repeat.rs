@@ -2,13 +2,17 @@
 //!
 //! A short one with a fixed count is *unrolled*: each turn's steps are recorded, with the turn's number as inline bytes.
 //! They then fuse across turns as if the caller had written the loop. Any other is a loop on the device, whose body may
-//! end with a dispatch that counts the turns.
+//! end with a dispatch that counts the turns. If a parameter gives the count, each unrolled turn has a switch, and a loop has a
+//! dispatch that tests it.
+
+use rustc_hash::FxHashMap;
 
 use super::bind::Checked;
 use super::recorder::{Draft, Recorder, Room, Snapshot};
 use crate::error::{Result, bail};
-use crate::plan::{Recording, Source, Span, Step};
+use crate::plan::{Recording, Source, Span, Step, Switch, When};
 use crate::reserve::Reserve;
+use crate::runtime::api::buffer::Buffer;
 
 /// The most steps in a graph, and inside its repeats.
 pub const MAX_STEPS: usize = 1 << 24;
@@ -22,10 +26,23 @@ pub const COUNT_TURN: &str = "
     @group(0) @binding(0) var<storage, read_write> turn: u32;
     @compute @workgroup_size(1) fn sinter_count_turn() { turn += 1u; }";
 
-/// A repeat's body, and the word that has the number of its turn.
+/// Comes before each turn of a loop, and sets the word that says whether that is to run.
+pub const TEST_COUNT: &str = "
+    struct State { goes_on: u32, turns: u32 }
+    @group(0) @binding(0) var<storage> condition: u32;
+    @group(0) @binding(1) var<storage> count: u32;
+    @group(0) @binding(2) var<storage> is_first: u32;
+    @group(0) @binding(3) var<storage, read_write> state: State;
+    @compute @workgroup_size(1) fn sinter_test_count() {
+        let turns = select(state.turns + 1u, 0u, is_first != 0u);
+        state = State(u32(turns < count && condition != 0u), turns);
+    }";
+
+/// A repeat's body, the word that has the number of its turn, and what stands for the parameter that has its count.
 pub struct Body<'a> {
     pub graph: Snapshot,
     pub turn: Option<Checked<'a>>,
+    pub counts: Option<&'a Buffer>,
 }
 
 /// Makes steps that are copies of a graph's refer to this recording. `numbers` has room for its buffers and kernels.
@@ -66,7 +83,7 @@ impl Body<'_> {
 
     /// Whether so many turns with no condition are unrolled.
     pub fn is_unrolled(&self, count: u32) -> bool {
-        self.size().max(1).saturating_mul(count as usize) <= MOST_UNROLLED
+        count <= 1 || self.size().max(1).saturating_mul(count as usize) <= MOST_UNROLLED
     }
 
     /// Refuses one that would add so many steps to a graph and inside its repeats, and have them nest so deep.
@@ -108,7 +125,7 @@ impl Body<'_> {
         (0..count).try_for_each(|_| Step::copies(&body.steps).map(|turn| steps.extend(turn)))?;
         numbers.room_for(body.buffers.len() + body.kernels.len(), "the body's buffers")?;
         let mut draft = recorder.make_room(Room {
-            buffers: body.buffers.len() + fills,
+            buffers: body.buffers.len() + 2,
             bindings: body.sources.len() * (1 + fills * turns),
             inline: body.inline.len() + 4 * fills * turns,
             labels: body.labels.len(),
@@ -117,19 +134,41 @@ impl Body<'_> {
         (draft.tables.inner_steps, draft.tables.depth) =
             (draft.tables.inner_steps + inner, draft.tables.depth.max(self.graph.depth));
         adopt(&mut draft, &self.graph, &mut steps, &mut numbers);
-        let (word, recording, mut steps) = (self.turn.map(|it| draft.span(it)), draft.recording, steps.into_iter());
+        let (word, parameter) = (self.turn.map(|it| draft.span(it)), self.counts.map(|it| draft.buffer(&it.storage)));
+        let (recording, mut steps, mut switches) = (draft.recording, steps.into_iter(), FxHashMap::default());
+        recording.steps.extend(word.filter(|_| parameter.is_some()).map(|to| Step::fill(to, 0)));
         for number in 0..count {
+            let first = recording.steps.len();
             if let Some(to) = word {
                 let (start, own) = (recording.inline.len(), &mut steps.as_mut_slice()[..body.steps.len()]);
                 recording.inline.extend(number.to_le_bytes());
                 own.iter_mut().for_each(|step| freeze(recording, step, to, start));
-                if own.iter().any(|step| uses(recording, step, to)[0]) {
-                    recording.steps.push(Step::Fill { to, word: number });
+                if parameter.is_none() && own.iter().any(|step| uses(recording, step, to)[0]) {
+                    recording.steps.push(Step::fill(to, number));
                 }
             }
             recording.steps.extend(steps.by_ref().take(body.steps.len()));
+            let Some(parameter) = parameter else { continue };
+            // Any turn may be the last.
+            recording.steps.extend(word.map(|to| Step::fill(to, number + 1)));
+            switches.clear();
+            for index in first..recording.steps.len() {
+                let also = recording.steps[index].when();
+                let switch = || recording.add_switch(Switch { parameter, turn: number, most: count, also });
+                let when = *switches.entry(also).or_insert_with(switch);
+                recording.steps[index].set_when(when);
+            }
         }
-        recording.steps.extend(word.map(|to| Step::Fill { to, word: count }));
+        recording.steps.extend(word.filter(|_| parameter.is_none()).map(|to| Step::fill(to, count)));
+        Ok(())
+    }
+
+    /// Records its steps once, and that a parameter which they read is at most `most`.
+    pub fn bounding(&self, recorder: &mut Recorder, counts: &Buffer, most: u32) -> Result<()> {
+        self.unroll(recorder, 1)?;
+        let mut draft = recorder.make_room(Room { buffers: 0, bindings: 0, inline: 0, labels: 0 })?;
+        let parameter = draft.buffer(&counts.storage);
+        draft.recording.add_switch(Switch { parameter, turn: 0, most, also: When::ALWAYS });
         Ok(())
     }
 
@@ -166,10 +205,10 @@ impl Body<'_> {
         adopt(&mut draft, &self.graph, &mut body, &mut numbers);
         adopt(&mut draft, counter, &mut last, &mut numbers);
         body.append(&mut last);
-        let reset = self.turn.map(|turn| Step::Fill { to: draft.span(turn), word: 0 });
+        let reset = self.turn.map(|turn| Step::fill(draft.span(turn), 0));
         draft.recording.steps.extend(reset);
         let (condition, label) = (draft.span(condition), draft.recording.add_label(label));
-        draft.keep(Step::Repeat { body, most, condition, label });
+        draft.keep(Step::Repeat { body, most, condition, label, when: When::ALWAYS });
         Ok(())
     }
 }

@@ -10,7 +10,6 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use crate::error::{Result, bail};
-use crate::plan::{PlanOptions, Recording, Span, Step};
 use crate::runtime::api::buffer::{Buffer, BufferDesc};
 use crate::runtime::api::interop::private_buffer_like;
 use crate::runtime::api::run::Run;
@@ -54,18 +53,9 @@ pub struct Bench<'a> {
     overhead_ns: f64,
 }
 
-/// A plan that copies one buffer of each pair to the other. Buffers 2n and 2n + 1 are a pair, and `to` is 0 or 1.
+/// A plan of [`Frame::copying`].
 fn copying(context: &Arc<Context>, buffers: &[Arc<Storage>], to: u32) -> Result<CompiledPlan> {
-    let span = |buffer: u32| Span { buffer, offset: 0, size: buffers[buffer as usize].size.next_multiple_of(4) };
-    let copy = |pair: u32| Step::Copy { to: span(pair + to), from: span(pair + 1 - to) };
-    let recording = Recording {
-        steps: (0..buffers.len() as u32).step_by(2).map(copy).collect(),
-        buffers: buffers.iter().map(|storage| storage.facts()).collect(),
-        ..Recording::default()
-    };
-    let options = PlanOptions { no_fusion: true, frozen: true, ..PlanOptions::default() };
-    let frame = Frame::new("", Arc::new(recording), buffers.to_vec(), Vec::new(), options);
-    context.place(frame?)?.compile(context.queue.allocator(), &Hints::default())
+    context.place(Frame::copying(buffers, to)?)?.compile(context.queue.allocator(), &Hints::default())
 }
 
 fn optimise(context: &Context, plan: &CompiledPlan) {

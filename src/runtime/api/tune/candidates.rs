@@ -144,7 +144,8 @@ impl<'a> Candidates<'a> {
     /// Plans without compiling. The result counts only if no program is missing.
     fn plan(&mut self, source: &PlacedFrame, tuning: &Arc<Tuning>) -> (Result<CompiledPlan>, Missing) {
         let (start, missing) = (Instant::now(), Arc::new(Mutex::default()));
-        let hints = Hints { tuning: tuning.clone(), may_compile: true, missing: Some(missing.clone()) };
+        let hints =
+            Hints { tuning: tuning.clone(), may_compile: true, missing: Some(missing.clone()), ..Hints::default() };
         let plan = source.compile(self.context.queue.allocator(), &hints);
         self.setup_seconds = self.setup_seconds.max(start.elapsed().as_secs_f64());
         (plan, std::mem::take(&mut *missing.lock()))
@@ -223,7 +224,9 @@ impl Trials for Candidates<'_> {
         let options = PlanOptions { no_fusion: true, ..frame.options };
         let unfused =
             Frame::new(&frame.label, frame.recording.clone(), frame.buffers.clone(), frame.kernels.clone(), options)?;
-        let Some(plan) = self.build(&self.source.in_frame(unfused), &Arc::default())? else { return Ok(None) };
+        let Some(plan) = self.build(&self.source.in_frame(Arc::new(unfused)), &Arc::default())? else {
+            return Ok(None);
+        };
         // Each of its programs is compiled once more, with counters.
         let programs = plan.executables().flat_map(|executable| {
             executable.next_schedule().launches().map(|launch| (executable.device(), launch.recipe.clone()))

@@ -48,7 +48,7 @@ pub fn tune(context: &Arc<Context>, plan: &ResidentPlan, timeout: Duration) -> R
     let gain = if has_changed { Rule::STRICT.compare(time)? } else { None };
 
     if gain.is_some() {
-        let hints = Hints { tuning, may_compile: true, missing: None };
+        let hints = Hints { tuning, may_compile: true, ..Hints::default() };
         let winner = if private.is_some() { plan.source.compile(allocator, &hints)? } else { winner };
         plan.replace(winner, hints);
     }
