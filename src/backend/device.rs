@@ -206,9 +206,26 @@ pub struct Node {
 pub struct Replay {
     /// In an order in which they can run one after another.
     pub nodes: Vec<Node>,
-    /// Whether to run the launches one after another, in the listed order, and measure each for
-    /// [`Pending::timings`]. A timed replay has no loops.
-    pub timed: bool,
+    pub timestamps: Timestamps,
+}
+
+/// Whether a replay is *timed*, so that it gives [`Pending::timings`], and how it then runs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Timestamps {
+    None,
+    /// The launches run one after another, in the listed order. It has no loops.
+    Serial,
+    /// They overlap as they would without timestamps.
+    Overlapped,
+}
+
+/// When a timed replay ran, in nanoseconds.
+#[derive(Default)]
+pub struct Timings {
+    /// Its start, on a clock that all the device's submissions share.
+    pub origin: u64,
+    /// The start and the end of each launch or loop from there, in the listed order.
+    pub spans: Vec<[f64; 2]>,
 }
 
 /// A copy from a heap to a submission's output. All three numbers are multiples of four, and `size` is not zero.
@@ -241,7 +258,7 @@ pub struct Submission<'a> {
     pub shared: &'a [Heap],
     /// The replay's images that are the host program's, from [`Images::wrap`].
     pub wrapped_images: &'a [Opaque],
-    /// Launches that run once, one after another, on a direct grid. Empty if the replay is timed.
+    /// Launches that run once, one after another, on a direct grid.
     pub epilogue: &'a [Launch],
     pub downloads: &'a [Download],
     /// The size of the output in bytes, a multiple of four.
@@ -256,9 +273,8 @@ pub trait Pending: Send + Sync {
     /// The output, in host memory. Only to be called once `wait` has returned `true`.
     fn output(&self) -> &[u8];
 
-    /// The nanoseconds that each launch of a timed replay took on the device, in the listed order; empty for any
-    /// other submission. Only to be called once `wait` has returned `true`.
-    fn timings(&self) -> Result<Vec<f64>>;
+    /// Those of a timed replay, and no spans for any other submission. Only to be called once `wait` has returned `true`.
+    fn timings(&self) -> Result<Timings>;
 }
 
 /// A shared [`Pending`], which takes no allocation once warm.

@@ -98,7 +98,7 @@ impl Pending for Unsure {
         self.0.output()
     }
 
-    fn timings(&self) -> Result<Vec<f64>> {
+    fn timings(&self) -> Result<Timings> {
         self.0.timings()
     }
 }

@@ -147,8 +147,8 @@ impl Rig {
         items.iter().map(|(item, after)| Node { work: work(item), after: after.clone() }).collect()
     }
 
-    fn prepare(&self, items: &Items, timed: bool) -> Opaque {
-        self.device.prepare(Replay { nodes: self.nodes(items, &mut (SCRATCH as u32)), timed }).unwrap()
+    fn prepare(&self, items: &Items, timestamps: Timestamps) -> Opaque {
+        self.device.prepare(Replay { nodes: self.nodes(items, &mut (SCRATCH as u32)), timestamps }).unwrap()
     }
 
     fn submit(&self, replay: &Opaque, words: &Words) -> Ticket {
@@ -162,8 +162,8 @@ impl Rig {
     }
 
     /// Submits one replay once for each starting state, all before the first wait, and returns the timings.
-    fn check(&self, items: &Items, timed: bool, starts: &[Words]) -> Vec<Vec<f64>> {
-        let replay = self.prepare(items, timed);
+    fn check(&self, items: &Items, timestamps: Timestamps, starts: &[Words]) -> Vec<Timings> {
+        let replay = self.prepare(items, timestamps);
         drop(self.submit(&replay, &starts[0]));
         // The first runs as it was prepared, and the others as it has been optimised.
         let submit = |words| (self.submit(&replay, words), self.device.optimise(&replay)).0;
@@ -203,7 +203,11 @@ fn untimed_replays_keep_their_dependencies_and_give_no_timings() {
     for rig in Rig::each() {
         assert!(rig.device.info().units > 0);
         for items in [diamonds(), line((0..200).map(|index| mix(1 + index % 7, 1 + index % 5)))] {
-            assert!(rig.check(&items, false, &[start(&[1]), start(&[2, 5])]).iter().all(Vec::is_empty));
+            assert!(
+                rig.check(&items, Timestamps::None, &[start(&[1]), start(&[2, 5])])
+                    .iter()
+                    .all(|it| it.spans.is_empty())
+            );
         }
     }
 }
@@ -216,8 +220,8 @@ fn a_loop_ends_at_its_condition_or_its_bound() {
             body.push((add(1, -1), vec![]));
             let repeat = Item::Loop { body, condition: 1, most };
             let starts = [0, 1, 4, 5, 6, 0, 256].map(|turns| start(&[1, turns]));
-            rig.check(&line([repeat.clone()]), false, &starts);
-            rig.check(&line([mix(11, 1), repeat, mix(15, 13)]), false, &starts);
+            rig.check(&line([repeat.clone()]), Timestamps::None, &starts);
+            rig.check(&line([mix(11, 1), repeat, mix(15, 13)]), Timestamps::None, &starts);
         }
     }
 }
@@ -230,7 +234,32 @@ fn loops_nest_and_run_side_by_side() {
         let outer = Item::Loop { body: line([add(1, -1), add(2, 3), countdown(2, 4)]), condition: 1, most: u32::MAX };
         let items =
             vec![(outer, vec![]), (countdown(3, 9), vec![]), (mix(20, 20), vec![]), (mix(12, 13), vec![0, 1, 2])];
-        rig.check(&items, false, &[start(&[1, 5, 2, 3]), start(&[1, 0, 2, 20]), start(&[1, 2, 9, 0])]);
+        rig.check(&items, Timestamps::None, &[start(&[1, 5, 2, 3]), start(&[1, 0, 2, 20]), start(&[1, 2, 9, 0])]);
+    }
+}
+
+#[test]
+fn overlapped_timestamps_follow_the_dependencies_on_one_clock() {
+    for rig in Rig::each() {
+        let mut items = diamonds();
+        if rig.device.info().target.has_loops {
+            items.push((Item::Loop { body: line([add(1, -1)]), condition: 1, most: 9 }, vec![7]));
+        }
+        let mut last_end = 0;
+        for Timings { origin, spans } in rig.check(&items, Timestamps::Overlapped, &[start(&[1, 3]), start(&[2, 5])]) {
+            let (mut spans, mut ends) = (spans.into_iter(), Vec::<f64>::new());
+            for (item, after) in &items {
+                let ready = after.iter().map(|&earlier| ends[earlier as usize]).fold(0.0, f64::max);
+                let [start, end] = if matches!(item, Item::Join) { [ready; 2] } else { spans.next().unwrap() };
+                assert!(ready <= start && start <= end, "on {}", rig.device.info());
+                // The stand-in's clock counts accesses, and every launch makes some.
+                assert!(rig.device.info().name != SHIM || matches!(item, Item::Join) || start < end);
+                ends.push(end);
+            }
+            assert!(spans.next().is_none() && origin + 1 >= last_end, "the runs are in their order");
+            last_end = origin + ends.into_iter().fold(0.0, f64::max) as u64;
+        }
+        assert!(last_end > 0);
     }
 }
 
@@ -244,7 +273,10 @@ fn timed_runs_in_flight_each_measure_every_launch() {
             let mut items: Items = (0..launches).map(|index| (step(index), vec![])).collect();
             items.insert(items.len() / 2, (Item::Join, vec![]));
             let scales = [1, 3, 2];
-            for (timings, scale) in rig.check(&items, true, &scales.map(|scale| start(&[scale]))).iter().zip(scales) {
+            for (timings, scale) in
+                rig.check(&items, Timestamps::Serial, &scales.map(|scale| start(&[scale]))).iter().zip(scales)
+            {
+                let timings = Vec::from_iter(timings.spans.iter().map(|[start, end]| end - start));
                 assert_eq!(timings.len(), launches as usize);
                 assert!(timings.iter().all(|time| (0.0..120e9).contains(time)));
                 assert!(launches < 100 || timings.iter().sum::<f64>() > 0.0);

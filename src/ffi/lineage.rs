@@ -10,12 +10,14 @@ use super::types::*;
 use crate::error::{Result, bail};
 use crate::plan::Format;
 
-/// Format of an explanation: text for people. Long lists are cut short.
+/// Format of an explanation: text for people. Repetition is folded, and long lists are cut short.
 pub const SINTER_EXPLAIN_TEXT: u32 = 0;
 /// Format of an explanation: JSON.
 pub const SINTER_EXPLAIN_JSON: u32 = 1;
-/// Format of an explanation: Graphviz's DOT language. Long lists are cut short.
+/// Format of an explanation: Graphviz's DOT language, folded as the text is.
 pub const SINTER_EXPLAIN_DOT: u32 = 2;
+/// Format of an explanation: one web page that needs no other file, with a time line and the graph.
+pub const SINTER_EXPLAIN_HTML: u32 = 3;
 
 unsafe fn write_steps(found: &[u32], steps: *mut u32, capacity: usize, count: *mut usize) -> Result<()> {
     // SAFETY: passed on from the caller.
@@ -109,8 +111,10 @@ pub unsafe extern "C" fn sinter_plan_get_image_lineage(
     })
 }
 
-/// Describes the plan's devices, launches, transfers and dropped steps, and says why dependent steps are left unfused.
-/// `format` is a `SINTER_EXPLAIN_*`.
+/// Says where the plan's time goes and which changes would gain most. It then describes the devices, launches, transfers
+/// and dropped steps, and says why dependent steps are left unfused. `format` is a `SINTER_EXPLAIN_*`.
+///
+/// The times are those of the last run with `SINTER_SUBMIT_MEASURE` that you have waited for, or else predictions.
 ///
 /// Writes UTF-8 and a NUL to `text`, which has room for `capacity` bytes, and their number, with the NUL, to `size`.
 /// With a `capacity` of 0 `text` may be NULL, and only `size` is written.
@@ -128,6 +132,7 @@ pub unsafe extern "C" fn sinter_plan_explain(
             SINTER_EXPLAIN_TEXT => Format::Text,
             SINTER_EXPLAIN_JSON => Format::Json,
             SINTER_EXPLAIN_DOT => Format::Dot,
+            SINTER_EXPLAIN_HTML => Format::Html,
             _ => bail!(Argument, "`format` is {format}; pass a SINTER_EXPLAIN_* constant"),
         };
         let found = PLANS.get(plan.id)?.explain(format)?;

@@ -10,8 +10,8 @@ use super::handles::POOLS;
 use super::types::*;
 use crate::error::error;
 
-/// Starts to record the launches, transfers, plans and compiles of `pool`. Until the trace ends, every run is measured
-/// as with `SINTER_SUBMIT_MEASURE`.
+/// Starts to record the launches, transfers, plans and compiles of `pool`. Until the trace ends, the device takes
+/// timestamps round every launch. Runs keep their programs, and their launches overlap as usual.
 #[unsafe(no_mangle)]
 pub extern "C" fn sinter_pool_begin_trace(pool: sinter_pool) -> sinter_status {
     boundary("sinter_pool_begin_trace", || POOLS.get(pool.id)?.begin_trace())

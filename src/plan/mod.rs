@@ -45,7 +45,7 @@ pub use bytes::Bytes;
 pub use compile::{Compiler, Usual};
 pub use context::{Assumption, DeviceView, PlanOptions};
 pub use cost::{Measurement, Model};
-pub use explain::{Explained, Explanation, Format};
+pub use explain::{Explained, Explanation, Format, LaunchTime};
 pub use host_memory::{Job, Size};
 pub use knobs::{Knob, Knobs, LEAST_SLOWDOWN, MOST_SLOWDOWN, Settings, Tuning};
 pub use lineage::{drop_unobservable, lineage};

@@ -19,10 +19,16 @@ pub fn listed<T: fmt::Display>(all: impl IntoIterator<Item = T>) -> String {
     }
 }
 
+/// A count with its noun.
+pub fn counted(count: u64, one: &str, several: &str) -> String {
+    format!("{count} {}", if count == 1 { one } else { several })
+}
+
 /// A label in quotes, on one line.
 pub fn quoted(label: &str) -> String {
-    let visible = |c: char| if c.is_control() { c.escape_default().to_string() } else { c.to_string() };
-    format!("\"{}\"", label.chars().map(visible).collect::<String>())
+    let mut text = String::from('"');
+    label.chars().for_each(|c| if c.is_control() { text.extend(c.escape_default()) } else { text.push(c) });
+    text + "\""
 }
 
 /// What a step is, and its label. That is empty for a copy, a fill or a read.
@@ -89,6 +95,10 @@ impl Numbers {
             rest = &rest[further + 1..];
         }
         Self(stretches)
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = u32> {
+        self.0.iter().flat_map(|it| (it.first..=it.last).step_by(it.stride as usize))
     }
 }
 

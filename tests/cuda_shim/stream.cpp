@@ -124,10 +124,16 @@ int cuEventCreate(Event **event, unsigned flags) {
 }
 
 int cuEventRecord(Event *event, Stream *stream) {
-    require(!event->has_timing, "only graphs record timed events, which keeps the host's pace out of the times");
     const auto passing = std::make_shared<std::promise<void>>();
     event->passed = passing->get_future();
-    attach(event, stream, stream->enqueue([passing] { passing->set_value(); }));
+    // An event without timing may have been destroyed by the time that the stream gets there.
+    Event *const timed = event->has_timing ? event : nullptr;
+    const auto pass = [passing, timed] {
+        if (timed)
+            stamp(timed);
+        passing->set_value();
+    };
+    attach(event, stream, stream->enqueue(pass));
     return SUCCESS;
 }
 

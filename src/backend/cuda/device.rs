@@ -15,7 +15,8 @@ use super::queue::Queue;
 use super::replay::Prepared;
 use super::stream::{Stream, address};
 use crate::backend::{
-    self, Device, DeviceInfo, Heap, HeapCopy, Images, Interop, Opaque, Queue as _, Replay, Settings, Trim, Work,
+    self, Device, DeviceInfo, Heap, HeapCopy, Images, Interop, Opaque, Queue as _, Replay, Settings, Timestamps, Trim,
+    Work,
 };
 use crate::error::{Result, bail};
 use crate::kernel::Program;
@@ -73,8 +74,8 @@ impl Device for CudaDevice {
 
     fn prepare(&self, mut replay: Replay) -> Result<Opaque> {
         let has_loops = replay.nodes.iter().any(|node| matches!(node.work, Work::Loop(_)));
-        if has_loops && (replay.timed || !self.card.info.target.has_loops) {
-            bail!(Internal, "a loop is in a timed replay, or reached a device without loops");
+        if has_loops && (replay.timestamps == Timestamps::Serial || !self.card.info.target.has_loops) {
+            bail!(Internal, "a loop is in a serial replay, or reached a device without loops");
         }
         let loop_test = has_loops.then(|| self.compiler.loop_test(&self.queue)).transpose()?;
         self.stream.alarm.give_to(&mut replay.nodes);

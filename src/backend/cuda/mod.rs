@@ -5,6 +5,7 @@
 mod alarm;
 mod arrays;
 mod cache;
+mod clock;
 mod compiler;
 mod device;
 mod driver;

@@ -38,12 +38,18 @@ pub struct Builder<'a> {
 
 impl Builder<'_> {
     pub fn nodes(&mut self, graph: CUgraph, nodes: Vec<Node>) -> Result<()> {
+        self.nodes_after(graph, &[], nodes).map(drop)
+    }
+
+    /// Adds nodes that all follow those in `start`, and gives the driver's nodes that each ends with.
+    fn nodes_after(&mut self, graph: CUgraph, start: &[Added], nodes: Vec<Node>) -> Result<Vec<Vec<Added>>> {
         let followers = count_followers(&nodes)?;
         // For each of our nodes, the driver's nodes that a follower has to wait for.
         let mut ends = Vec::<Vec<Added>>::new();
         ends.room_for(nodes.len(), WHAT)?;
         for (node, followers) in nodes.into_iter().zip(followers) {
             let after = node.after.iter().flat_map(|&earlier| &ends[earlier as usize]);
+            let after = after.chain(start.iter().filter(|_| node.after.is_empty()));
             let mut after = try_list_of(after.copied(), WHAT)?;
             after.sort_unstable();
             after.dedup();
@@ -55,11 +61,26 @@ impl Builder<'_> {
                 Work::Join => vec![self.join(graph, &after)?],
             });
         }
-        Ok(())
+        Ok(ends)
+    }
+
+    /// Adds the nodes after the first of the events, and records another after each launch and loop. Nothing waits for
+    /// those, so launches overlap and start early as they do without them.
+    pub fn overlapped(&mut self, graph: CUgraph, nodes: Vec<Node>, events: &[Raw<CUevent>]) -> Result<Vec<Stamp>> {
+        let (is_timed, mut stamps) =
+            (try_list_of(nodes.iter().map(|it| !matches!(it.work, Work::Join)), WHAT)?, Vec::new());
+        stamps.room_for(events.len(), WHAT)?;
+        let first = self.stamp(graph, &[], events[0].0)?;
+        stamps.push((Raw(first), events[0]));
+        let ends = self.nodes_after(graph, &[Added { node: first, is_kernel: false }], nodes)?;
+        for ((end, _), &event) in ends.iter().zip(is_timed).filter(|it| it.1).zip(&events[1..]) {
+            stamps.push((Raw(self.stamp(graph, end, event.0)?), event));
+        }
+        Ok(stamps)
     }
 
     /// Adds the launches in a line, each between two of the events, and returns the events with the nodes that record them.
-    pub fn timed(&mut self, graph: CUgraph, nodes: &[Node], events: &[Raw<CUevent>]) -> Result<Vec<Stamp>> {
+    pub fn serial(&mut self, graph: CUgraph, nodes: &[Node], events: &[Raw<CUevent>]) -> Result<Vec<Stamp>> {
         let mut stamps = Vec::new();
         stamps.room_for(events.len(), WHAT)?;
         stamps.push((Raw(self.stamp(graph, &[], events[0].0)?), events[0]));

@@ -6,12 +6,13 @@ use std::sync::{Arc, OnceLock};
 use cudarc::driver::sys::{CUgraph, CUgraphExec, CUgraphNode};
 use parking_lot::Mutex;
 
+use super::clock::{Clock, Epoch};
 use super::driver::{Raw, call};
 use super::launch::{self, describe};
 use super::nodes::{Builder, Stamp, WHAT};
 use super::queue::{Current, Queue, Retired};
 use super::timing::{Stopwatch, Stopwatches};
-use crate::backend::{Launch, Node, Opaque, Replay};
+use crate::backend::{Launch, Node, Opaque, Replay, Timestamps};
 use crate::error::Result;
 use crate::reserve::{try_list_of, try_list_of_ok};
 
@@ -47,7 +48,8 @@ pub struct Prepared {
 impl Prepared {
     /// `loop_test` is as in [`Builder`]. Loops and timing need a graph from the start.
     pub fn new(queue: &Arc<Queue>, replay: Replay, loop_test: Option<(Opaque, u64)>) -> Result<Self> {
-        if replay.timed && replay.nodes.iter().any(|node| node.work.launch().is_some()) || loop_test.is_some() {
+        let is_timed = replay.timestamps != Timestamps::None;
+        if is_timed && replay.nodes.iter().any(|node| node.work.launch().is_some()) || loop_test.is_some() {
             return Ok(Self { graph: Mutex::new(Graph::new(queue, replay, loop_test)?).into(), nodes: Vec::new() });
         }
         Ok(Self { nodes: replay.nodes, graph: OnceLock::new() })
@@ -63,15 +65,15 @@ impl Prepared {
                 Ok(Node { work: work.clone(), after: try_list_of(after.iter().copied(), WHAT)? })
             };
             let nodes = try_list_of_ok(self.nodes.iter().map(copy), WHAT)?;
-            _ = self.graph.set(Mutex::new(Graph::new(queue, Replay { nodes, timed: false }, None)?));
+            _ = self.graph.set(Mutex::new(Graph::new(queue, Replay { nodes, timestamps: Timestamps::None }, None)?));
         }
         Ok(())
     }
 
     /// Queues the launches, with their output going to the address `output`. A timed replay gives its events.
-    pub fn run(&self, current: &Current<'_>, output: u64) -> Result<Option<Stopwatch>> {
+    pub fn run(&self, current: &Current<'_>, clock: &Clock, output: u64) -> Result<Option<(Stopwatch, Epoch)>> {
         match self.graph.get() {
-            Some(graph) => graph.lock().run(current, output),
+            Some(graph) => graph.lock().run(current, clock, output),
             None => run_directly(current, self.launches(), output).map(|()| None),
         }
     }
@@ -100,7 +102,6 @@ impl Graph {
         let (driver, mut template, mut executable) = (current.driver, ptr::null_mut(), ptr::null_mut());
         // SAFETY: the pointer is to a live local.
         unsafe { call!(driver, cuGraphCreate(&mut template, 0)) }?;
-        let launches = replay.nodes.iter().filter_map(|node| node.work.launch());
         let mut graph = Self {
             queue: queue.clone(),
             template: Raw(template),
@@ -108,13 +109,18 @@ impl Graph {
             has_loops: loop_test.is_some(),
             launches: Vec::new(),
             output: None,
-            stopwatches: replay.timed.then(|| Stopwatches::new(queue, launches.count())),
+            stopwatches: None,
             stamps: Vec::new(),
         };
+        graph.stopwatches =
+            (replay.timestamps != Timestamps::None).then(|| Stopwatches::new(queue, &replay)).transpose()?;
         let mut builder = Builder { current: &current, loop_test, launches: Vec::new() };
         if let Some(stopwatches) = &graph.stopwatches {
             let events = &stopwatches.take(&current)?.events;
-            graph.stamps = builder.timed(template, &replay.nodes, events)?;
+            graph.stamps = match replay.timestamps {
+                Timestamps::Serial => builder.serial(template, &replay.nodes, events)?,
+                _ => builder.overlapped(template, replay.nodes, events)?,
+            };
         } else {
             builder.nodes(template, replay.nodes)?;
         }
@@ -128,7 +134,7 @@ impl Graph {
         Ok(graph)
     }
 
-    fn run(&mut self, current: &Current<'_>, output: u64) -> Result<Option<Stopwatch>> {
+    fn run(&mut self, current: &Current<'_>, clock: &Clock, output: u64) -> Result<Option<(Stopwatch, Epoch)>> {
         let (driver, executable) = (current.driver, self.executable.0);
         if self.output != Some(output) {
             self.output = None;
@@ -149,9 +155,10 @@ impl Graph {
                 *held = *event;
             }
         }
+        let epoch = watch.as_ref().map(|_| clock.epoch(&self.queue, current)).transpose()?;
         // SAFETY: the executable and the stream are live, and of the current context.
         unsafe { call!(driver, cuGraphLaunch(executable, current.stream)) }?;
-        Ok(watch)
+        Ok(watch.zip(epoch))
     }
 }
 

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::alarm::Alarm;
+use super::clock::Clock;
 use super::driver::call;
 use super::pinned::{Block, Staging};
 use super::queue::Queue;
@@ -14,13 +15,14 @@ use crate::error::Result;
 pub struct Stream {
     queue: Arc<Queue>,
     staging: Staging,
+    clock: Clock,
     pub alarm: Alarm,
 }
 
 impl Stream {
     pub fn new(queue: &Arc<Queue>, settings: &Settings) -> Result<Self> {
         let staging = Staging::new(queue.clone(), Ledger::new(settings.staging_budget));
-        Ok(Self { queue: queue.clone(), staging, alarm: Alarm::new(queue)? })
+        Ok(Self { queue: queue.clone(), staging, clock: Clock::default(), alarm: Alarm::new(queue)? })
     }
 }
 
@@ -83,7 +85,7 @@ impl backend::Queue for Stream {
         let block = self.staging.output(&current, submission.output_size)?;
 
         let replay = submission.replay.map(Opaque::get::<Prepared>);
-        let stopwatch = replay.map(|replay| replay.run(&current, block.address)).transpose()?.flatten();
+        let stopwatch = replay.map(|replay| replay.run(&current, &self.clock, block.address)).transpose()?.flatten();
         run_directly(&current, submission.epilogue, block.address)?;
         for download in submission.downloads {
             assert!(download.output_offset + download.size <= submission.output_size, "a download exceeds the output");

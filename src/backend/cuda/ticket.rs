@@ -11,13 +11,14 @@ use std::time::Duration;
 use cudarc::driver::sys::CUevent;
 use parking_lot::Mutex;
 
+use super::clock::Epoch;
 use super::driver::Raw;
 use super::pinned::Block;
 use super::queue::Current;
 use super::timing::Stopwatch;
 use crate::backend::staging::Shelf;
 use crate::backend::wait::poll_until;
-use crate::backend::{Pending, Ticket, ticket};
+use crate::backend::{Pending, Ticket, Timings, ticket};
 use crate::error::Result;
 
 /// How far a stream's submissions have got. They are numbered from 1.
@@ -57,13 +58,18 @@ pub struct Submitted {
     block: Option<Block>,
     number: u64,
     size: usize,
-    stopwatch: Option<Stopwatch>,
+    stopwatch: Option<(Stopwatch, Epoch)>,
     outputs: Arc<Mutex<Shelf<Block>>>,
 }
 
 impl Submitted {
     /// The ticket for what has just been queued, which puts `size` bytes in `block`.
-    pub fn ticket(block: Block, size: u64, stopwatch: Option<Stopwatch>, outputs: &Arc<Mutex<Shelf<Block>>>) -> Ticket {
+    pub fn ticket(
+        block: Block,
+        size: u64,
+        stopwatch: Option<(Stopwatch, Epoch)>,
+        outputs: &Arc<Mutex<Shelf<Block>>>,
+    ) -> Ticket {
         let mut last = block.queue.marks.last.lock();
         *last = (last.0 + 1, Some(block.event));
         let (number, size, outputs) = (last.0, size as usize, outputs.clone());
@@ -110,9 +116,11 @@ impl Pending for Submitted {
         unsafe { slice::from_raw_parts(self.block().host.0.cast(), self.size) }
     }
 
-    fn timings(&self) -> Result<Vec<f64>> {
+    fn timings(&self) -> Result<Timings> {
         assert!(self.has_ended(), "the timings of an unfinished submission were asked for");
-        self.stopwatch.as_ref().map_or(Ok(Vec::new()), |watch| watch.read(&self.block().queue.enter()?))
+        self.stopwatch
+            .as_ref()
+            .map_or(Ok(Timings::default()), |(watch, epoch)| watch.read(&self.block().queue.enter()?, epoch))
     }
 }
 

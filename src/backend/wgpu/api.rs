@@ -106,8 +106,9 @@ pub trait Encoder<A: Api> {
     /// Makes so many pairs of timestamps ready to be written.
     fn reset_timestamps(&mut self, queries: &A::Queries, pairs: u32);
 
-    /// Writes a pair of timestamps, around what `launch` encodes.
-    fn time(&mut self, queries: &A::Queries, pair: u32, launch: impl FnOnce(&mut Self));
+    /// Writes a pair of timestamps, around what `launch` encodes. The second waits for all earlier commands, and so does the
+    /// first unless the launch `overlaps` them.
+    fn time(&mut self, queries: &A::Queries, pair: u32, overlaps: bool, launch: impl FnOnce(&mut Self));
 
     /// Copies the first pairs of timestamps, as many as fill `to`.
     fn copy_timestamps(&mut self, queries: &A::Queries, to: Slice<'_, A>);

@@ -16,7 +16,7 @@ use crate::backend::cache::CacheFolder;
 use crate::backend::wait::poll_until;
 use crate::backend::{
     self, Built, Device, DeviceInfo, DeviceKind, Engine, Heap, HeapCopy, Images, Interop, Launch, Ledger, Need, Opaque,
-    Replay, Settings, Submission, Ticket, Trim, ticket,
+    Replay, Settings, Submission, Ticket, Timestamps, Trim, ticket,
 };
 use crate::error::{ErrorKind, Result, bail};
 use crate::kernel::{Program, Recipe};
@@ -136,7 +136,7 @@ impl<A: Platform> Device for Gpu<A> {
     }
 
     fn prepare(&self, replay: Replay) -> Result<Opaque> {
-        if replay.timed && self.context.traits.timestamp_period.is_none() {
+        if replay.timestamps != Timestamps::None && self.context.traits.timestamp_period.is_none() {
             bail!(Unsupported, "{} has no timestamps, so launches cannot be timed; use another device", self.info);
         }
         let upload = |bytes: &[u8]| {

@@ -11,9 +11,9 @@ use super::api::{Api, Barrier, CommandBuffer, Encoder, STAMP_BYTES, Usage};
 use super::bind::{Buffer, Context};
 use super::command::{Action, Command, Dispatch, encode};
 use super::queue::{Held, Queue, State};
-use super::replay::{Prepared, Timing};
+use super::replay::{Prepared, Stamped, Timing};
 use super::staging::Output;
-use crate::backend::{Download, Grid, Heap, HeapCopy, Opaque, Submission};
+use crate::backend::{Download, Grid, Heap, HeapCopy, Opaque, Submission, Timings};
 use crate::error::Result;
 
 /// Where commands go.
@@ -49,6 +49,7 @@ pub struct Results {
     sizes: [usize; 2],
     /// The nanoseconds in a tick of those.
     period: f32,
+    stamped: Option<Arc<Vec<Stamped>>>,
     pub receipt: Option<Receipt>,
 }
 
@@ -75,22 +76,27 @@ impl Results {
         unsafe { self.bytes() }.0
     }
 
-    /// Each launch's nanoseconds.
-    ///
     /// # Safety
     ///
     /// The submission must have ended.
-    pub unsafe fn timings(&self) -> Vec<f64> {
-        let mut previous_end = 0;
-        let duration = |pair| {
-            let [start, end]: [u64; 2] = bytemuck::pod_read_unaligned(pair);
-            // A driver may stamp the start of a launch while the one before is still running.
-            let start = start.max(std::mem::replace(&mut previous_end, end));
-            end.saturating_sub(start) as f64 * f64::from(self.period)
-        };
+    pub unsafe fn timings(&self) -> Timings {
         // SAFETY: passed on from the caller.
         let stamps = unsafe { self.bytes() }.1;
-        stamps[stamps.len() % STAMP_BYTES as usize..].chunks_exact(STAMP_BYTES as usize).map(duration).collect()
+        let pairs = stamps[stamps.len() % STAMP_BYTES as usize..].chunks_exact(STAMP_BYTES as usize);
+        let mut pairs = pairs.map(bytemuck::pod_read_unaligned::<[u64; 2]>).peekable();
+        let (Some(stamped), Some(&[first, _])) = (&self.stamped, pairs.peek()) else { return Timings::default() };
+        let (period, mut spans) = (f64::from(self.period), vec![[0.0; 2]; stamped.len()]);
+        let (mut last_barrier, mut last_end) = (first, first);
+        for (command, [start, end]) in stamped.iter().zip(pairs) {
+            // A driver may stamp the start of a launch while a barrier still holds it up.
+            last_barrier = if command.follows_barrier { last_end } else { last_barrier };
+            let start = start.max(last_barrier);
+            spans[command.listed as usize] = [start, end.max(start)].map(|tick| (tick - first) as f64 * period);
+            last_end = last_end.max(end).max(start);
+        }
+        // Some drivers count from 1970, which is too much for an `f64`.
+        let origin = (u128::from(first) * (period * 2f64.powi(32)) as u128) >> 32;
+        Timings { origin: origin as u64, spans }
     }
 }
 
@@ -140,7 +146,8 @@ impl<'a, A: Api> Job<'a, A> {
         let start = self.output.as_ref().map_or(0, |it| Buffer::<A>::mapped(&it.heap, 0).expose_provenance());
         let (sizes, period) =
             ([size as usize, (all - size) as usize], queue.context.traits.timestamp_period.unwrap_or(0.0));
-        (Results { output: self.output, start, sizes, period, receipt }, self.held)
+        let stamped = self.replay.and_then(|replay| Some(replay.timing.as_ref()?.stamped.clone()));
+        (Results { output: self.output, start, sizes, period, stamped, receipt }, self.held)
     }
 
     /// The command buffers that are kept for the replay, which are encoded now if it has just become hot. With a barrier to
@@ -254,7 +261,7 @@ impl<'a, A: Api> Job<'a, A> {
         all
     }
 
-    /// Encodes a piece's launches one by one between timestamps, and copies those to the output.
+    /// Encodes a piece's launches between timestamps, and copies those to the output.
     fn encode_timed<'g>(
         &self,
         encoder: &mut impl Encoder<A>,
@@ -276,8 +283,11 @@ impl<'a, A: Api> Job<'a, A> {
         }
         encoder.reset_timestamps(&timing.queries, piece.len() as u32);
         for (pair, command) in (0..).zip(&replay.commands[piece.clone()]) {
-            encoder.barrier(Barrier::Indirect);
-            encoder.time(&timing.queries, pair, |encoder| command.action.encode(encoder, groups));
+            let barrier = if timing.is_serial { Some(Barrier::Indirect) } else { command.barrier };
+            barrier.into_iter().for_each(|barrier| encoder.barrier(barrier));
+            // The first waits for the runs before it, whose launches would else seem to overlap it.
+            let overlaps = !timing.is_serial && pair > 0;
+            encoder.time(&timing.queries, pair, overlaps, |encoder| command.action.encode(encoder, groups));
         }
         encoder.barrier(Barrier::Transfers);
         let output = &self.output.as_ref().expect("a timed launch has room for its timestamps").heap;

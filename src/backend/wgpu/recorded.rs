@@ -16,7 +16,7 @@ use super::job::{Job, Results, Sink};
 use super::once::{Flag, Mover};
 use super::queue::{Held, Queue};
 use crate::backend::wait::poll_until;
-use crate::backend::{CommandBuffer, Opaque, Pending, Submission, Ticket, Timeline, ticket};
+use crate::backend::{CommandBuffer, Opaque, Pending, Submission, Ticket, Timeline, Timings, ticket};
 use crate::error::{Result, bail, error};
 use crate::reuse::{Counted, SpareCells};
 
@@ -188,7 +188,9 @@ impl<A: Api> Pending for Recorded<A> {
         unsafe { self.outcome.results.output() }
     }
 
-    fn timings(&self) -> Result<Vec<f64>> {
-        Ok(Vec::new())
+    fn timings(&self) -> Result<Timings> {
+        assert!(self.outcome.verdict.get().is_some(), "the timings of an unfinished run were asked for");
+        // SAFETY: as above.
+        Ok(unsafe { self.outcome.results.timings() })
     }
 }

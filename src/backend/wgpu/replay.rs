@@ -4,20 +4,20 @@
 //! one level after the latest that it depends on. That takes the fewest barriers that any order could.
 
 use std::ops::Range;
-use std::sync::OnceLock;
 use std::sync::atomic::AtomicBool;
+use std::sync::{Arc, OnceLock};
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::api::{Api, Barrier};
 use super::bind::{Context, Pipeline};
 use super::command::{Action, Command, Dispatch};
-use crate::backend::{Grid, Heap, Launch, Node, Replay, Window, Work};
+use crate::backend::{Grid, Heap, Launch, Node, Replay, Timestamps, Window, Work};
 use crate::error::{Result, bail};
 use crate::kernel::PARAM_ROW;
 
-/// The most launches in one piece of a timed replay, which is how many pairs of timestamps it has room for.
-pub const MOST_TIMED: usize = 256;
+/// The most launches in one piece of a timed replay. Metal has room for no more pairs of timestamps.
+const MOST_TIMED: usize = 2048;
 
 pub struct Prepared<A: Api> {
     /// All are dispatches.
@@ -35,10 +35,20 @@ pub struct Prepared<A: Api> {
 
 pub struct Timing<A: Api> {
     pub queries: A::Queries,
-    /// The first command of each program. A driver may put off compiling a program until its first dispatch, as
+    pub is_serial: bool,
+    /// One for each command.
+    pub stamped: Arc<Vec<Stamped>>,
+    /// If it is serial, the first command of each program. A driver may put off compiling a program until its first dispatch, as
     /// lavapipe does. So in the first run these are dispatched without workgroups, before the first timestamp.
     pub warm_ups: Vec<usize>,
     pub has_run: AtomicBool,
+}
+
+/// What reading a command's timestamps takes.
+pub struct Stamped {
+    /// Its launch's number in the order in which they were listed.
+    pub listed: u32,
+    pub follows_barrier: bool,
 }
 
 fn writes_output(launch: &Launch) -> bool {
@@ -65,9 +75,9 @@ fn levels(nodes: &[Node]) -> Vec<u32> {
     levels
 }
 
-/// The launches in the order in which they are encoded, each with its level.
-fn order(nodes: Vec<Node>, is_timed: bool) -> Vec<(u32, Launch)> {
-    let levels = if is_timed { Vec::from_iter(0..nodes.len() as u32) } else { levels(&nodes) };
+/// The launches in the order in which they are encoded, each with its level and its node's index.
+fn order(nodes: Vec<Node>, is_serial: bool) -> Vec<(u32, Launch, usize)> {
+    let levels = if is_serial { Vec::from_iter(0..nodes.len() as u32) } else { levels(&nodes) };
     let mut launches =
         Vec::from_iter(nodes.into_iter().map(|it| if let Work::Launch(it) = it.work { Some(it) } else { None }));
     let key = |(index, launch): (usize, &Option<Launch>)| {
@@ -81,7 +91,7 @@ fn order(nodes: Vec<Node>, is_timed: bool) -> Vec<(u32, Launch)> {
     };
     let mut keys = Vec::from_iter(launches.iter().enumerate().filter_map(key));
     keys.sort_unstable();
-    keys.into_iter().filter_map(|(level, .., index)| Some((level, launches[index].take()?))).collect()
+    keys.into_iter().filter_map(|(level, .., index)| Some((level, launches[index].take()?, index))).collect()
 }
 
 /// Cuts launches of these durations into runs that last no longer than 1, or are one launch, and have at most so many.
@@ -120,24 +130,26 @@ impl<A: Api> Prepared<A> {
         if replay.nodes.iter().any(|node| matches!(node.work, Work::Loop(_))) {
             bail!(Internal, "a loop reached a device without loops");
         }
-        let launches = order(replay.nodes, replay.timed);
+        let (is_timed, is_serial) = (replay.timestamps != Timestamps::None, replay.timestamps == Timestamps::Serial);
+        let launches = order(replay.nodes, is_serial);
         let is_uniform = |launch: &Launch| !launch.pipeline.get::<Pipeline<A>>().has_immediates;
         let (bytes, offsets) = uniforms(
-            launches.iter().map(|(_, launch)| launch).filter(|it| is_uniform(it)),
+            launches.iter().map(|(_, launch, _)| launch).filter(|it| is_uniform(it)),
             context.traits.uniform_alignment,
         );
         let (params, mut offsets) = ((!bytes.is_empty()).then(|| upload(&bytes)).transpose()?, offsets.into_iter());
 
-        let pieces = cut(launches.iter().map(|it| it.1.duration), if replay.timed { MOST_TIMED } else { usize::MAX });
-        let fixed = launches.iter().position(|(_, launch)| writes_output(launch)).unwrap_or(launches.len());
+        let pieces = cut(launches.iter().map(|it| it.1.duration), if is_timed { MOST_TIMED } else { usize::MAX });
+        let fixed = launches.iter().position(|(_, launch, _)| writes_output(launch)).unwrap_or(launches.len());
         let mut programs = FxHashSet::default();
         let warm_ups =
-            (0..launches.len()).filter(|&index| replay.timed && programs.insert(launches[index].1.pipeline.id()));
+            (0..launches.len()).filter(|&index| is_serial && programs.insert(launches[index].1.pipeline.id()));
         let warm_ups = warm_ups.collect();
+        let nodes = Vec::from_iter(launches.iter().filter(|_| is_timed).map(|it| it.2));
 
         let (mut commands, mut first, mut last_level) = (Vec::<Command<A>>::with_capacity(launches.len()), 0, None);
         // A barrier for indirect counts takes longer, so there is one only where some may have been written.
-        let counts = |(_, launch): &(_, Launch)| {
+        let counts = |(_, launch, _): &(_, Launch, _)| {
             if let Grid::Indirect { heap, .. } = &launch.grid { Some(heap.raw.id()) } else { None }
         };
         let counts = FxHashSet::from_iter(launches.iter().filter_map(counts));
@@ -145,7 +157,7 @@ impl<A: Api> Prepared<A> {
             |window: &Window| matches!(window, Window::Heap { heap, .. } if counts.contains(&heap.raw.id()));
         // The first and the last command that may have written some since such a barrier.
         let mut writers = None::<(usize, usize)>;
-        for (level, launch) in launches {
+        for (level, launch, _) in launches {
             let is_first = last_level.replace(level) != Some(level) || context.traits.is_validated;
             let is_indirect = matches!(launch.grid, Grid::Indirect { .. });
             let params =
@@ -163,8 +175,17 @@ impl<A: Api> Prepared<A> {
         }
         // Whoever encodes it chooses what comes before.
         commands.iter_mut().take(1).for_each(|first| first.barrier = None);
-        let queries = replay.timed.then(|| context.call(|api| api.queries(MOST_TIMED as u32))).transpose()?;
-        let timing = queries.map(|queries| Timing { queries, warm_ups, has_run: false.into() });
+        let pairs = commands.len().clamp(1, MOST_TIMED) as u32;
+        let queries = is_timed.then(|| context.call(|api| api.queries(pairs))).transpose()?;
+        let timing = queries.map(|queries| {
+            let mut listed = nodes.clone();
+            listed.sort_unstable();
+            let stamped = nodes.iter().zip(&commands).map(|(node, command)| Stamped {
+                listed: listed.partition_point(|it| it < node) as u32,
+                follows_barrier: command.barrier.is_some(),
+            });
+            Timing { queries, is_serial, stamped: Arc::new(stamped.collect()), warm_ups, has_run: false.into() }
+        });
         Ok(Self {
             commands,
             pieces,

@@ -11,7 +11,7 @@ use super::bind::Context;
 use super::job::{Job, Results, Sink};
 use super::queue::{Queue, State};
 use crate::backend::wait::poll_until;
-use crate::backend::{Opaque, Pending, Signal, Submission};
+use crate::backend::{Opaque, Pending, Signal, Submission, Timings};
 use crate::error::{Result, bail};
 
 /// How long one wait in a software driver lasts.
@@ -191,7 +191,7 @@ impl<A: Api> Pending for Submitted<A> {
         unsafe { self.results().output() }
     }
 
-    fn timings(&self) -> Result<Vec<f64>> {
+    fn timings(&self) -> Result<Timings> {
         // SAFETY: as above.
         Ok(unsafe { self.results().timings() })
     }

@@ -9,7 +9,8 @@ use super::vulkan::open_gpu;
 use super::vulkan::spirv::{Code, Driver, write};
 use crate::ErrorKind;
 use crate::backend::{
-    Backend, Device, Download, Grid, Heap, Launch, Node, Replay, Settings, Submission, Ticket, Window, Work, devices_of,
+    Backend, Device, Download, Grid, Heap, Launch, Node, Replay, Settings, Submission, Ticket, Timestamps, Window,
+    Work, devices_of,
 };
 use crate::error::Result;
 use crate::kernel::{Program, for_direct3d, for_metal};
@@ -47,7 +48,7 @@ fn run<const N: usize>(device: &dyn Device, program: &Program, x: [f32; N]) -> R
         duration: 0.0,
     };
     let nodes = vec![Node { work: Work::Launch(launch), after: Vec::new() }];
-    let replay = Some(&device.prepare(Replay { nodes, timed: false })?);
+    let replay = Some(&device.prepare(Replay { nodes, timestamps: Timestamps::None })?);
     let downloads = &[Download { heap, offset: 0, size, output_offset: 0 }];
     let ticket =
         device.queue().submit(&Submission { replay, downloads, output_size: size, ..Submission::default() })?;

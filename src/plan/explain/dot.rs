@@ -2,8 +2,9 @@
 
 use std::fmt;
 
-use super::text::{INCOMPLETE, case_lines, device_lines, entry_lines, plan_lines};
-use super::{Entry, Explanation, Facts};
+use super::folds::Folds;
+use super::text::{INCOMPLETE, case_lines, device_lines, fold_lines, plan_lines};
+use super::{Explanation, Facts};
 
 /// The most characters in a line of a label.
 const WIDTH: usize = 64;
@@ -38,27 +39,25 @@ fn colour(kind: &str) -> &'static str {
     }
 }
 
-pub struct Dot<'a>(pub &'a Explanation<'a>);
+pub struct Dot<'a>(pub &'a Explanation<'a>, pub &'a Folds<'a>);
 
 impl Dot<'_> {
-    /// `inside` is the repeat that they are the body of.
-    fn entries(&self, f: &mut fmt::Formatter<'_>, entries: &[Entry<'_>], inside: Option<&Entry<'_>>) -> fmt::Result {
-        for entry in entries {
-            let (id, label) = (entry.id, label(&entry_lines(self.0.buffers, entry)));
-            match &entry.facts {
-                Facts::Join => writeln!(f, "    \"{id}\" [shape=point];")?,
-                Facts::Launch(launch) => {
-                    writeln!(f, "    \"{id}\" [fillcolor=\"{}\", label={label}];", colour(launch.kind))?
-                }
-                Facts::Repeat { body, .. } => {
-                    writeln!(f, "    subgraph \"cluster {id}\" {{\n    label=\"\"; style=dashed;")?;
-                    writeln!(f, "    \"{id}\" [style=rounded, label={label}];")?;
-                    self.entries(f, body, Some(entry))?;
-                    writeln!(f, "    }}")?;
-                }
+    /// Writes the folds of a subgraph that are directly `inside` a fold of repeats, or inside none.
+    fn folds(&self, f: &mut fmt::Formatter<'_>, part: usize, inside: Option<usize>) -> fmt::Result {
+        let Self(plan, folds) = *self;
+        for (place, fold) in folds.inside(part, inside) {
+            let (id, label) = (fold.first.id, label(&fold_lines(plan.buffers, folds, fold)));
+            if let Facts::Launch(launch) = &fold.first.facts {
+                writeln!(f, "    \"{id}\" [fillcolor=\"{}\", label={label}];", colour(launch.kind))?;
+            } else {
+                writeln!(f, "    subgraph \"cluster {id}\" {{\n    label=\"\"; style=dashed;")?;
+                writeln!(f, "    \"{id}\" [style=rounded, label={label}];")?;
+                self.folds(f, part, Some(place))?;
+                writeln!(f, "    }}")?;
             }
-            let start = inside.filter(|_| entry.after.is_empty()).map(|repeat| &repeat.id);
-            entry.after.iter().chain(start).try_for_each(|earlier| writeln!(f, "    \"{earlier}\" -> \"{id}\";"))?;
+            for earlier in fold.after.iter().copied().chain(inside.filter(|_| fold.first.after.is_empty())) {
+                writeln!(f, "    \"{}\" -> \"{id}\";", folds.list[earlier].first.id)?;
+            }
         }
         Ok(())
     }
@@ -74,11 +73,12 @@ impl fmt::Display for Dot<'_> {
         for (index, device) in plan.devices.iter().enumerate() {
             let heading = label(&device_lines(plan.buffers, device));
             writeln!(f, "  subgraph \"cluster {index}\" {{\n    label={heading};")?;
-            self.entries(f, &device.entries, None)?;
+            self.folds(f, index, None)?;
             writeln!(f, "  }}")?;
         }
         for (number, case) in plan.unfused.cases.iter().enumerate() {
-            let (note, earlier, later) = (format!("\"unfused {number}\""), case.earlier.id, case.later.id);
+            let [earlier, later] = [case.earlier.id, case.later.id].map(|id| self.1.list[self.1.of(id)].first.id);
+            let note = format!("\"unfused {number}\"");
             writeln!(f, "  {note} [shape=note, fillcolor=\"#fff2cc\", label={}];", label(&case_lines(case)))?;
             writeln!(f, "  \"{earlier}\" -> {note} -> \"{later}\" [style=dotted, arrowhead=none];")?;
         }

@@ -2,11 +2,12 @@
 
 use std::cell::RefCell;
 
-use serde_core::{Serialize, Serializer};
+use serde::{Serialize, Serializer};
 use serde_json::Value;
 
 use super::pairs::{Case, Side};
 use super::reasons::Reason;
+use super::summary::Change;
 use super::{Buffers, DeviceFacts, Entry, Explanation, Facts, Id};
 use crate::plan::names::{NamedSteps, Numbers, Stretch};
 use crate::plan::operations::Extent;
@@ -54,12 +55,18 @@ pub fn plan<'a>(plan: &'a Explanation<'a>) -> Json<'a> {
     object! {
         "label": plan.label,
         "step_count": plan.recording.steps.len(),
+        "time_ns": plan.time.total().round(),
+        "changes": list(Change::all(plan).into_iter().map(change)),
         "dropped": steps(&plan.dropped),
         "tuned": list(plan.tuned.iter().map(|&(source, it)| object! { "source": source, "settings": it.to_json() })),
         "devices": list(plan.devices.iter().map(|it| device(plan.buffers, it))),
         "unfused": list(plan.unfused.cases.iter().map(case)),
         "unfused_is_complete": plan.unfused.is_complete(),
     }
+}
+
+fn change(Change { case, reason: why, gain, .. }: Change<'_>) -> Json<'_> {
+    object! { "gain_ns": gain.round(), "unfused": case.0, "reason": reason(why) }
 }
 
 fn id<'a>(id: Id) -> Json<'a> {
@@ -109,6 +116,8 @@ fn entry<'a>(buffers: Buffers<'a>, (entry, inside): Nested<'a>) -> Json<'a> {
         Facts::Launch(launch) => fields! {
             "kind": launch.kind,
             "members": launch.members,
+            "time_ns": launch.time.total().round(),
+            "overhead_ns": launch.time.overhead.round(),
             "steps": steps(&launch.steps),
             "workgroups": launch.workgroups,
             "workgroup_size": launch.workgroup_size,
@@ -138,6 +147,7 @@ fn device<'a>(buffers: Buffers<'a>, device: &'a DeviceFacts<'a>) -> Json<'a> {
     object! {
         "number": device.number,
         "name": &*device.name,
+        "is_measured": device.is_measured,
         "launches": entries("launch"),
         "repeats": entries("repeat"),
         "joins": entries("join"),
@@ -157,7 +167,7 @@ fn device<'a>(buffers: Buffers<'a>, device: &'a DeviceFacts<'a>) -> Json<'a> {
 
 fn reason<'a>(reason: &'a Reason<'a>) -> Json<'a> {
     let places = reason.places.iter().map(|&(source, line)| object! { "source": source, "line": line });
-    object! { "code": reason.code, "text": &*reason.text, "places": list(places) }
+    object! { "code": reason.code, "text": reason.to_string(), "advice": reason.advice.as_deref(), "places": list(places) }
 }
 
 fn case<'a>(case: &'a Case<'a>) -> Json<'a> {

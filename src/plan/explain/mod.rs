@@ -1,21 +1,29 @@
-//! Describes a plan: what runs where, and why the rest is not fused. One description has three formats.
+//! Describes a plan: where its time goes, what runs where, and why the rest is not fused. One description has four
+//! formats.
 
 mod conflicts;
 mod dot;
+mod folds;
+mod html;
 mod json;
 mod pairs;
+mod prospects;
 mod reasons;
 mod rewritten;
 mod subjects;
+mod summary;
 mod text;
+mod times;
 
 use std::collections::BTreeSet;
 use std::fmt;
 use std::io::{self, Write};
+use std::sync::Arc;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::context::{Assumption, PlanOptions};
+use super::cost::Model;
 use super::fuse::{Attempt, Miss};
 use super::host_memory::{Job, Size};
 use super::knobs::{Settings, Tuning};
@@ -26,24 +34,30 @@ use super::schedule::{Launch, Node, Schedule, Work};
 use crate::error::Result;
 use crate::kernel::{Location, Over, Recipe, Storage, Tree};
 use crate::reserve::Reserve;
+use folds::Folds;
 use pairs::Unfused;
+use prospects::Prospects;
 use reasons::{Reason, Wording};
 use rewritten::Rewritten;
 use subjects::Subjects;
+pub use times::LaunchTime;
+use times::Predictor;
 
 /// The form of a plan's explanation.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Format {
-    /// For people. Long lists are cut short.
+    /// For people. Repetition is folded, and long lists are cut short.
     Text,
     /// For programs. Every list is whole.
     Json,
-    /// For Graphviz. Long lists are cut short.
+    /// For Graphviz, folded as the text is.
     Dot,
+    /// One web page that needs no other file: the text, with a time line and the graph.
+    Html,
 }
 
 /// A node of the launch graph. Each kind is numbered from 0 through the whole plan.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 struct Id {
     kind: &'static str,
     number: usize,
@@ -60,6 +74,7 @@ struct LaunchFacts<'a> {
     /// How many independent dispatches, chains or megakernels share it.
     members: usize,
     steps: Vec<NamedSteps<'a>>,
+    time: LaunchTime,
     /// `None` if the counts are indirect.
     workgroups: Option<u64>,
     workgroup_size: [u32; 3],
@@ -81,6 +96,16 @@ enum Facts<'a> {
     Repeat { step: Vec<NamedSteps<'a>>, most: u32, condition: Extent, body: Vec<Entry<'a>> },
 }
 
+impl<'a> Facts<'a> {
+    fn steps(&self) -> &[NamedSteps<'a>] {
+        match self {
+            Self::Join => &[],
+            Self::Launch(launch) => &launch.steps,
+            Self::Repeat { step, .. } => step,
+        }
+    }
+}
+
 struct Entry<'a> {
     id: Id,
     after: Vec<Id>,
@@ -91,6 +116,8 @@ struct DeviceFacts<'a> {
     number: usize,
     name: String,
     entries: Vec<Entry<'a>>,
+    /// Whether their times are a run's, and not the cost model's.
+    is_measured: bool,
     /// The buffers that other devices use too.
     replicated: Vec<u32>,
     /// The bytes that launches gather for the host, and those that copy commands fetch after them.
@@ -114,6 +141,11 @@ pub struct Explained<'a> {
     pub replicated: Vec<u32>,
     /// The buffers whose words are unknown only because other code shares them, rising.
     pub shared: &'a [u32],
+    pub model: Model,
+    /// A word of a buffer, if the host knows it.
+    pub host_word: &'a dyn Fn(u32, u64) -> Option<u32>,
+    /// What each of its launches took, if a run has been measured.
+    pub measured: Option<Arc<[LaunchTime]>>,
 }
 
 /// All that there is to say about a plan.
@@ -127,6 +159,8 @@ pub struct Explanation<'a> {
     tuned: Vec<(&'a str, Settings)>,
     devices: Vec<DeviceFacts<'a>>,
     unfused: Unfused<'a>,
+    /// That of all the launches.
+    time: LaunchTime,
     launches: usize,
     repeats: usize,
     joins: usize,
@@ -176,6 +210,7 @@ impl<'a> Explanation<'a> {
             tuned: Vec::new(),
             devices,
             unfused,
+            time: LaunchTime::default(),
             launches: 0,
             repeats: 0,
             joins: 0,
@@ -194,22 +229,26 @@ impl<'a> Explanation<'a> {
         }
     }
 
-    pub fn add(&mut self, Explained { number, name, schedule, replicated, shared }: Explained<'a>) -> Result<()> {
+    pub fn add(&mut self, explained: Explained<'a>) -> Result<()> {
+        let Explained { number, name, schedule, replicated, shared, model, host_word, measured } = explained;
         Job::Explaining.require_memory(Size::of_schedule(schedule))?;
         let (operations, subjects) = (&schedule.operations, Subjects::new(self.recording, schedule));
-        let wording =
-            Wording { options: self.options, subjects: &subjects, buffers: self.buffers, shared, exact: true };
+        let prospects = Prospects { operations, host_word };
+        let wording = Wording { options: self.options, subjects: &subjects, buffers: self.buffers, shared, prospects };
         let hiding =
             BTreeSet::from_iter(operations.list.iter().flat_map(|it| wording.hidden_words(it).map(|word| word.1)));
         let mut misses = Misses::default();
         schedule.misses.iter().for_each(|miss| misses.entry(miss.pair[1]).or_default().push(*miss));
-        let entries = self.entries(&schedule.nodes, &wording, &misses);
+        let predictor = Predictor::new(schedule, model, host_word);
+        let mut sources = Sources { wording: &wording, misses, predictor, measured: measured.as_deref() };
+        let entries = self.entries(&schedule.nodes, 1.0, &mut sources);
         let refusals = schedule.refusals.each_ref().map(|all| all.index(&schedule.lists));
-        self.unfused.search(&wording, &refusals, &operations.items, &schedule.nodes, &entries);
+        self.unfused.search(&wording, &mut sources.predictor, &refusals, &entries);
         let facts = DeviceFacts {
             number,
             name,
             entries,
+            is_measured: measured.is_some(),
             replicated,
             gathered: operations.arguments.iter().filter(|it| it.region == Region::Output).map(|it| it.size).sum(),
             downloads: operations.downloads.iter().map(|download| download.from).collect(),
@@ -223,32 +262,43 @@ impl<'a> Explanation<'a> {
     }
 
     pub fn write(&self, format: Format) -> Result<String> {
-        let mut page = Page(Ok(Vec::new()));
+        let (mut page, folds) = (Page(Ok(Vec::new())), || Folds::new(&self.devices));
         let outcome = match format {
-            Format::Text => write!(page, "{}", text::Text(self)),
+            Format::Text => write!(page, "{}", text::Text(self, &folds())),
             Format::Json => serde_json::to_writer_pretty(&mut page, &json::plan(self))
                 .map_err(io::Error::from)
                 .and_then(|()| writeln!(page)),
-            Format::Dot => write!(page, "{}", dot::Dot(self)),
+            Format::Dot => write!(page, "{}", dot::Dot(self, &folds())),
+            Format::Html => write!(page, "{}", html::Html(self, &folds())),
         };
         outcome.expect("a page takes all text");
         Ok(String::from_utf8(page.0?).expect("every format is text"))
     }
 
-    /// An entry for each node.
-    fn entries(&mut self, nodes: &[Node], wording: &Wording<'_, 'a>, misses: &Misses) -> Vec<Entry<'a>> {
+    /// An entry for each node. They run up to so many `turns`.
+    fn entries(&mut self, nodes: &[Node], turns: f64, sources: &mut Sources<'_, 'a>) -> Vec<Entry<'a>> {
         let next = |kind, count: &mut usize| Id { kind, number: std::mem::replace(count, *count + 1) };
         let mut entries = Vec::<Entry<'a>>::with_capacity(nodes.len());
+        // For each node, the most launches on a path that ends with it.
+        let (mut depths, mut deepest) = (Vec::<u32>::with_capacity(nodes.len()), 0);
         for node in nodes {
+            let before = node.after.iter().map(|&earlier| depths[earlier as usize]).max().unwrap_or(0);
+            depths.push(before + u32::from(!matches!(node.work, Work::Join)));
+            let is_dependent = before == deepest;
+            deepest = deepest.max(depths[entries.len()]);
             let (id, facts) = match &node.work {
                 Work::Join => (next("join", &mut self.joins), Facts::Join),
                 Work::Launch(launch) => {
-                    (next("launch", &mut self.launches), Facts::Launch(describe(launch, wording, misses)))
+                    let time = sources.measured.map(|all| all[node.launches_before as usize]).unwrap_or_else(|| {
+                        let LaunchTime { overhead, work } = sources.predictor.launch(launch, is_dependent);
+                        LaunchTime { overhead: turns * overhead, work: turns * work }
+                    });
+                    self.time = self.time + time;
+                    (next("launch", &mut self.launches), Facts::Launch(describe(launch, time, sources)))
                 }
                 Work::Repeat(repeat) => {
-                    let id = next("repeat", &mut self.repeats);
-                    let (step, body) =
-                        (wording.subjects.steps(&repeat.latch), self.entries(&repeat.nodes, wording, misses));
+                    let (id, step) = (next("repeat", &mut self.repeats), sources.wording.subjects.steps(&repeat.latch));
+                    let body = self.entries(&repeat.nodes, turns * f64::from(repeat.most), sources);
                     (id, Facts::Repeat { step, most: repeat.most, condition: repeat.condition, body })
                 }
             };
@@ -281,7 +331,19 @@ impl Write for Page {
 /// By the first operation of the launch that they are about.
 type Misses = FxHashMap<OperationId, Vec<Miss>>;
 
-fn describe<'a>(launch: &Launch, wording: &Wording<'_, 'a>, misses: &Misses) -> LaunchFacts<'a> {
+/// What the entries of one subgraph are made from.
+struct Sources<'w, 'a> {
+    wording: &'w Wording<'w, 'a>,
+    misses: Misses,
+    predictor: Predictor<'a>,
+    measured: Option<&'w [LaunchTime]>,
+}
+
+fn describe<'a>(
+    launch: &Launch,
+    time: LaunchTime,
+    Sources { wording, misses, .. }: &Sources<'_, 'a>,
+) -> LaunchFacts<'a> {
     let (subjects, labels) = (wording.subjects, wording.buffers);
     let misses = misses.get(&subjects.schedule.task(&launch.tasks[0]).operations()[0]).into_iter().flatten();
     let (body, tasks, members) = (&launch.recipe.body, || subjects.schedule.tasks(launch), launch.tasks.len());
@@ -318,6 +380,7 @@ fn describe<'a>(launch: &Launch, wording: &Wording<'_, 'a>, misses: &Misses) -> 
         kind,
         members,
         steps: subjects.steps(launch),
+        time,
         workgroups: tasks()
             .map(|task| task.indirect().is_none().then(|| volume(body.real_grid(task.workgroups().1))))
             .sum(),
@@ -333,6 +396,8 @@ fn describe<'a>(launch: &Launch, wording: &Wording<'_, 'a>, misses: &Misses) -> 
         }),
         never_stored: kept(|location, _| location == Location::Nowhere),
         workgroup_memory: kept(|_, storage| !matches!(storage, Storage::Registers { .. })),
-        misses: misses.map(|miss| (miss.attempt, wording.reason(miss.verdict, miss.pair))).collect(),
+        misses: misses
+            .map(|miss| (miss.attempt, wording.reason(miss.attempt.fusion(), miss.verdict, miss.pair)))
+            .collect(),
     }
 }

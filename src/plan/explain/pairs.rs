@@ -1,15 +1,17 @@
 //! Finds the dependent steps that ended up in different launches, and sorts them into cases that are alike.
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::conflicts::{Conflicts, MOST_FOLLOWED};
+use super::prospects::Fusion;
 use super::reasons::{Reason, Wording};
 use super::subjects::Subject;
+use super::times::Predictor;
 use super::{Entry, Facts, Id};
 use crate::plan::context::PlanOptions;
 use crate::plan::depend::Dependencies;
 use crate::plan::fuse::{Verdict, Verdicts};
-use crate::plan::operations::{Item, OperationId};
+use crate::plan::operations::{Item, Operation, OperationId};
 use crate::plan::schedule::{Node, Schedule, Work};
 
 /// One side of some pairs.
@@ -29,15 +31,53 @@ pub struct Case<'a> {
     pub megakernel: Reason<'a>,
     /// If tiles with halos were considered.
     pub tiles: Option<Reason<'a>>,
+    /// The nanoseconds that following its advice is expected to save: the later launches, and their loads of what the
+    /// earlier ones have stored.
+    pub gain: f64,
+    /// The share of a later step's work that those loads are.
+    loading: f64,
 }
+
+impl<'a> Case<'a> {
+    /// The first reason that something can be done about, and what that is.
+    pub fn advice(&self) -> Option<(&Reason<'a>, &str)> {
+        let reasons = [Some(&self.chain), self.tiles.as_ref(), Some(&self.megakernel)];
+        reasons.into_iter().flatten().find_map(|reason| Some((reason, reason.advice.as_deref()?)))
+    }
+}
+
+/// The two operations, the verdicts on a chain and a megakernel, and that on tiles. Each operation's place is taken by the
+/// number of its class.
+type Likeness = ([OperationId; 2], Option<[Verdict; 2]>, Option<Verdict>);
 
 #[derive(Default)]
 pub struct Unfused<'a> {
     pub cases: Vec<Case<'a>>,
-    /// The place among them of each case, by the two kernels and the reasons in general words.
-    places: FxHashMap<[String; 5], usize>,
+    /// The place among them of each case.
+    places: FxHashMap<Likeness, usize>,
+    /// A number for each class of operations: by their kind, their kernel's id, and whether some of its words are hidden.
+    classes: FxHashMap<(&'static str, u64, bool), OperationId>,
     followed: usize,
     dependencies: Dependencies,
+}
+
+/// What the search of one subgraph goes by.
+struct Search<'s, 'a> {
+    wording: &'s Wording<'s, 'a>,
+    predictor: &'s mut Predictor<'a>,
+    refusals: &'s [Verdicts; 3],
+    /// That of each operation.
+    classes: Vec<OperationId>,
+    /// The tasks whose time some case has counted as its gain, by their first operations.
+    counted: FxHashSet<OperationId>,
+}
+
+impl Search<'_, '_> {
+    fn likeness(&self, (pair, verdicts, tiles): Likeness) -> Likeness {
+        let class = |operation: OperationId| self.classes[operation];
+        let general = |it| if let Verdict::Refused(obstacle) = it { obstacle.renamed(class).into() } else { it };
+        (pair.map(class), verdicts.map(|both| both.map(general)), tiles.map(general))
+    }
 }
 
 /// Where an item went.
@@ -102,16 +142,29 @@ impl<'a> Unfused<'a> {
         self.followed < MOST_FOLLOWED
     }
 
-    /// Adds the pairs among `items`, which became `nodes` and are described by `entries`, and those in their repeats.
+    /// Adds the pairs of a subgraph, which `entries` describe.
     pub fn search(
         &mut self,
-        exact: &Wording<'_, 'a>,
+        wording: &Wording<'_, 'a>,
+        predictor: &mut Predictor<'a>,
         refusals: &[Verdicts; 3],
-        items: &[Item],
-        nodes: &[Node],
         entries: &[Entry<'_>],
     ) {
-        let (subjects, general) = (exact.subjects, Wording { exact: false, ..*exact });
+        let schedule = wording.subjects.schedule;
+        let class = |(index, operation): (u32, &'a Operation)| {
+            let (kind, next) =
+                (wording.subjects.get(OperationId(index)).name.kind, OperationId(self.classes.len() as u32));
+            let has_hidden_words = wording.hidden_words(operation).next().is_some();
+            *self.classes.entry((kind, operation.kernel.id, has_hidden_words)).or_insert(next)
+        };
+        let classes = (0..).zip(&schedule.operations.list).map(class).collect();
+        let search = &mut Search { wording, predictor, refusals, classes, counted: FxHashSet::default() };
+        self.search_among(search, &schedule.operations.items, &schedule.nodes, entries);
+    }
+
+    /// Adds the pairs among `items`, which became `nodes` and are described by `entries`, and those in their repeats.
+    fn search_among(&mut self, search: &mut Search<'_, 'a>, items: &[Item], nodes: &[Node], entries: &[Entry<'_>]) {
+        let (wording, subjects, refusals) = (search.wording, search.wording.subjects, search.refusals);
         let all = &subjects.schedule.operations;
         let (dag, positions) = (self.dependencies.of(all, items), Position::of_each(subjects.schedule, items, nodes));
         let conflicts = Conflicts::new(all, items, &dag);
@@ -135,39 +188,41 @@ impl<'a> Unfused<'a> {
                     if earlier.is_tiled || later.is_tiled {
                         Verdict::Tiled
                     } else {
-                        verdict(recorded, waits, exact.options)
+                        verdict(recorded, waits, wording.options)
                     }
                 };
                 let verdicts = earlier.task.and(later.task).map(|_| [chain, megakernel].map(of_kind));
                 let operations = pair.map(|position| position.operation);
-                let [chain, megakernel] = general.reasons(verdicts, operations).map(|reason| reason.text);
-                let [first, second] = operations.map(|operation| general.who(operation));
-                let key = [
-                    first,
-                    second,
-                    chain,
-                    megakernel,
-                    tiles.map(|it| general.reason(it, operations).text).unwrap_or_default(),
-                ];
-                let place = *self.places.entry(key).or_insert_with(|| {
-                    let [earlier, later] = pair.map(|position| Side {
+                let place = *self.places.entry(search.likeness((operations, verdicts, tiles))).or_insert_with(|| {
+                    let [earlier, after] = pair.map(|position| Side {
                         subject: subjects.get(position.operation),
                         id: entries[position.node].id,
                         steps: Vec::new(),
                     });
-                    let [chain, megakernel] = exact.reasons(verdicts, operations);
-                    let tiles = tiles.map(|verdict| exact.reason(verdict, operations));
-                    self.cases.push(Case { earlier, later, chain, megakernel, tiles });
+                    let [chain, megakernel] = wording.reasons(verdicts, operations);
+                    let tiles = tiles.map(|verdict| wording.reason(Fusion::Other, verdict, operations));
+                    let loading = search
+                        .predictor
+                        .share_of_loading(later.operation, wording.prospects.bytes_handed_on(operations));
+                    self.cases.push(Case { earlier, later: after, chain, megakernel, tiles, gain: 0.0, loading });
                     self.cases.len() - 1
                 });
-                self.cases[place].earlier.steps.push(subjects.get(earlier.operation).step);
-                self.cases[place].later.steps.push(subjects.get(later.operation).step);
+                let case = &mut self.cases[place];
+                case.earlier.steps.push(subjects.get(earlier.operation).step);
+                case.later.steps.push(subjects.get(later.operation).step);
+                if let (Facts::Launch(launch), Some(task), false) = (&entries[later.node].facts, later.task, waits)
+                    && case.advice().is_some()
+                    && search.counted.insert(later.leader())
+                {
+                    let saved = launch.time.overhead + launch.time.work * case.loading / task.len() as f64;
+                    case.gain += saved / launch.members as f64;
+                }
             }
 
             if let (Item::Repeat(repeat), Work::Repeat(planned), Facts::Repeat { body, .. }) =
                 (&items[item], &nodes[later.node].work, &entries[later.node].facts)
             {
-                self.search(exact, refusals, &repeat.items, &planned.nodes, body);
+                self.search_among(search, &repeat.items, &planned.nodes, body);
             }
         }
     }

@@ -1,6 +1,9 @@
 //! Puts the reasons against a fusion into sentences that a kernel's author can act on.
 
+use std::fmt;
+
 use super::Buffers;
+use super::prospects::{Fusion, Prospects};
 use super::subjects::Subjects;
 use crate::plan::context::PlanOptions;
 use crate::plan::fuse::{Access, Attempt, Obstacle, Reach, Verdict};
@@ -16,8 +19,24 @@ pub type SourceLine<'a> = (&'a str, Option<u32>);
 pub struct Reason<'a> {
     /// A word for programs.
     pub code: &'static str,
-    pub text: String,
+    pub fact: String,
+    /// What the user can do about it, if anything.
+    pub advice: Option<String>,
     pub places: Vec<SourceLine<'a>>,
+}
+
+impl Reason<'_> {
+    /// An empty `advice` is none.
+    fn new(code: &'static str, fact: impl Into<String>, advice: &str) -> Self {
+        Self { code, fact: fact.into(), advice: (!advice.is_empty()).then(|| advice.to_owned()), places: Vec::new() }
+    }
+}
+
+impl fmt::Display for Reason<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.fact)?;
+        self.advice.iter().try_for_each(|advice| write!(f, "; {advice}"))
+    }
 }
 
 impl Attempt {
@@ -28,6 +47,11 @@ impl Attempt {
             Self::Elementwise => "elementwise",
             Self::Tail => "tail",
         }
+    }
+
+    /// The kind of fusion that asks as much of the two launches.
+    pub fn fusion(self) -> Fusion {
+        if self == Self::Elementwise { Fusion::Chain } else { Fusion::Other }
     }
 
     /// What a launch is not, if the attempt has failed.
@@ -46,8 +70,7 @@ pub struct Wording<'w, 'a> {
     pub buffers: Buffers<'w>,
     /// As in [`Explained`](super::Explained).
     pub shared: &'w [u32],
-    /// Without this, what differs between dispatches of one kernel is left out: labels, buffers and counts.
-    pub exact: bool,
+    pub prospects: Prospects<'a>,
 }
 
 impl<'a> Wording<'_, 'a> {
@@ -61,17 +84,15 @@ impl<'a> Wording<'_, 'a> {
 
     /// The reasons against a chain and against a megakernel. There are no verdicts where one of the pair is a repeat.
     pub fn reasons(&self, verdicts: Option<[Verdict; 2]>, pair: [OperationId; 2]) -> [Reason<'a>; 2] {
-        let repeat = || {
-            let text = "a repeat's body is fused only within itself; move the other step into the body if it can run every turn";
-            Reason { code: "repeat", text: text.to_owned(), places: Vec::new() }
+        let Some([chain, megakernel]) = verdicts else {
+            return [(); 2].map(|()| Reason::new("repeat", "a repeat's body is fused only within itself", ""));
         };
-        verdicts.map_or_else(|| [repeat(), repeat()], |both| both.map(|verdict| self.reason(verdict, pair)))
+        [self.reason(Fusion::Chain, chain, pair), self.reason(Fusion::Megakernel, megakernel, pair)]
     }
 
-    pub fn who(&self, operation: OperationId) -> String {
-        let (subject, kernel) = (self.subjects.get(operation), &self.operation(operation).kernel);
+    fn who(&self, operation: OperationId) -> String {
+        let subject = self.subjects.get(operation);
         match subject.source {
-            _ if !self.exact => format!("{} {}", subject.name.kind, kernel.id),
             Some(source) if source != subject.name.label => format!("{} of {}", subject.name, quoted(source)),
             Some(_) => subject.name.to_string(),
             None => format!("the {}", subject.name),
@@ -99,20 +120,14 @@ impl<'a> Wording<'_, 'a> {
     }
 
     fn buffer(&self, access: Access) -> String {
-        if self.exact {
-            self.buffers.name(self.operations().original(
-                self.operations().arguments_of(self.operation(access.operation))[usize::from(access.binding)].region,
-            ))
-        } else {
-            String::new()
-        }
+        let extent = self.operations().arguments_of(self.operation(access.operation))[usize::from(access.binding)];
+        self.buffers.name(self.operations().original(extent.region))
     }
 
     fn grid(&self, index: OperationId) -> String {
         let operation = self.operation(index);
         let (who, size) = (self.who(index), operation.kernel.workgroup_size);
         match &operation.indirect {
-            _ if !self.exact => who,
             Some(indirect) => {
                 let (buffer, offset) = (self.buffers.name(indirect.counts.region), indirect.counts.offset);
                 format!("{who} has workgroups of {size:?}, counted at byte {offset} of {buffer}")
@@ -121,41 +136,56 @@ impl<'a> Wording<'_, 'a> {
         }
     }
 
-    pub fn reason(&self, verdict: Verdict, pair: [OperationId; 2]) -> Reason<'a> {
-        let (code, text) = match verdict {
-            Verdict::Refused(obstacle) => return self.blame_sharing(self.obstacle(obstacle, pair), obstacle, pair),
-            Verdict::FusionOff => ("fusion_off", "fusion is off; plan without SINTER_PLAN_NO_FUSION"),
+    /// It has advice only if following that could lead to this kind of `fusion`.
+    pub fn reason(&self, fusion: Fusion, verdict: Verdict, pair: [OperationId; 2]) -> Reason<'a> {
+        let (code, fact, advice) = match verdict {
+            Verdict::Refused(obstacle) => {
+                let (mut reason, blamed) = (
+                    self.obstacle(obstacle, pair),
+                    match obstacle {
+                        Obstacle::Hazard { earlier, later, .. } => [earlier.operation, later.operation],
+                        _ => pair,
+                    },
+                );
+                reason.advice.take_if(|_| !self.prospects.allow(fusion, blamed));
+                return self.blame_sharing(reason, obstacle, pair);
+            }
+            Verdict::FusionOff if self.prospects.allow(fusion, pair) => {
+                ("fusion_off", "fusion is off", "plan without SINTER_PLAN_NO_FUSION")
+            }
+            Verdict::FusionOff => ("fusion_off", "fusion is off", ""),
             Verdict::Waits => (
                 "waits",
                 "the later step must also wait for other work, in the earlier one's launch or in another after it",
+                "",
             ),
-            Verdict::Taken => ("taken", "it is legal, but the planner chose another fusion for these steps"),
+            Verdict::Taken => ("taken", "it is legal, but the planner chose another fusion for these steps", ""),
             Verdict::NotCompiled if self.options.no_compile => {
-                ("not_compiled", "its program is not compiled; plan once without SINTER_PLAN_NO_COMPILE")
+                ("not_compiled", "its program is not compiled", "plan once without SINTER_PLAN_NO_COMPILE")
             }
-            Verdict::NotCompiled => ("not_compiled", "its program did not compile on this device"),
+            Verdict::NotCompiled => ("not_compiled", "its program did not compile on this device", ""),
             Verdict::OverBudget => (
                 "compile_time",
-                "it is legal, but the fusions that gain more have used up the plan's time for compiling; repeat the same \
-                 kernels in the same order, so that fusions can share their programs",
+                "it is legal, but the fusions that gain more have used up the plan's time for compiling",
+                "repeat the same kernels in the same order, so that fusions can share their programs",
             ),
             Verdict::NoRoom => (
                 "no_room",
                 "it is legal, but spare copies of the buffers would take over an eighth of the memory budget, or found no \
-                 memory; raise the budget",
+                 memory",
+                "raise the budget",
             ),
             Verdict::NotSurveyed => (
                 "limit",
-                "earlier stencils have used up the plan's time for analysing them, or the host's memory; use fewer kernels \
-                 and sizes of grid",
+                "earlier stencils have used up the plan's time for analysing them, or the host's memory",
+                "use fewer kernels and sizes of grid",
             ),
-            Verdict::Tiled => ("tiled", "a launch of tiles is fused no further"),
-            Verdict::NoGain => (
-                "no_gain",
-                "it is legal, but the cost model predicts no gain, or tuning found none; SINTER_PLAN_EAGER fuses regardless",
-            ),
+            Verdict::Tiled => ("tiled", "a launch of tiles is fused no further", ""),
+            Verdict::NoGain => {
+                ("no_gain", "it is legal, but the cost model predicts no gain, or tuning found none", "")
+            }
         };
-        Reason { code, text: text.to_owned(), places: Vec::new() }
+        Reason::new(code, fact, advice)
     }
 
     /// The variable and the buffer of each word that an operation's analysis would use, if other code did not share it.
@@ -179,151 +209,139 @@ impl<'a> Wording<'_, 'a> {
         };
         let first_word = |it| Some((it, self.hidden_words(self.operation(it)).next()?));
         if let Some((operation, (variable, buffer))) = suspects.into_iter().find_map(first_word) {
-            let buffer = if self.exact { self.buffers.name(Region::Buffer(buffer)) } else { String::new() };
-            reason.text += &format!(
-                ". The planner cannot see the words of `{variable}` in {}, since other code shares {buffer}; {UNSHARE}",
-                self.who(operation)
+            let (who, buffer) = (self.who(operation), self.buffers.name(Region::Buffer(buffer)));
+            reason.fact += &format!(
+                ". The planner cannot see the words of `{variable}` in {who}, since other code shares {buffer}"
             );
+            reason.advice = Some(UNSHARE.to_owned());
         }
         reason
     }
 
     fn obstacle(&self, obstacle: Obstacle, pair: [OperationId; 2]) -> Reason<'a> {
-        let of_one = |code, operation, text: &str| Reason {
-            code,
-            text: format!("{} {text}", self.who(operation)),
+        let of_one = |code, operation, fact: &str, advice| Reason {
             places: self.place(operation, 0).into_iter().collect(),
+            ..Reason::new(code, format!("{} {fact}", self.who(operation)), advice)
         };
-        let of_pair =
-            |code, text| Reason { code, text, places: pair.iter().filter_map(|&it| self.place(it, 0)).collect() };
-        let of_accesses = |code, text, accesses: [Access; 2]| Reason {
-            code,
-            text,
+        let of_pair = |code, fact: &str, advice| Reason {
+            places: pair.iter().filter_map(|&it| self.place(it, 0)).collect(),
+            ..Reason::new(code, fact, advice)
+        };
+        let of_accesses = |code, fact: String, advice, accesses: &[Access]| Reason {
             places: accesses.iter().filter_map(|access| self.place(access.operation, access.line)).collect(),
+            ..Reason::new(code, fact, advice)
         };
         match obstacle {
             Obstacle::OptedOut(it) => {
-                of_one("opted_out", it, "was recorded with SINTER_DISPATCH_NO_FUSION; clear the flag")
+                of_one("opted_out", it, "was recorded with SINTER_DISPATCH_NO_FUSION", "clear the flag")
             }
             Obstacle::MayWait(it) if self.operation(it).kernel.is_native() => {
-                of_one("native", it, "is written in CUDA C++ or PTX, which sinter cannot look into; write it in WGSL")
+                of_one("native", it, "is written in CUDA C++ or PTX, which sinter cannot look into", "write it in WGSL")
             }
             Obstacle::MayWait(it) => of_one(
                 "may_wait",
                 it,
-                "has a loop whose end depends on a buffer's atomic, so it may be waiting for another workgroup; read \
-                 the atomic before the loop",
+                "has a loop whose end depends on a buffer's atomic, so it may be waiting for another workgroup",
+                "if it is not, read the atomic before the loop",
             ),
             Obstacle::Subgroups(it) => {
-                of_one("subgroups", it, "uses subgroups, whose members fusion could change; do without them")
+                of_one("subgroups", it, "uses subgroups, whose members fusion could change", "do without them")
             }
             Obstacle::Transfer(it) => of_one(
                 "transfer",
                 it,
                 "is a transfer: a read is never fused, and a copy or a fill only into a megakernel that has a dispatch",
+                "",
             ),
             Obstacle::NotAnalysed(it) => {
-                of_one("not_analysed", it, "is too large for its accesses to be analysed; split the kernel")
+                of_one("not_analysed", it, "is too large for its accesses to be analysed", "split the kernel")
             }
             Obstacle::Indirect(it) => of_one(
                 "indirect",
                 it,
-                "has indirect counts; if they are small, dispatch their bound and return early in the kernel",
+                "has indirect counts",
+                "if they are small, dispatch their bound and return early in the kernel",
             ),
             Obstacle::LoopLimit(it) => of_one(
                 "loop_limit",
                 it,
-                "could take the fused kernel past the number of loop turns at which this device ends loops; bound \
-                 the loops by small constants or uniforms",
+                "could take the fused kernel past the number of loop turns at which this device ends loops",
+                "bound the loops by small constants or uniforms",
             ),
             Obstacle::Watchdog(it) => of_one(
                 "watchdog",
                 it,
-                "could make the launch last long enough for the system to reset the device; bound its loops, and its \
-                 indirect counts, by small constants or uniforms",
+                "could make the launch last long enough for the system to reset the device",
+                "bound its loops, and its indirect counts, by small constants or uniforms",
             ),
             Obstacle::TooMuchWork(it) => of_one(
                 "too_much_work",
                 it,
                 "or a step that is launched with it has too much work for one workgroup to do as quickly",
+                "",
             ),
-            Obstacle::LeavesBlock(it) => Reason {
-                code: "too_much_work",
-                text: format!(
-                    "{} has too much work for one workgroup, and cannot share small blocks with the steps around it: it \
-                     {}, perhaps in another block's part of {}",
-                    self.who(it.operation),
-                    self.access(it),
-                    self.buffer(it)
-                ),
-                places: self.place(it.operation, it.line).into_iter().collect(),
-            },
+            Obstacle::LeavesBlock(it) => {
+                let (who, access, buffer) = (self.who(it.operation), self.access(it), self.buffer(it));
+                let fact = format!(
+                    "{who} has too much work for one workgroup, and cannot share small blocks with the steps around it: \
+                     it {access}, perhaps in another block's part of {buffer}"
+                );
+                of_accesses("too_much_work", fact, "", &[it])
+            }
             Obstacle::Grids => {
                 let [earlier, later] = pair.map(|operation| self.grid(operation));
-                of_pair("grids", format!("{earlier}, but {later}; give both the same workgroup size and counts"))
+                of_pair("grids", &format!("{earlier}, but {later}"), "give both the same workgroup size and counts")
             }
             Obstacle::Barriers => of_pair(
                 "barriers",
-                "a kernel with barriers or workgroup memory fixes the workgroup size, and that does not suit another \
-                 stage; give the kernels one workgroup size, near the size of their dispatches"
-                    .to_owned(),
+                "a kernel with barriers or workgroup memory fixes the workgroup size, and that does not suit another stage",
+                "give the kernels one workgroup size, near the size of their dispatches",
             ),
             Obstacle::Workgroups => {
                 let [earlier, later] = pair.map(|it| {
                     format!("{} has workgroups of {:?}", self.who(it), self.operation(it).kernel.workgroup_size)
                 });
-                of_pair("workgroups", format!("{earlier}, but {later}; give both the same workgroup size"))
+                of_pair("workgroups", &format!("{earlier}, but {later}"), "give both the same workgroup size")
             }
-            Obstacle::Precision => {
-                let text =
-                    "only one of the kernels is precise, and sharing a program would change how the other rounds";
-                of_pair("precision", text.to_owned())
-            }
+            Obstacle::Precision => of_pair(
+                "precision",
+                "only one of the kernels is precise, and sharing a program would change how the other rounds",
+                "set SINTER_KERNEL_PRECISE on both or on neither",
+            ),
             Obstacle::Limit(what) => {
-                of_pair("limit", format!("the fused kernel would be over the limit on {what}; use less in its stages"))
+                of_pair("limit", &format!("the fused kernel would be over the limit on {what}"), "")
             }
             Obstacle::Hazard { earlier, later, reach } => {
                 let other = if reach == Reach::Workgroup { "another of its workgroup" } else { "another" };
                 let (buffer, first, second) = (self.buffer(later), self.access(earlier), self.access(later));
-                let text = format!(
-                    "one invocation {first} and {other} {second}, perhaps the same bytes of {buffer}; index both by \
-                     the invocation's own id in the same way"
-                );
-                of_accesses("hazard", text, [earlier, later])
+                let fact = format!("one invocation {first} and {other} {second}, perhaps the same bytes of {buffer}");
+                of_accesses("hazard", fact, "index both by the invocation's own id in the same way", &[earlier, later])
             }
             Obstacle::NotNear(access) => {
                 let rule = if access.writes {
-                    "at an index that does not give each cell of a grid to one invocation; store to the invocation's own cell"
+                    "at an index that does not give each cell of a grid to one invocation"
                 } else {
-                    "at an index that is not known to stay near its own cell; make the index from the ids, constants and sizes"
+                    "at an index that is not known, from the ids, constants and sizes, to stay near its own cell"
                 };
-                Reason {
-                    code: "not_near",
-                    text: format!("an invocation {}, {rule}", self.access(access)),
-                    places: self.place(access.operation, access.line).into_iter().collect(),
-                }
+                of_accesses("not_near", format!("an invocation {}, {rule}", self.access(access)), "", &[access])
             }
             Obstacle::Overlap => of_pair(
                 "overlap",
-                "a buffer that is written is bound twice, or as ranges or grids that differ; bind the same range once in each \
-                 dispatch"
-                    .to_owned(),
+                "a buffer that is written is bound twice, or as ranges or grids that differ",
+                "bind the same range once in each dispatch",
             ),
             Obstacle::Views { earlier, later } if self.is_sampled(earlier) || self.is_sampled(later) => {
                 let (image, first, second) = (self.buffer(later), self.access(earlier), self.access(later));
-                let text = format!(
-                    "it {first} and {second}, and a texture sees no store to {image} from its own launch; load the \
-                     texels from a view of one level, if they need no filtering"
-                );
-                of_accesses("sampled", text, [earlier, later])
+                let fact =
+                    format!("it {first} and {second}, and a texture sees no store to {image} from its own launch");
+                let advice = "load the texels from a view of one level, if they need no filtering";
+                of_accesses("sampled", fact, advice, &[earlier, later])
             }
             Obstacle::Views { earlier, later } => {
                 let (buffer, first, second) = (self.buffer(later), self.access(earlier), self.access(later));
-                let text = format!(
-                    "it {first} and {second}, which reach the same bytes of {buffer} as different types; declare both \
-                     with one type"
-                );
-                of_accesses("views", text, [earlier, later])
+                let fact =
+                    format!("it {first} and {second}, which reach the same bytes of {buffer} as different types");
+                of_accesses("views", fact, "declare both with one type", &[earlier, later])
             }
         }
     }

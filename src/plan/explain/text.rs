@@ -1,22 +1,21 @@
-//! An explanation as text. The picture has the same lines.
+//! An explanation as text. The picture and the web page have the same lines.
 
 use std::fmt;
 
+use super::folds::{Fold, Folds};
 use super::pairs::{Case, Side};
 use super::reasons::UNSHARE;
 use super::rewritten::{RenamedBuffer, Rewritten};
+use super::summary::Summary;
+use super::times::Nanoseconds;
 use super::{Buffers, DeviceFacts, Entry, Explanation, Facts};
 use crate::kernel::{Over, Tree};
 use crate::plan::context::Assumption;
 use crate::plan::knobs::{Knob, Settings};
-use crate::plan::names::{Numbers, listed, quoted};
+use crate::plan::names::{Numbers, counted, listed, quoted};
 use crate::plan::operations::{Extent, Region};
 
 pub const INCOMPLETE: &str = "there are too many dependent pairs to look at them all, so the counts are too low";
-
-fn counted(count: u64, one: &str, several: &str) -> String {
-    format!("{count} {}", if count == 1 { one } else { several })
-}
 
 fn buffer_list(buffers: Buffers<'_>, all: &[u32]) -> String {
     listed(all.iter().map(|&buffer| buffers.name(Region::Buffer(buffer))))
@@ -96,7 +95,7 @@ pub fn device_lines(buffers: Buffers<'_>, device: &DeviceFacts<'_>) -> Vec<Strin
 }
 
 /// A heading for an entry, and its details.
-pub fn entry_lines(buffers: Buffers<'_>, Entry { id, facts, .. }: &Entry<'_>) -> Vec<String> {
+fn entry_lines(buffers: Buffers<'_>, Entry { id, facts, .. }: &Entry<'_>) -> Vec<String> {
     match facts {
         Facts::Join => vec![id.to_string()],
         Facts::Repeat { step, most, condition, .. } => {
@@ -139,31 +138,52 @@ pub fn entry_lines(buffers: Buffers<'_>, Entry { id, facts, .. }: &Entry<'_>) ->
             ] {
                 lines.extend((!kept.is_empty()).then(|| format!("in {place}: {}", buffer_list(buffers, kept))));
             }
-            lines
-                .extend(launch.misses.iter().map(|(attempt, reason)| format!("{}: {}", attempt.missed(), reason.text)));
+            lines.extend(launch.misses.iter().map(|(attempt, reason)| format!("{}: {}", attempt.missed(), reason)));
             lines
         }
     }
 }
 
+/// Those of a fold's first entry, and what is to be said of the others.
+pub fn fold_lines(buffers: Buffers<'_>, folds: &Folds<'_>, fold: &Fold<'_>) -> Vec<String> {
+    let (mut lines, is_launch) = (entry_lines(buffers, fold.first), fold.first.id.kind == "launch");
+    if !fold.others.is_empty() {
+        let numbers = Numbers::new(&Vec::from_iter(fold.others.iter().map(|entry| entry.id.number as u32)));
+        let (count, numbers, steps) = (fold.others.len() as u64, listed(&numbers.0), listed(fold.other_steps()));
+        let others = match is_launch {
+            true => counted(count, "more launch runs this program", "more launches run this program"),
+            false => counted(count, "more repeat is like it", "more repeats are like it"),
+        };
+        lines.push(format!("{others} ({numbers}): {steps}"));
+    }
+    let together = if fold.others.is_empty() { "" } else { " together" };
+    lines.extend(is_launch.then(|| format!("time{together}: {}", Nanoseconds(fold.time.total()))));
+    let earlier = |&place: &usize| match &folds.list[place] {
+        Fold { first, others, .. } if others.is_empty() => first.id.to_string(),
+        Fold { first, .. } => format!("{} or its like", first.id),
+    };
+    lines.extend((!fold.after.is_empty()).then(|| format!("after {}", listed(fold.after.iter().map(earlier)))));
+    lines
+}
+
 /// A heading for a case, and its reasons.
-pub fn case_lines(Case { earlier, later, chain, megakernel, tiles }: &Case<'_>) -> Vec<String> {
+pub fn case_lines(Case { earlier, later, chain, megakernel, tiles, .. }: &Case<'_>) -> Vec<String> {
     let side = |side: &Side<'_>| format!("step {} ({}) in {}", side.subject.step, side.subject.name, side.id);
     let mut lines = vec![format!("not fused: {}, then {}", side(earlier), side(later))];
     if earlier.steps.len() > 1 {
         let [first, second] = [earlier, later].map(|side| Numbers::new(&side.steps));
         lines.push(format!("{} pairs are like this: {first}, then {second}", earlier.steps.len()));
     }
-    if chain.text == megakernel.text {
-        lines.push(format!("no chain or megakernel: {}", chain.text));
+    if chain.fact == megakernel.fact {
+        lines.push(format!("no chain or megakernel: {}", if chain.advice.is_some() { chain } else { megakernel }));
     } else {
-        lines.extend([format!("no chain: {}", chain.text), format!("no megakernel: {}", megakernel.text)]);
+        lines.extend([format!("no chain: {chain}"), format!("no megakernel: {megakernel}")]);
     }
-    lines.extend(tiles.iter().map(|reason| format!("no tiles: {}", reason.text)));
+    lines.extend(tiles.iter().map(|reason| format!("no tiles: {reason}")));
     lines
 }
 
-pub struct Text<'a>(pub &'a Explanation<'a>);
+pub struct Text<'a>(pub &'a Explanation<'a>, pub &'a Folds<'a>);
 
 /// Writes a heading at some depth, and the other lines one deeper.
 fn section(f: &mut fmt::Formatter<'_>, depth: usize, lines: &[String]) -> fmt::Result {
@@ -172,13 +192,13 @@ fn section(f: &mut fmt::Formatter<'_>, depth: usize, lines: &[String]) -> fmt::R
 }
 
 impl Text<'_> {
-    fn entries(&self, f: &mut fmt::Formatter<'_>, depth: usize, entries: &[Entry<'_>]) -> fmt::Result {
-        for entry in entries {
-            let mut lines = entry_lines(self.0.buffers, entry);
-            lines.extend((!entry.after.is_empty()).then(|| format!("after {}", listed(&entry.after))));
-            section(f, depth, &lines)?;
-            if let Facts::Repeat { body, .. } = &entry.facts {
-                self.entries(f, depth + 1, body)?;
+    /// Writes the folds of a subgraph that are directly `inside` a fold of repeats, or inside none.
+    fn folds(&self, f: &mut fmt::Formatter<'_>, part: usize, inside: Option<usize>) -> fmt::Result {
+        let Self(plan, folds) = *self;
+        for (place, fold) in folds.inside(part, inside) {
+            section(f, 1 + fold.depth, &fold_lines(plan.buffers, folds, fold))?;
+            if let Facts::Repeat { .. } = fold.first.facts {
+                self.folds(f, part, Some(place))?;
             }
         }
         Ok(())
@@ -187,11 +207,12 @@ impl Text<'_> {
 
 impl fmt::Display for Text<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let plan = self.0;
+        let Self(plan, folds) = *self;
         section(f, 0, &plan_lines(plan))?;
-        for device in &plan.devices {
+        write!(f, "{}", Summary::new(plan, folds))?;
+        for (part, device) in plan.devices.iter().enumerate() {
             section(f, 0, &device_lines(plan.buffers, device))?;
-            self.entries(f, 1, &device.entries)?;
+            self.folds(f, part, None)?;
         }
         plan.unfused.cases.iter().try_for_each(|case| section(f, 0, &case_lines(case)))?;
         if plan.unfused.is_complete() { Ok(()) } else { writeln!(f, "{INCOMPLETE}") }

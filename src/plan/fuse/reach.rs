@@ -5,7 +5,7 @@ use crate::kernel::Touch;
 
 /// How far a dependence between two stages with one grid reaches. Each case includes those before it, so a bounded
 /// distance between invocations would have its place before the last.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Reach {
     /// No further than the same invocation, which program order covers.
     Invocation,

@@ -8,7 +8,7 @@ use crate::plan::context::Context;
 use crate::plan::task::{Lists, Task};
 
 /// One access in an operation's kernel.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Access {
     pub operation: OperationId,
     pub binding: u16,
@@ -18,7 +18,7 @@ pub struct Access {
 }
 
 /// Why an operation cannot join a chain or a megakernel.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Obstacle {
     /// The operation was recorded with the flag that keeps it out of fusion.
     OptedOut(OperationId),
@@ -85,7 +85,7 @@ impl Obstacle {
 }
 
 /// Why two dependent operations are not in one fused kernel of some kind.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Verdict {
     Refused(Obstacle),
     FusionOff,

@@ -41,6 +41,20 @@ fn planned(all: &Recording, device: &DeviceView<'_>, options: PlanOptions) -> Sc
     *schedule(all, &all.portions(), device, options, &mut Memo::default()).unwrap()
 }
 
+fn explained(schedule: &Schedule) -> Explained<'_> {
+    let (name, replicated) = Default::default();
+    Explained {
+        number: 0,
+        name,
+        schedule,
+        replicated,
+        shared: &[],
+        model: GPU,
+        host_word: &|_, _| None,
+        measured: None,
+    }
+}
+
 #[test]
 fn narrow_megakernels_after_a_wide_barrier_stay_under_the_loop_limit() {
     const INVOCATIONS: u32 = 8192;
@@ -102,9 +116,7 @@ fn the_pieces_of_a_range_that_no_device_binds_are_explained_as_pieces() {
     let schedule = &schedule(&all, &subgraphs[0].portions, &device(target), EAGER, &mut Memo::default()).unwrap();
 
     let mut explanation = Explanation::new("", &all, EAGER, &[""; 3], steps).unwrap();
-    explanation
-        .add(Explained { number: 0, name: String::new(), schedule, replicated: Vec::new(), shared: &[] })
-        .unwrap();
+    explanation.add(explained(schedule)).unwrap();
     let plan: Value = serde_json::from_str(&explanation.write(Format::Json).unwrap()).unwrap();
     let found = json!([plan["devices"][0]["launches"][0]["workgroups"], plan["unfused"][0]["chain"]["code"]]);
     assert_eq!(found, json!([4096 / subgraphs.len(), "limit"]));
@@ -218,9 +230,7 @@ fn a_plan_has_a_bounded_time_for_compiling() {
 
         let mut explanation =
             Explanation::new("", &all, PlanOptions::default(), &[""; 2], &Vec::from_iter(0..5000)).unwrap();
-        explanation
-            .add(Explained { number: 0, name: String::new(), schedule: &schedule, replicated: Vec::new(), shared: &[] })
-            .unwrap();
+        explanation.add(explained(&schedule)).unwrap();
         assert!(explanation.write(Format::Json).unwrap().contains(r#""code": "compile_time""#));
     }
 }

@@ -61,7 +61,8 @@ pub fn explain(plan: &CompiledPlan, tuning: &Tuning, devices: &[Arc<OpenDevice>]
     let frame = plan.frame();
     answer(frame, || {
         let labels = try_list_of(frame.buffers.iter().map(|storage| &*storage.label), "the explanation")?;
-        let shared = Vec::from_iter(frame.shared_inputs());
+        let (shared, host_word) =
+            (Vec::from_iter(frame.shared_inputs()), |buffer, offset| frame.host_word(buffer, offset));
         let mut explanation = Explanation::new(&frame.label, &frame.recording, frame.options, &labels, &frame.running)?;
         explanation.add_tuning(tuning);
         let (executables, mut users) = (Vec::from_iter(plan.next_run()), FxHashMap::<u32, u64>::default());
@@ -69,10 +70,14 @@ pub fn explain(plan: &CompiledPlan, tuning: &Tuning, devices: &[Arc<OpenDevice>]
             buffers(executable).for_each(|buffer| *users.entry(buffer).or_default() |= 1 << executable.device());
         }
         for executable in executables {
+            let (schedule, measured) = executable.next_schedule_with_times();
             explanation.add(Explained {
                 number: executable.device(),
                 name: devices[executable.device()].info().to_string(),
-                schedule: executable.next_schedule(),
+                schedule,
+                measured,
+                model: devices[executable.device()].model(),
+                host_word: &host_word,
                 shared: &shared,
                 replicated: buffers(executable).filter(|buffer| users[buffer].count_ones() > 1).collect(),
             })?;

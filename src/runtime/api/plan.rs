@@ -142,7 +142,8 @@ impl Plan {
             CommandBuffer { raw, semaphore, value, has_own_barriers, is_inline, kept: Opaque::of(executable.clone()) };
         detect_loss(&context.devices, engine.check(&into)).map_err(|fault| fault.at(name))?;
         executable.count_run(&context.devices);
-        let (run, mut queue) = (context.queue.new_run(plan, false, true), context.queue.lock());
+        let timestamps = context.tracer.link_timestamps(&plan, false).map_err(|fault| fault.at(name))?;
+        let (run, mut queue) = (context.queue.new_run(plan, timestamps, true), context.queue.lock());
         queue.residency().lru.touch(self.resident().used());
         let writes = writes.map(|Write { buffer, offset, data }| (&buffer.storage, offset, data));
         queue.record(writes.clone(), &run, &into).map_err(|fault| fault.at(name))?;
@@ -164,10 +165,7 @@ impl Plan {
         context.require_queue("submit").map_err(|fault| fault.at(name))?;
         let began = context.tracer.begin_call();
         let plan = self.compiled()?;
-        let measuring = || plan.link_for_measuring(context.queue.allocator()).map_err(|fault| fault.at(name));
-        // A trace has times for launches wherever they can be had.
-        let measure =
-            if measure { measuring().map(|()| true)? } else { context.diagnostics.is_tracing() && measuring().is_ok() };
+        let timestamps = context.tracer.link_timestamps(&plan, measure).map_err(|fault| fault.at(name))?;
         let signals = |all: &[Rendezvous], field: &str| {
             let signal = |(index, it): (usize, &Rendezvous)| {
                 it.signal(context, field == "after")
@@ -180,7 +178,7 @@ impl Plan {
         if !any_is_loading(&context.devices) {
             plan.executables().for_each(|executable| executable.count_run(&context.devices));
         }
-        let run = context.queue.new_run(plan, measure, true);
+        let run = context.queue.new_run(plan, timestamps, true);
         let mut queue = context.queue.lock_between([&after, &before]).map_err(|fault| fault.at(name))?;
         queue.residency().lru.touch(self.resident().used());
         let writes = writes.map(|Write { buffer, offset, data }| (&buffer.storage, offset, data));
@@ -241,7 +239,8 @@ impl Plan {
         Ok(steps)
     }
 
-    /// Describes the launches, the transfers, the dropped steps, and why dependent steps are left unfused.
+    /// Says where the time goes, which changes would gain most, what runs where, and why dependent steps are left unfused.
+    /// The times are those of the last measured run that was waited for, or else predictions.
     pub fn explain(&self, format: Format) -> Result<String> {
         explain(&self.compiled()?, &self.resident().hints().tuning, &self.0.context.devices, format)
     }

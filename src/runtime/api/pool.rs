@@ -195,7 +195,7 @@ impl Pool {
         set_memory_budget(&self.context, device, budget)
     }
 
-    /// Starts to record launches, transfers, plans and compiles. Until the trace ends, every run is measured.
+    /// Starts to record launches, transfers, plans and compiles. Until the trace ends, every run has timestamps.
     pub fn begin_trace(&self) -> Result<()> {
         self.context.tracer.begin()
     }

@@ -19,7 +19,7 @@ pub struct Run {
 impl Run {
     /// Waits until the run has finished. If `timeout` passes first, the error's kind says so, and the run goes on.
     pub fn wait(&self, timeout: Duration) -> Result<()> {
-        self.context.queue.wait(&self.progress, timeout)
+        self.context.queue.wait(&self.progress, timeout).map(|()| self.progress.keep_times())
     }
 
     /// Whether it has been seen to end.
@@ -37,6 +37,7 @@ impl Run {
 
     /// What a run that was submitted to be measured found, if it has finished.
     pub fn telemetry(&self) -> Result<&Telemetry> {
+        self.wait(Duration::ZERO)?;
         self.context.queue.telemetry(&self.progress)
     }
 

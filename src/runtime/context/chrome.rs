@@ -23,6 +23,7 @@ impl Threads<'_> {
         if number == self.list.len() {
             let name = match track {
                 Track::Device(device) => format!("device {device}: {}", self.devices[device].info()),
+                Track::Runs(device) => format!("device {device}: runs"),
                 host => format!("host: {host:?}").to_lowercase(),
             };
             let args = json!({ "name": name });
@@ -44,6 +45,7 @@ pub fn write_trace(mut file: impl Write, devices: &[Arc<OpenDevice>], slices: &m
     write!(file, "{}", json!({ "ph": "M", "pid": 1, "name": "process_name", "args": { "name": "sinter" } }))?;
     let mut threads = Threads { devices, list: Vec::new() };
     for device in 0..devices.len() {
+        threads.take(&mut file, Track::Runs(device), None)?;
         threads.take(&mut file, Track::Device(device), None)?;
     }
     for (_, slice @ Slice { track, name, start, length, details }) in &slices.list {

@@ -2,6 +2,7 @@
 
 mod budget;
 mod chrome;
+mod device_clock;
 mod resident_plan;
 mod state;
 mod trace;

@@ -1,7 +1,4 @@
 //! Records a pool's work as slices.
-//!
-//! A launch's length is measured on its device. Its start is not: a device's launches are laid end to end, from the
-//! time of their submit or from the end of the work before, whichever is later.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::fmt;
@@ -15,14 +12,16 @@ use parking_lot::Mutex;
 use serde_json::json;
 
 use super::chrome::write_trace;
+use super::device_clock::DeviceClock;
+use crate::backend::{Timestamps, Timings};
 use crate::error::{ErrorKind, Result, bail};
 use crate::guard::catching;
 use crate::plan::{Job, NamedSteps, Recording, Size, Span, listed};
 use crate::reuse::Counted;
-use crate::runtime::device::{Diagnostics, Slice, Track};
-use crate::runtime::exec::{LaunchTiming, Telemetry};
+use crate::runtime::device::{Diagnostics, Level, Slice, Track};
+use crate::runtime::exec::{Execution, Stamped};
 use crate::runtime::residency::Storage;
-use crate::runtime::submit::{Change, PlanRun, SharedQueue, Tracked};
+use crate::runtime::submit::{Change, CompiledPlan, PlanRun, SharedQueue, Tracked};
 
 /// The most labels in the name of a slice.
 const MOST_NAMES: usize = 4;
@@ -30,15 +29,18 @@ const MOST_NAMES: usize = 4;
 struct TracedRun {
     time: Instant,
     name: String,
+    /// Its place among the trace's runs.
+    number: u64,
     progress: Counted<Tracked>,
     recording: Arc<Recording>,
 }
 
-/// The runs whose slices are still to be made, and where each device's track ends.
+/// The runs whose slices are still to be made, how many there have been, and the clock of each device.
 #[derive(Default)]
 struct Traced {
     runs: VecDeque<TracedRun>,
-    ends: BTreeMap<usize, Instant>,
+    count: u64,
+    clocks: BTreeMap<usize, DeviceClock>,
 }
 
 /// The first few different names, joined.
@@ -99,6 +101,10 @@ impl Tracer {
             }
         };
         let mut slices = self.diagnostics.slices();
+        for (&device, clock) in &mut traced.clocks {
+            let (lag, tracks) = (clock.take_lag(), [Track::Device(device), Track::Runs(device)]);
+            slices.list.iter_mut().filter(|it| tracks.contains(&it.1.track)).for_each(|it| it.1.start += lag);
+        }
         let written =
             File::create(path).and_then(|file| write_trace(BufWriter::new(file), &self.queue.devices, &mut slices));
         if let Err(cause) = written {
@@ -128,14 +134,36 @@ impl Tracer {
         self.diagnostics.add(Slice { track: Track::Transfers, name, start, length: start.elapsed(), details });
     }
 
+    /// The timestamps of a run that is about to be submitted, for which this links its plan. If a trace cannot have them,
+    /// the run goes without.
+    #[inline]
+    pub fn link_timestamps(&self, plan: &CompiledPlan, measure: bool) -> Result<Timestamps> {
+        let link = |timestamps| plan.link_with(self.queue.allocator(), timestamps).map(|()| timestamps);
+        if measure {
+            link(Timestamps::Serial)
+        } else if self.diagnostics.is_tracing() {
+            link(Timestamps::Overlapped).or_else(|fault| {
+                let name = plan.frame().name();
+                self.diagnostics.log(Level::Warning, format_args!("{name} is traced without its launches: {fault}"));
+                Ok(Timestamps::None)
+            })
+        } else {
+            Ok(Timestamps::None)
+        }
+    }
+
     pub fn add_run(&self, start: Instant, name: impl fmt::Display, run: &PlanRun) {
-        let runs = &mut self.traced.lock().runs;
+        let traced = &mut *self.traced.lock();
         // If another thread has ended the trace meanwhile, nothing would let go of the run.
         if !self.diagnostics.is_tracing() {
             return;
         }
+        let (name, number, length) = (name.to_string(), traced.count, start.elapsed());
+        let details = json!({ "number": number });
+        self.diagnostics.add(Slice { track: Track::Submits, name: name.clone(), start, length, details });
         let (progress, recording) = (run.progress.clone(), run.plan.frame().recording.clone());
-        runs.push_back(TracedRun { time: start, name: name.to_string(), progress, recording });
+        traced.runs.push_back(TracedRun { time: start, name, number, progress, recording });
+        traced.count += 1;
     }
 
     /// The time, if there is a trace. That first lets go of the runs that have ended, whose memory the call may need.
@@ -146,18 +174,20 @@ impl Tracer {
 
     /// Turns the runs that have ended into slices.
     fn collect_finished(&self, traced: &mut Traced) {
-        while let Some(traced_run) = traced.runs.pop_front() {
-            let add = |telemetry| self.add_slices(&traced_run, telemetry, &mut traced.ends);
-            match catching(|| self.queue.telemetry(&traced_run.progress).and_then(add)) {
+        while let Some(run) = traced.runs.pop_front() {
+            let add = |()| {
+                let mut executions = run.progress.started.get().into_iter().flatten().flat_map(|all| all.iter());
+                executions.try_for_each(|execution| self.add_slices(&run, execution, &mut traced.clocks))
+            };
+            match catching(|| self.queue.wait(&run.progress, Duration::ZERO).and_then(add)) {
                 Ok(()) => {}
-                Err(fault) if fault.kind == ErrorKind::Timeout => return traced.runs.push_front(traced_run),
+                Err(fault) if fault.kind == ErrorKind::Timeout => return traced.runs.push_front(run),
                 Err(fault) => {
-                    let (TracedRun { time, name, .. }, details) =
-                        (traced_run, json!({ "not measured": fault.message }));
+                    let (name, details) = (run.name, json!({ "number": run.number, "failed": fault.message }));
                     self.diagnostics.add(Slice {
-                        track: Track::Device(0),
+                        track: Track::Submits,
                         name,
-                        start: time,
+                        start: run.time,
                         length: Duration::ZERO,
                         details,
                     });
@@ -166,25 +196,37 @@ impl Tracer {
         }
     }
 
-    /// Adds the slices of a run's launches and reads, after the `ends` of their devices' tracks.
-    fn add_slices(&self, run: &TracedRun, telemetry: &Telemetry, ends: &mut BTreeMap<usize, Instant>) -> Result<()> {
-        Job::Tracing
-            .require_memory(Size { launches: telemetry.launches.len(), ..Size::of_recording(&run.recording) })?;
-        for LaunchTiming { steps, timing } in &telemetry.launches {
-            let (device, steps) = (timing.device as usize, NamedSteps::of(&run.recording, steps.iter().copied()));
-            let start = ends.get(&device).map_or(run.time, |&end| run.time.max(end));
-            let length = Duration::from_nanos((timing.gpu_ns + timing.overhead_ns) as u64);
-            ends.insert(device, start + length);
+    /// Adds a slice for one of a run's submissions, and one for each of that one's launches.
+    fn add_slices(
+        &self,
+        run: &TracedRun,
+        execution: &Execution,
+        clocks: &mut BTreeMap<usize, DeviceClock>,
+    ) -> Result<()> {
+        let Some(stamped) = Stamped::of(execution)?.filter(|it| !it.timings.spans.is_empty()) else { return Ok(()) };
+        let (submitted, schedule, Timings { origin, spans }) =
+            (&execution.submitted, stamped.schedule(), &stamped.timings);
+        Job::Tracing.require_memory(Size { launches: spans.len(), ..Size::of_recording(&run.recording) })?;
+        let clock = clocks.entry(submitted.device).or_insert_with(|| DeviceClock::new(*origin, run.time));
+        clock.add_run(*origin, run.time);
+        let add = |track, name, span: [f64; 2], details| {
+            let [start, end] = span.map(|time| clock.instant(origin.saturating_add(time as u64)));
+            self.diagnostics.add(Slice { track, name, start, length: end - start, details });
+        };
+        let bytes: usize = submitted.slots.iter().map(|slot| slot.bytes(submitted.fence.output()).len()).sum();
+        let details = json!({ "number": run.number, "readback_bytes": bytes, "fallback": execution.is_fallback });
+        add(
+            Track::Runs(submitted.device),
+            run.name.clone(),
+            [0.0, spans.iter().map(|it| it[1]).fold(0.0, f64::max)],
+            details,
+        );
+        for (launch, span) in stamped.spans() {
+            let steps = NamedSteps::of(&run.recording, schedule.steps_of(schedule.launch(launch))?);
             let name =
                 first_names(steps.iter().map(|it| if it.name.label.is_empty() { it.name.kind } else { it.name.label }));
-            let details = json!({ "run": run.name, "steps": listed(&steps), "readback_bytes": timing.readback_bytes });
-            self.diagnostics.add(Slice { track: Track::Device(device), name, start, length, details });
-        }
-        let bytes = telemetry.steps.iter().map(|step| step.readback_bytes).sum::<u64>();
-        if bytes > 0 {
-            let (name, details) = (format!("reads of {}", run.name), json!({ "bytes": bytes }));
-            let start = ends.values().fold(run.time, |latest, &end| latest.max(end));
-            self.diagnostics.add(Slice { track: Track::Transfers, name, start, length: Duration::ZERO, details });
+            let details = json!({ "run": run.name, "number": run.number, "steps": listed(&steps) });
+            add(Track::Device(submitted.device), name, span, details);
         }
         Ok(())
     }

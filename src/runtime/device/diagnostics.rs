@@ -25,7 +25,10 @@ pub type Log = Arc<dyn Fn(Level, &str) + Send + Sync>;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Track {
+    /// A device's launches, and its runs. Both have the times of its own clock.
     Device(usize),
+    Runs(usize),
+    Submits,
     Transfers,
     Planning,
     Compiling,

@@ -10,10 +10,11 @@ use rustc_hash::FxHashSet;
 
 use super::frame::{Frame, Workload};
 use super::link::{LinkJob, Linked};
+use crate::backend::Timestamps;
 use crate::error::{ErrorKind, Result, bail, error};
 use crate::guard::catching;
 use crate::kernel::Recipe;
-use crate::plan::{DeviceView, Region, Schedule, Slot, Tuning, Usual, schedule, window_start};
+use crate::plan::{DeviceView, LaunchTime, Region, Schedule, Slot, Tuning, Usual, schedule, window_start};
 use crate::runtime::device::OpenDevice;
 use crate::runtime::residency::{Allocator, ResidencySet};
 
@@ -38,9 +39,26 @@ pub struct Hints {
 pub struct Variant {
     pub schedule: Box<Schedule>,
     pub linked: Linked,
-    /// Made when a run is first to be measured.
-    pub measured: OnceLock<Linked>,
+    /// Made when a run is first to be measured, and when one is first to be traced.
+    timed: [OnceLock<Linked>; 2],
+    /// What its launches took in the last measured run that was waited for.
+    pub times: Mutex<Option<Arc<[LaunchTime]>>>,
     pub slots: Arc<Vec<Slot>>,
+}
+
+impl Variant {
+    /// Where it is kept once it has been linked with timestamps.
+    pub fn timed(&self, timestamps: Timestamps) -> &OnceLock<Linked> {
+        &self.timed[usize::from(timestamps == Timestamps::Overlapped)]
+    }
+
+    #[inline]
+    pub fn linked_with(&self, timestamps: Timestamps) -> &Linked {
+        match timestamps {
+            Timestamps::None => &self.linked,
+            _ => self.timed(timestamps).get().expect("it is linked before a run has timestamps"),
+        }
+    }
 }
 
 /// A workload, and where its buffers are on the device that is to run it.
@@ -84,8 +102,8 @@ impl<'a> Builder<'a> {
         limits.into_iter().map(|limit| limit / SPARE_SHARE).fold(u64::MAX, u64::min)
     }
 
-    pub fn link(self, schedule: &Schedule, measured: bool) -> Result<Linked> {
-        let job = LinkJob { device: self.device(), schedule, measured };
+    pub fn link(self, schedule: &Schedule, timestamps: Timestamps) -> Result<Linked> {
+        let job = LinkJob { device: self.device(), schedule, timestamps };
         let steps_that_did_not_compile = || {
             let failed = job.failed_recipes();
             let has_failed = |own: &Recipe| failed.iter().any(|it| (it.form, &it.body) == (own.form, &own.body));
@@ -98,7 +116,7 @@ impl<'a> Builder<'a> {
     /// Refuses a schedule that lacks programs, if the hints ask for a list of those.
     fn check_programs(self, schedule: &Schedule) -> Result<()> {
         let (Some(missing), device) = (&self.hints.missing, self.device()) else { return Ok(()) };
-        let mut recipes = LinkJob { device, schedule, measured: false }.recipes();
+        let mut recipes = LinkJob { device, schedule, timestamps: Timestamps::None }.recipes();
         recipes.extend(schedule.launches().filter_map(|launch| launch.unshaped.clone()));
         recipes.retain(|recipe| device.programs.compiled(recipe).is_none());
         if !recipes.is_empty() {
@@ -136,7 +154,7 @@ impl<'a> Builder<'a> {
         if self.frame().options.eager {
             return self.variant(&view);
         }
-        let programs = LinkJob { device: self.device(), schedule: usual, measured: false }.recipes();
+        let programs = LinkJob { device: self.device(), schedule: usual, timestamps: Timestamps::None }.recipes();
         let usual = Usual { spent: &usual.spent, programs };
         let has_program =
             &|recipe: &Recipe| (!recipe.overlapped || usual.programs.contains(recipe)) && (view.has_program)(recipe);
@@ -151,17 +169,19 @@ impl<'a> Builder<'a> {
                 device.memo.lend(|memo| schedule(recording, &self.workload.portions, view, options, memo))?;
             self.check_bindings(&schedule)?;
             self.check_programs(&schedule)?;
-            match self.link(&schedule, false) {
+            match self.link(&schedule, Timestamps::None) {
                 Ok(linked) => {
                     let slots = Arc::new(std::mem::take(&mut schedule.operations.slots));
-                    return Ok(Box::new(Variant { schedule, linked, measured: OnceLock::new(), slots }));
+                    let (timed, times) = Default::default();
+                    return Ok(Box::new(Variant { schedule, linked, timed, times, slots }));
                 }
                 Err(fault) if fault.kind == ErrorKind::Memory && schedule.takes_spare_memory() => {
                     return self.variant(&DeviceView { spare_memory: 0, ..*view });
                 }
                 // A fusion that did not compile is on record now, and the next schedule does without it.
                 Err(fault) => {
-                    let recipes = LinkJob { device, schedule: &schedule, measured: false }.failed_recipes();
+                    let recipes =
+                        LinkJob { device, schedule: &schedule, timestamps: Timestamps::None }.failed_recipes();
                     let new = recipes.into_iter().filter(|it| it.is_optional() && failed.insert(it.clone()));
                     if new.count() == 0 {
                         return Err(fault);

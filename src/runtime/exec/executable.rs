@@ -9,9 +9,9 @@ use std::sync::{Arc, Weak};
 use super::assumptions::Assumptions;
 use super::builder::{Builder, Hints, Variant};
 use super::frame::{Frame, Workload};
-use crate::backend::{CommandBuffer, Heap, Opaque, Submission};
+use crate::backend::{CommandBuffer, Heap, Opaque, Submission, Timestamps};
 use crate::error::Result;
-use crate::plan::{DeviceView, Schedule};
+use crate::plan::{DeviceView, LaunchTime, Schedule};
 use crate::reuse::{Reused, Spares};
 use crate::runtime::device::{DeviceQueue, List, OpenDevice, Submitted};
 use crate::runtime::residency::{Allocator, ResidencySet, Storage};
@@ -112,6 +112,12 @@ impl Executable {
         &self.variant(self.must_fall_back()).schedule
     }
 
+    /// The same, with what its launches took if it has been measured.
+    pub fn next_schedule_with_times(&self) -> (&Schedule, Option<Arc<[LaunchTime]>>) {
+        let variant = self.variant(self.must_fall_back());
+        (&variant.schedule, variant.times.lock().clone())
+    }
+
     /// Counts a run that is about to be submitted, and optimises once there have been enough.
     pub fn count_run(&self, devices: &[Arc<OpenDevice>]) {
         let is_early = self.runs.load(Ordering::Relaxed) <= RUNS_BEFORE_OPTIMISING;
@@ -125,11 +131,11 @@ impl Executable {
         self.variants().for_each(|variant| devices[self.device()].driver.optimise(&variant.linked.replay));
     }
 
-    /// Links what a measured run needs, unless that has been done.
-    pub fn link_for_measuring(&self, allocator: Allocator<'_>) -> Result<()> {
+    /// Links what a run with timestamps needs, unless that has been done.
+    pub fn link_with(&self, allocator: Allocator<'_>, timestamps: Timestamps) -> Result<()> {
         let builder = Builder { allocator, workload: &self.workload, buffers: &self.buffers, hints: &Hints::default() };
-        for variant in self.variants().filter(|variant| variant.measured.get().is_none()) {
-            _ = variant.measured.set(builder.link(&variant.schedule, true)?);
+        for variant in self.variants().filter(|variant| variant.timed(timestamps).get().is_none()) {
+            _ = variant.timed(timestamps).set(builder.link(&variant.schedule, timestamps)?);
         }
         Ok(())
     }
@@ -138,12 +144,12 @@ impl Executable {
     pub fn submit(
         self: &Arc<Self>,
         queue: &mut DeviceQueue,
-        measure: bool,
+        timestamps: Timestamps,
         into: Option<&CommandBuffer>,
     ) -> Result<Execution> {
         let is_fallback = self.must_fall_back();
         let variant = self.variant(is_fallback);
-        let linked = variant.measured.get().filter(|_| measure).unwrap_or(&variant.linked);
+        let linked = variant.linked_with(timestamps);
         let submission = Submission {
             label: &self.frame().label,
             replay: Some(&linked.replay),
@@ -162,7 +168,7 @@ impl Executable {
             submitted: submitted.map_err(|fault| self.workload.blame(fault))?,
             workload: Arc::downgrade(&self.workload),
             is_fallback,
-            measured: measure.then(|| self.clone()),
+            timed: (timestamps != Timestamps::None).then(|| (self.clone(), timestamps)),
         })
     }
 }
@@ -173,14 +179,14 @@ pub struct Execution {
     /// The steps to name if it fails, for as long as their plan lasts.
     pub workload: Weak<Workload>,
     pub is_fallback: bool,
-    /// Only a measured run keeps its executable, and so that one's memory.
-    pub measured: Option<Arc<Executable>>,
+    /// Only a run with timestamps keeps its executable, and so that one's memory.
+    pub timed: Option<(Arc<Executable>, Timestamps)>,
 }
 
 /// A submission that runs no steps: a read, or a fence.
 impl From<Submitted> for Execution {
     fn from(submitted: Submitted) -> Self {
-        Self { submitted, workload: Weak::new(), is_fallback: false, measured: None }
+        Self { submitted, workload: Weak::new(), is_fallback: false, timed: None }
     }
 }
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::linker::{GRID_BYTES, Graph, Linker, Memory, has_grids, laying_out, linked_recipe};
-use crate::backend::{Download, Opaque, Replay, Work};
+use crate::backend::{Download, Opaque, Replay, Timestamps, Work};
 use crate::error::{Result, bail};
 use crate::kernel::{BYTES_PER_MOVE_GROUP, FILL, Form, IndirectTable, LATCH, Recipe, Row, TextureView};
 use crate::plan::{self, Job, Schedule, Size, TaskView, volume};
@@ -21,26 +21,30 @@ pub struct Linked {
     pub replay: Opaque,
     pub downloads: Vec<Download>,
     pub output_size: u64,
-    /// If it is measured: for each timing after the first two, which are of launches that do next to nothing, the
-    /// schedule's launch that it belongs to. The output ends with two counters for each of those.
+    /// If it has timestamps: the schedule's launch that each belongs to. A measured one has two more before those, of
+    /// launches that do next to nothing, and its output ends with two counters for each of the schedule's launches.
     pub timeline: Vec<Option<u32>>,
     _memory: Memory,
     /// Held so that they stay compiled. See [`plan::Launch::unshaped`].
     _unshaped: Vec<Opaque>,
 }
 
-/// A schedule, and whether it is to be measured.
+/// A schedule, and the timestamps that it is to have.
 #[derive(Clone, Copy)]
 pub struct LinkJob<'a> {
     pub device: &'a OpenDevice,
     pub schedule: &'a Schedule,
-    pub measured: bool,
+    pub timestamps: Timestamps,
 }
 
 impl<'a> LinkJob<'a> {
+    fn is_measured(self) -> bool {
+        self.timestamps == Timestamps::Serial
+    }
+
     /// Whether repeats are laid out turn by turn, with a gate on each launch.
     fn unrolls(self) -> bool {
-        self.measured || !self.device.target().has_loops
+        self.is_measured() || !self.device.target().has_loops
     }
 
     /// Calls `visit` with each launch, the recipe that it is linked with, and how often it is laid out.
@@ -49,7 +53,7 @@ impl<'a> LinkJob<'a> {
             match &node.work {
                 plan::Work::Join => {}
                 plan::Work::Launch(launch) => {
-                    visit(launch, linked_recipe(launch, inside.is_some(), self.measured), inside.unwrap_or(1))
+                    visit(launch, linked_recipe(launch, inside.is_some(), self.is_measured()), inside.unwrap_or(1))
                 }
                 plan::Work::Repeat(repeat) => {
                     let turns = self.unrolls().then(|| inside.unwrap_or(1).saturating_mul(repeat.most.into()));
@@ -72,7 +76,7 @@ impl<'a> LinkJob<'a> {
                 all.insert(recipe);
             }
         });
-        all.extend(self.measured.then(|| Recipe::plain(&FILL, Form::Direct)));
+        all.extend(self.is_measured().then(|| Recipe::plain(&FILL, Form::Direct)));
         all
     }
 
@@ -154,7 +158,7 @@ impl<'a> LinkJob<'a> {
             owned,
             scratch: scratch.transpose()?,
             grids: (grids > 0).then(|| allocator.allocate_alone(number, grids)).transpose()?,
-            counters: self.measured.then(|| allocator.allocate(number, counters)).transpose()?,
+            counters: self.is_measured().then(|| allocator.allocate(number, counters)).transpose()?,
         })
     }
 
@@ -173,7 +177,7 @@ impl<'a> LinkJob<'a> {
                 .map_err(|fault| fault.at(Named("kernel", &recipe.body.label())))?;
             encoders.insert(recipe, encoder);
         }
-        let counters = if self.measured { 8 * u64::from(self.schedule.launch_count.max(1)) } else { 0 };
+        let counters = if self.is_measured() { 8 * u64::from(self.schedule.launch_count.max(1)) } else { 0 };
         let memory = self.allocate(allocator, &encoders, (buffers, counters))?;
         // Four zeros follow the schedule's own constants.
         let mut constants = Vec::with_capacity(memory.constants_size as usize / 4);
@@ -182,7 +186,7 @@ impl<'a> LinkJob<'a> {
             device: self.device,
             schedule: self.schedule,
             unrolls: self.unrolls(),
-            measured: self.measured,
+            measured: self.is_measured(),
             encoders: &encoders,
             buffers,
             memory: &memory,
@@ -196,7 +200,7 @@ impl<'a> LinkJob<'a> {
             let heap = heap.expect("a download is from memory").clone();
             Download { heap, offset, size, output_offset: download.output_offset }
         };
-        let mut downloads = Vec::with_capacity(operations.downloads.len() + usize::from(self.measured));
+        let mut downloads = Vec::with_capacity(operations.downloads.len() + usize::from(self.is_measured()));
         downloads.extend(operations.downloads.iter().map(download));
         if let Some(block) = &memory.counters {
             let memrefs = [
@@ -223,8 +227,8 @@ impl<'a> LinkJob<'a> {
             0,
             bytemuck::cast_slice(&linker.constants),
         )?;
-        let replay = self.device.driver.prepare(Replay { nodes: graph.nodes, timed: self.measured })?;
-        let timeline = if self.measured { graph.timeline } else { Vec::new() };
+        let replay = self.device.driver.prepare(Replay { nodes: graph.nodes, timestamps: self.timestamps })?;
+        let timeline = if self.timestamps == Timestamps::None { Vec::new() } else { graph.timeline };
         Ok(Linked {
             replay,
             downloads,

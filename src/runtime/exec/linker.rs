@@ -60,7 +60,7 @@ pub(super) fn laying_out(device: &OpenDevice, batch: &Recipe) -> Recipe {
     Recipe { gated: batch.gated, overlapped, ..Recipe::plain(&LAY_OUT_BATCH, Form::Direct) }
 }
 
-/// A back end's nodes, and for each launch among them the schedule's launch that it belongs to.
+/// A back end's nodes, and for each launch or loop among them the schedule's launch that it belongs to.
 #[derive(Default)]
 pub struct Graph {
     pub nodes: Vec<Node>,
@@ -71,7 +71,7 @@ pub struct Graph {
 
 impl Graph {
     pub fn push(&mut self, work: Work, after: Vec<u32>, owner: Option<u32>) -> u32 {
-        self.timeline.extend(matches!(work, Work::Launch(_)).then_some(owner));
+        self.timeline.extend((!matches!(work, Work::Join)).then_some(owner));
         self.nodes.push(Node { work, after });
         self.nodes.len() as u32 - 1
     }
@@ -176,7 +176,7 @@ impl<'a> Linker<'a> {
             return graph.push(
                 Work::Loop(Loop { body: body.nodes, condition, counter, most: repeat.most }),
                 after,
-                None,
+                repeat.nodes.first().map(|node| node.launches_before),
             );
         }
         let ([latch, setting_grids], mut next_setting) = (self.latches(repeat, &mut body), 0);

@@ -9,9 +9,11 @@ mod frame;
 mod link;
 mod linker;
 mod telemetry;
+mod timestamps;
 
 pub use assumptions::Assumptions;
 pub use builder::{Hints, Missing};
 pub use executable::{Executable, Execution, Executions, no_executions};
 pub use frame::{Frame, Workload};
 pub use telemetry::{LaunchTiming, Telemetry, Timing};
+pub use timestamps::{Stamped, keep_times};

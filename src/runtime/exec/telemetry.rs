@@ -4,12 +4,12 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
-use super::builder::Variant;
 use super::executable::Execution;
+use super::timestamps::Stamped;
 use crate::error::Result;
 use crate::plan::{
-    Extent, Job, LEAST_SLOWDOWN, MOST_SLOWDOWN, Measurement, Model, OperationId, Recording, Region, Size, Slot, Step,
-    TaskView,
+    Extent, Job, LEAST_SLOWDOWN, LaunchTime, MOST_SLOWDOWN, Measurement, Model, OperationId, Recording, Region, Size,
+    Slot, Step, TaskView,
 };
 use crate::runtime::device::{OpenDevice, Submitted};
 
@@ -79,17 +79,17 @@ impl Telemetry {
             Timing { readback_bytes, ..Timing::default() }
         };
         let mut all = Self { steps: recording.steps.iter().map(blank).collect(), ..Self::default() };
-        let mut executions = Vec::from_iter(run.iter().filter_map(|it| Some((it, it.measured.as_deref()?))));
+        let mut executions = Vec::from_iter(run.iter().filter_map(|it| Some((it, &it.timed.as_ref()?.0))));
         executions.sort_unstable_by_key(|(_, executable)| (executable.device(), executable.workload.number));
-        for (Execution { submitted, is_fallback, .. }, executable) in executions {
+        for (execution @ Execution { submitted, .. }, executable) in executions {
             for step in executable.workload.steps() {
                 let own = &mut all.steps[step as usize];
                 let counted = counted_result(&recording.steps[step as usize], submitted);
                 (own.device, own.readback_bytes) =
                     (submitted.device as u32, counted.map_or(own.readback_bytes, |it| it.size));
             }
-            let (model, variant) = (devices[submitted.device].model(), executable.variant(*is_fallback));
-            all.add(model, recording, variant, submitted)?;
+            let stamped = Stamped::of(execution)?.expect("a measured run has timestamps");
+            all.add(devices[submitted.device].model(), recording, &stamped, submitted)?;
         }
         Ok(all)
     }
@@ -106,19 +106,10 @@ impl Telemetry {
     }
 
     /// Adds the launches of one submission.
-    fn add(&mut self, model: Model, recording: &Recording, variant: &Variant, submitted: &Submitted) -> Result<()> {
-        let (schedule, linked) =
-            (&variant.schedule, variant.measured.get().expect("a measured run has been linked so"));
-        Job::Telemetry.require_memory(Size::of_schedule(schedule))?;
-        let (operations, timings) = (&schedule.operations, submitted.fence.timings()?);
-        let (overhead, blank) = (timings[1], Timing { device: submitted.device as u32, ..Timing::default() });
-        let mut totals = vec![blank; schedule.launch_count as usize];
-        for (owner, time) in
-            linked.timeline.iter().zip(&timings[2..]).filter_map(|(owner, time)| Some(((*owner)?, time)))
-        {
-            totals[owner as usize].gpu_ns += (time - overhead).max(0.0);
-            totals[owner as usize].overhead_ns += overhead;
-        }
+    fn add(&mut self, model: Model, recording: &Recording, stamped: &Stamped<'_>, submitted: &Submitted) -> Result<()> {
+        let (schedule, overhead, device) = (stamped.schedule(), stamped.overhead(), submitted.device as u32);
+        let timing = |it: LaunchTime| Timing { device, gpu_ns: it.work, overhead_ns: it.overhead, ..Timing::default() };
+        let (operations, totals) = (&schedule.operations, stamped.launch_times().into_iter().map(timing));
         let counters = submitted.fence.output()[operations.output_size as usize..].chunks_exact(8);
         let step_of = |operation: OperationId| operations.list[operation].step as usize;
         let handed_back = |task: TaskView<'_>| {

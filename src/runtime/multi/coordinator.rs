@@ -7,6 +7,7 @@ use parking_lot::Condvar;
 use super::distributed::DistributedPlan;
 use super::group::DeviceGroup;
 use super::run::{DistributedRun, abandon_unstarted};
+use crate::backend::Timestamps;
 use crate::error::Result;
 use crate::guard::catching;
 use crate::runtime::device::OpenDevice;
@@ -34,10 +35,10 @@ impl Coordinator {
         &mut self,
         residency: &mut Residency,
         plan: &Arc<DistributedPlan>,
-        measure: bool,
+        timestamps: Timestamps,
         is_accepted: bool,
     ) -> Result<Option<Executions>> {
-        let run = self.current.take().map_or_else(|| DistributedRun::new(plan, measure), Ok);
+        let run = self.current.take().map_or_else(|| DistributedRun::new(plan, timestamps), Ok);
         if run.is_err() && is_accepted {
             abandon_unstarted(&plan.frame, residency);
         }

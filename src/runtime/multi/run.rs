@@ -11,7 +11,7 @@ use super::distributed::DistributedPlan;
 use super::group::DeviceGroup;
 use super::placement::Placement;
 use super::transfer::{Request, StagedTransfer};
-use crate::backend::DeviceKind;
+use crate::backend::{DeviceKind, Timestamps};
 use crate::error::Result;
 use crate::plan::{ShardLoad, Span, worth_stealing};
 use crate::reuse::{Reused, Spares};
@@ -28,7 +28,7 @@ pub struct DistributedRun {
     /// Whether it takes the fallback placement, and the first of its executables that has taken its own fallback.
     is_fallback: bool,
     fell_back: Option<Arc<Executable>>,
-    measure: bool,
+    timestamps: Timestamps,
     /// The first subgraph of the next phase, and the subgraphs of this one that are still to be submitted.
     next: usize,
     waiting: Reused<usize>,
@@ -104,7 +104,7 @@ pub fn abandon_unstarted(frame: &Frame, residency: &mut Residency) {
 }
 
 impl DistributedRun {
-    pub fn new(plan: &Arc<DistributedPlan>, measure: bool) -> Result<Self> {
+    pub fn new(plan: &Arc<DistributedPlan>, timestamps: Timestamps) -> Result<Self> {
         static SPARE: (Spares<Vec<usize>>, Spares<Vec<StagedTransfer>>) = (Spares::new(), Spares::new());
         let is_fallback = plan.must_fall_back()?;
         let placement = plan.placement(is_fallback);
@@ -119,7 +119,7 @@ impl DistributedRun {
         waiting.reserve(placement.spread.subgraphs.len());
         executions.reserve(placement.spread.subgraphs.len());
         let (plan, transfers) = (plan.clone(), Reused::new(&SPARE.1));
-        Ok(Self { plan, is_fallback, fell_back: None, measure, next: 0, waiting, transfers, executions })
+        Ok(Self { plan, is_fallback, fell_back: None, timestamps, next: 0, waiting, transfers, executions })
     }
 
     /// Does what can be done now, and tells whether all has been submitted. If not, a watched submission is in the way.
@@ -193,7 +193,7 @@ impl DistributedRun {
             return Ok(false);
         }
         let executable = placement.executable(number, device);
-        let execution = executable.submit(&mut residency.queues[device], self.measure, None)?;
+        let execution = executable.submit(&mut residency.queues[device], self.timestamps, None)?;
         if !is_up_to_date(residency, placement, number, device) {
             for &words in &subgraph.writes {
                 let mut replicas = frame.buffers[words.buffer as usize].replicas.lock();

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::backend::Need;
+use crate::backend::{Need, Timestamps};
 use crate::error::Result;
 use crate::guard::catching;
 use crate::kernel::Form;
@@ -125,9 +125,9 @@ impl CompiledPlan {
         self.forms().1.map_or(Some(0), |plan| plan.device_holding(buffer))
     }
 
-    /// Links whatever a measured run may need.
-    pub fn link_for_measuring(&self, allocator: Allocator<'_>) -> Result<()> {
-        self.executables().try_for_each(|executable| executable.link_for_measuring(allocator))
+    /// Links whatever a run with timestamps may need.
+    pub fn link_with(&self, allocator: Allocator<'_>, timestamps: Timestamps) -> Result<()> {
+        self.executables().try_for_each(|executable| executable.link_with(allocator, timestamps))
     }
 
     pub fn stats(&self) -> PlanStats {

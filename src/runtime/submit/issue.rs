@@ -8,7 +8,7 @@ use parking_lot::Condvar;
 
 use super::compiled::CompiledPlan;
 use super::live_runs::Tracked;
-use crate::backend::{CommandBuffer, Need, Signal};
+use crate::backend::{CommandBuffer, Need, Signal, Timestamps};
 use crate::error::{Error, Result};
 use crate::guard::catching;
 use crate::plan::Span;
@@ -26,7 +26,7 @@ pub type Change<'a> = (&'a Arc<Storage>, u64, &'a [u8]);
 #[derive(Clone)]
 pub struct PlanRun {
     pub plan: CompiledPlan,
-    pub measure: bool,
+    pub timestamps: Timestamps,
     pub progress: Counted<Tracked>,
 }
 
@@ -137,10 +137,10 @@ impl Issuer {
     pub fn start(&mut self, run: &PlanRun, is_accepted: bool) -> Result<Option<Executions>> {
         self.check()?;
         match &run.plan {
-            CompiledPlan::OneDevice(executable) => self.execute(executable, run.measure, None).map(Some),
+            CompiledPlan::OneDevice(executable) => self.execute(executable, run.timestamps, None).map(Some),
             CompiledPlan::SeveralDevices(plan) => {
                 let multi = self.multi.as_mut().expect("a plan is submitted to the pool that made it");
-                multi.start(&mut self.residency, plan, run.measure, is_accepted)
+                multi.start(&mut self.residency, plan, run.timestamps, is_accepted)
             }
         }
     }
@@ -148,11 +148,11 @@ impl Issuer {
     fn execute(
         &mut self,
         executable: &Arc<Executable>,
-        measure: bool,
+        timestamps: Timestamps,
         into: Option<&CommandBuffer>,
     ) -> Result<Executions> {
         let (queue, mut executions) = (&mut self.residency.queues[0], no_executions());
-        let execution = executable.submit(queue, measure, into)?;
+        let execution = executable.submit(queue, timestamps, into)?;
         let broken = execution.is_fallback.then_some(&executable.assumptions);
         executable.frame().log_fallback(&queue.device.diagnostics, broken);
         executions.push(execution);
@@ -176,7 +176,7 @@ impl Issuer {
         }
         self.write(writes)?;
         run.progress.mark_submitted();
-        self.execute(executable, false, Some(into))
+        self.execute(executable, run.timestamps, Some(into))
     }
 
     /// `admit` says that the read may still be refused for the staging that it needs.

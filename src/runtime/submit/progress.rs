@@ -4,12 +4,14 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
+use parking_lot::Once;
+
 use crate::error::{Error, Result, bail};
 use crate::guard::catching;
 use crate::reserve::Reserve;
 use crate::reuse::{Reused, Spares};
 use crate::runtime::device::{List, OpenDevice};
-use crate::runtime::exec::{Execution, Executions, Frame, Telemetry};
+use crate::runtime::exec::{Execution, Executions, Frame, Telemetry, keep_times};
 use crate::runtime::named::Named;
 
 /// Sixteen bytes, aligned as results are.
@@ -36,8 +38,8 @@ pub struct Progress {
     pub started: OnceLock<Result<Executions>>,
     /// The label of the plan that its failures name, if they name one.
     plan: Option<Arc<str>>,
-    /// For a measured run: its frame, and what it found.
-    measured: Option<(Arc<Frame>, OnceLock<Box<Telemetry>>)>,
+    /// For a measured run: its frame, what it found, and whether its plan has been given its times.
+    measured: Option<(Arc<Frame>, OnceLock<Box<Telemetry>>, Once)>,
     /// The pool's count of cancels when it was submitted.
     cancels: AtomicU64,
     /// Set when it is first seen to have ended: whether it did so uncancelled.
@@ -65,7 +67,7 @@ impl Progress {
     pub fn of_frame(frame: &Arc<Frame>, measure: bool, names_plan: bool) -> Self {
         Self {
             plan: names_plan.then(|| frame.label.clone()),
-            measured: measure.then(|| (frame.clone(), OnceLock::new())),
+            measured: measure.then(|| (frame.clone(), OnceLock::new(), Once::new())),
             ..Self::new(List::Shared(frame.result_sizes.clone()))
         }
     }
@@ -121,13 +123,21 @@ impl Progress {
 
     /// What a measured run found. It must have finished.
     pub(super) fn telemetry(&self, devices: &[Arc<OpenDevice>]) -> Result<&Telemetry> {
-        let (Some((frame, found)), Some(Ok(executions))) = (&self.measured, self.started.get()) else {
+        let (Some((frame, found, _)), Some(Ok(executions))) = (&self.measured, self.started.get()) else {
             bail!(Argument, "the run was not measured; submit it with SINTER_SUBMIT_MEASURE");
         };
         if found.get().is_none() {
             _ = found.set(Box::new(catching(|| Telemetry::of(devices, &frame.recording, executions))?));
         }
         Ok(found.wait())
+    }
+
+    /// Gives its plan its times, if it was measured. It must have finished.
+    #[inline]
+    pub fn keep_times(&self) {
+        if let (Some((.., once)), Some(Ok(executions))) = (&self.measured, self.started.get()) {
+            once.call_once(|| keep_times(executions));
+        }
     }
 
     /// Refuses a slot that the run does not have.

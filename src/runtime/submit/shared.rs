@@ -11,7 +11,7 @@ use super::live_runs::{LiveRuns, Tracked};
 use super::progress::Progress;
 use super::queue::HostQueue;
 use super::semaphores::Awaited;
-use crate::backend::{Backend, Signal};
+use crate::backend::{Backend, Signal, Timestamps};
 use crate::error::{Result, bail, error};
 use crate::reuse::Counted;
 use crate::runtime::device::{Devices, detect_loss};
@@ -78,8 +78,9 @@ impl SharedQueue {
     }
 
     /// A run of a plan that is about to be submitted. If it `names_plan`, its failures do.
-    pub fn new_run(&self, plan: CompiledPlan, measure: bool, names_plan: bool) -> PlanRun {
-        PlanRun { progress: self.track(Progress::of_frame(plan.frame(), measure, names_plan)), plan, measure }
+    pub fn new_run(&self, plan: CompiledPlan, timestamps: Timestamps, names_plan: bool) -> PlanRun {
+        let measure = timestamps == Timestamps::Serial;
+        PlanRun { progress: self.track(Progress::of_frame(plan.frame(), measure, names_plan)), plan, timestamps }
     }
 
     /// Waits until a run has finished. If `timeout` passes first, the error's kind says so.

@@ -146,7 +146,7 @@ impl Encoder<Hal> for Commands {
     }
 
     /// Apple's GPUs have timestamps only at the ends of a pass.
-    fn time(&mut self, queries: &Queries, pair: u32, launch: impl FnOnce(&mut Self)) {
+    fn time(&mut self, queries: &Queries, pair: u32, _: bool, launch: impl FnOnce(&mut Self)) {
         self.leave_pass();
         self.enter_pass(Some(hal::PassTimestampWrites {
             query_set: &*queries.raw,

@@ -144,14 +144,14 @@ impl Encoder<Vulkan> for Commands {
         unsafe { self.device.raw.cmd_reset_query_pool(self.raw, queries.raw, 0, 2 * pairs) };
     }
 
-    fn time(&mut self, queries: &Queries, pair: u32, launch: impl FnOnce(&mut Self)) {
+    fn time(&mut self, queries: &Queries, pair: u32, overlaps: bool, launch: impl FnOnce(&mut Self)) {
         // SAFETY: it is recording, and the pair has been reset.
-        let stamp = |this: &Self, query| unsafe {
-            this.device.raw.cmd_write_timestamp(this.raw, Stage::BOTTOM_OF_PIPE, queries.raw, query)
+        let stamp = |this: &Self, stage, query| unsafe {
+            this.device.raw.cmd_write_timestamp(this.raw, stage, queries.raw, query)
         };
-        stamp(self, 2 * pair);
+        stamp(self, if overlaps { Stage::TOP_OF_PIPE } else { Stage::BOTTOM_OF_PIPE }, 2 * pair);
         launch(self);
-        stamp(self, 2 * pair + 1);
+        stamp(self, Stage::BOTTOM_OF_PIPE, 2 * pair + 1);
     }
 
     fn copy_timestamps(&mut self, queries: &Queries, Slice { buffer, offset, size }: Slice<'_, Vulkan>) {

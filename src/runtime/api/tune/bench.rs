@@ -9,6 +9,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use crate::backend::Timestamps;
 use crate::error::{Result, bail};
 use crate::plan::{PlanOptions, Recording, Span, Step};
 use crate::runtime::api::buffer::{Buffer, BufferDesc};
@@ -73,7 +74,7 @@ fn optimise(context: &Context, plan: &CompiledPlan) {
 }
 
 fn submit(context: &Arc<Context>, queue: &mut HostQueue, plan: &CompiledPlan, measure: bool) -> Result<Run> {
-    let run = context.queue.new_run(plan.clone(), measure, false);
+    let run = context.queue.new_run(plan.clone(), if measure { Timestamps::Serial } else { Timestamps::None }, false);
     queue.advance();
     queue.start(&run, false).map(|()| Run { progress: run.progress, context: context.clone() })
 }

@@ -13,6 +13,7 @@ use rustc_hash::{FxHashMap, FxHashSet, FxHasher};
 use super::bench::Bench;
 use super::compare::Rule;
 use super::search::{Outcome, Trials};
+use crate::backend::Timestamps;
 use crate::error::{ErrorKind, Result};
 use crate::kernel::Recipe;
 use crate::parallel::{CORES, in_parallel};
@@ -229,7 +230,7 @@ impl Trials for Candidates<'_> {
             executable.next_schedule().launches().map(|launch| (executable.device(), launch.recipe.clone()))
         });
         if !self.has_time_for(&programs.collect())
-            || unless_too_much(plan.link_for_measuring(self.context.queue.allocator()))?.is_none()
+            || unless_too_much(plan.link_with(self.context.queue.allocator(), Timestamps::Serial))?.is_none()
         {
             return Ok(None);
         }

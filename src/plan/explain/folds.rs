@@ -1,0 +1,112 @@
+//! Folds repetition: the launches of one program are described once, and so are repeats that are alike.
+
+use std::collections::BTreeSet;
+
+use rustc_hash::FxHashMap;
+
+use super::times::LaunchTime;
+use super::{DeviceFacts, Entry, Facts, Id};
+use crate::kernel::Body;
+use crate::plan::names::NamedSteps;
+
+/// Launches or repeats that are alike, in one subgraph. The bodies of repeats that are alike are folded together.
+pub struct Fold<'e> {
+    /// Its subgraph's place in the explanation.
+    pub part: usize,
+    pub first: &'e Entry<'e>,
+    pub others: Vec<&'e Entry<'e>>,
+    /// The fold of the repeats that they are directly inside, and how deep that is.
+    pub inside: Option<usize>,
+    pub depth: usize,
+    /// The folds that have something which one of them directly follows.
+    pub after: BTreeSet<usize>,
+    /// That of all its launches. A repeat has none of its own.
+    pub time: LaunchTime,
+}
+
+impl<'e> Fold<'e> {
+    pub fn all(&self) -> impl Iterator<Item = &'e Entry<'e>> {
+        std::iter::once(self.first).chain(self.others.iter().copied())
+    }
+
+    /// The steps of all but the first.
+    pub fn other_steps(&self) -> Vec<NamedSteps<'e>> {
+        let each = |it: &'e NamedSteps<'e>| it.numbers.iter().map(|step| (step, it.name));
+        NamedSteps::group(self.others.iter().flat_map(|entry| entry.facts.steps()).flat_map(each))
+    }
+}
+
+#[derive(PartialEq, Eq, Hash)]
+enum Likeness<'e> {
+    /// The kind, the program, and the codes of the reasons against merging it.
+    Launch(&'static str, &'e Body, Vec<&'static str>),
+    /// The label, and the most turns.
+    Repeat(&'e str, u32),
+}
+
+#[derive(Default)]
+pub struct Folds<'e> {
+    /// In the order of their first entries, so the folds of a body may come long after that of its repeat.
+    pub list: Vec<Fold<'e>>,
+    places: FxHashMap<(usize, Option<usize>, Likeness<'e>), usize>,
+    of_entries: FxHashMap<Id, usize>,
+}
+
+impl<'e> Folds<'e> {
+    pub fn new(parts: &'e [DeviceFacts<'e>]) -> Self {
+        let mut folds = Self::default();
+        parts.iter().enumerate().for_each(|(part, facts)| folds.add(part, None, &facts.entries));
+        folds
+    }
+
+    /// The place of the fold that has a launch or a repeat.
+    pub fn of(&self, id: Id) -> usize {
+        self.of_entries[&id]
+    }
+
+    /// Those of a subgraph that are directly inside a fold of repeats, or inside none, with their places.
+    pub fn inside(&self, part: usize, inside: Option<usize>) -> impl Iterator<Item = (usize, &Fold<'e>)> {
+        let later = self.list.iter().enumerate().skip(inside.unwrap_or(0));
+        later.filter(move |(_, it)| (it.part, it.inside) == (part, inside))
+    }
+
+    fn add(&mut self, part: usize, inside: Option<usize>, entries: &'e [Entry<'e>]) {
+        let mut joins = FxHashMap::<Id, BTreeSet<usize>>::default();
+        for entry in entries {
+            let mut after = BTreeSet::new();
+            for earlier in &entry.after {
+                match joins.get(earlier) {
+                    Some(behind) => after.extend(behind),
+                    None => _ = after.insert(self.of(*earlier)),
+                }
+            }
+            let (likeness, time) = match &entry.facts {
+                Facts::Join => {
+                    joins.insert(entry.id, after);
+                    continue;
+                }
+                Facts::Launch(it) => {
+                    let misses = it.misses.iter().map(|(_, reason)| reason.code).collect();
+                    (Likeness::Launch(it.kind, &it.recipe.body, misses), it.time)
+                }
+                Facts::Repeat { step, most, .. } => {
+                    (Likeness::Repeat(step[0].name.label, *most), LaunchTime::default())
+                }
+            };
+            let place = *self.places.entry((part, inside, likeness)).or_insert(self.list.len());
+            let depth = inside.map_or(0, |it| self.list[it].depth + 1);
+            match self.list.get_mut(place) {
+                None => self.list.push(Fold { part, first: entry, others: Vec::new(), inside, depth, after, time }),
+                Some(fold) => {
+                    fold.others.push(entry);
+                    fold.after.extend(after);
+                    fold.time = fold.time + time;
+                }
+            }
+            self.of_entries.insert(entry.id, place);
+            if let Facts::Repeat { body, .. } = &entry.facts {
+                self.add(part, Some(place), body);
+            }
+        }
+    }
+}
