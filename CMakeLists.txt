@@ -7,7 +7,7 @@ project(sinter VERSION ${version} LANGUAGES C
 
 # A project that adds this folder gets sinter::sinter and sinter::static, and by default nothing else.
 string(COMPARE EQUAL "${CMAKE_SOURCE_DIR}" "${PROJECT_SOURCE_DIR}" top_level)
-option(SINTER_INSTALL "Build sinter-info, and install it with the libraries and headers" ${top_level})
+option(SINTER_INSTALL "Build sinter-info and sinter-replay, and install them with the libraries and headers" ${top_level})
 option(SINTER_BUILD_TESTS "Build the examples and the tests of the C and C++ interfaces" ${top_level})
 
 if(top_level AND NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
@@ -32,6 +32,8 @@ include(SinterLibrary)
 if(SINTER_INSTALL OR SINTER_BUILD_TESTS)
     add_executable(sinter-info tools/info/main.c tools/info/self_test.c)
     target_link_libraries(sinter-info PRIVATE sinter::sinter)
+    add_executable(sinter-replay tools/replay/main.c tools/replay/options.c tools/replay/report.c)
+    target_link_libraries(sinter-replay PRIVATE sinter::sinter)
 endif()
 if(SINTER_INSTALL)
     include(SinterInstall)

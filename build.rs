@@ -45,6 +45,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         "trace",
         "telemetry",
         "lineage",
+        "capture",
         "partition",
         "pressure",
         "coalesce",

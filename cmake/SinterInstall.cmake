@@ -3,8 +3,9 @@
 include(CMakePackageConfigHelpers)
 
 file(RELATIVE_PATH bin_to_lib "${CMAKE_INSTALL_FULL_BINDIR}" "${CMAKE_INSTALL_FULL_LIBDIR}")
-set_target_properties(sinter-info PROPERTIES INSTALL_RPATH "$<IF:$<PLATFORM_ID:Darwin>,@loader_path,$ORIGIN>/${bin_to_lib}")
-install(TARGETS sinter-info)
+set_target_properties(sinter-info sinter-replay PROPERTIES
+    INSTALL_RPATH "$<IF:$<PLATFORM_ID:Darwin>,@loader_path,$ORIGIN>/${bin_to_lib}")
+install(TARGETS sinter-info sinter-replay)
 install(TARGETS sinter sinter-static EXPORT sinter INCLUDES DESTINATION "${CMAKE_INSTALL_INCLUDEDIR}")
 install(FILES "${archive}" TYPE LIB)
 install(DIRECTORY include/ TYPE INCLUDE)

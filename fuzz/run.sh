@@ -11,11 +11,13 @@ cd "$(dirname "$0")"
 seconds=${1:?usage: $0 SECONDS [TARGET...]}
 read -ra options <<<"${FUZZ_OPTIONS---sanitizer none}"
 export LSAN_OPTIONS=suppressions=$PWD/../tests/sanitize/leaks.txt:print_suppressions=0
-(($# > 1)) || set -- "$seconds" api cache devices planners translate
+(($# > 1)) || set -- "$seconds" api cache capture devices planners translate
 
-# The library's own versions of its dependencies, and real kernels to start from.
+# The library's own versions of its dependencies, and real kernels and a capture to start from.
 cp ../Cargo.lock .
-mkdir -p corpus/translate
+mkdir -p corpus/capture corpus/translate
+cp ../tests/captures/*.sinter corpus/capture
+python3 -m zipfile --extract ../tests/captures/version-1.sinter corpus/capture
 cp ../src/kernel/builtin/*.wgsl ../benches/frames/kernels/*.wgsl corpus/translate
 glslangValidator --quiet -V -g0 seed.comp -o corpus/translate/plain.spv
 glslangValidator --quiet -V -g0 -Os --target-env vulkan1.3 seed.comp -o corpus/translate/optimised.spv

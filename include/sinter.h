@@ -688,7 +688,7 @@
 #define SINTER_VULKAN_RECORD_INLINE 2
 
 /**
- * Format of an explanation: text for people. Long lists are cut short.
+ * Format of an explanation: text for people. Repetition is folded, and long lists are cut short.
  */
 #define SINTER_EXPLAIN_TEXT 0
 
@@ -698,9 +698,29 @@
 #define SINTER_EXPLAIN_JSON 1
 
 /**
- * Format of an explanation: Graphviz's DOT language. Long lists are cut short.
+ * Format of an explanation: Graphviz's DOT language, folded as the text is.
  */
 #define SINTER_EXPLAIN_DOT 2
+
+/**
+ * Format of an explanation: one web page that needs no other file, with a time line and the graph.
+ */
+#define SINTER_EXPLAIN_HTML 3
+
+/**
+ * Language of a launch's code: CUDA C++, in UTF-8 and without a NUL.
+ */
+#define SINTER_CODE_CUDA 0
+
+/**
+ * Language of a launch's code: PTX, likewise.
+ */
+#define SINTER_CODE_PTX 1
+
+/**
+ * Language of a launch's code: a SPIR-V module.
+ */
+#define SINTER_CODE_SPIRV 2
 
 /**
  * Partition flag: take the items by falling cost and then by rising id, and give each to the device with the least
@@ -2198,6 +2218,76 @@ typedef struct sinter_tune_stats {
 } sinter_tune_stats;
 
 /**
+ * What `sinter_capture_open` reads.
+ */
+typedef struct sinter_capture_desc {
+    /**
+     * `sizeof(sinter_capture_desc)`.
+     */
+    uint32_t struct_size;
+    /**
+     * Zero.
+     */
+    uint32_t reserved;
+    /**
+     * Zero.
+     */
+    uint64_t flags;
+    /**
+     * The file, in UTF-8.
+     */
+    const char *path;
+    /**
+     * The most bytes that its buffers, images and kernels may take, or 0 for 8 GiB.
+     */
+    uint64_t limit;
+} sinter_capture_desc;
+
+/**
+ * A frame from a file: its buffers, images and kernels, and a graph of its steps.
+ */
+typedef struct sinter_capture {
+    /**
+     * Opaque. Zero is null.
+     */
+    uint64_t id;
+} sinter_capture;
+
+/**
+ * What a capture says about itself. The strings last until the capture is released.
+ */
+typedef struct sinter_capture_info {
+    /**
+     * Set this to `sizeof(sinter_capture_info)` before the call.
+     */
+    uint32_t struct_size;
+    /**
+     * The number of its reads.
+     */
+    uint32_t slot_count;
+    /**
+     * The `SINTER_PLAN_*` bits that the plan was made with.
+     */
+    uint64_t plan_flags;
+    /**
+     * The plan's label.
+     */
+    const char *label;
+    /**
+     * For people: sinter's version and the devices, when it was saved.
+     */
+    const char *made_by;
+    /**
+     * The bytes of the contents that it has.
+     */
+    uint64_t contents_size;
+    /**
+     * The number of its buffers and images that hold zeros, since their contents could not be read.
+     */
+    uint64_t left_out;
+} sinter_capture_info;
+
+/**
  * A device, and the work that it has already.
  */
 typedef struct sinter_device_load {
@@ -3074,8 +3164,8 @@ sinter_status sinter_vulkan_record(struct sinter_plan plan,
 sinter_status sinter_vulkan_finished(struct sinter_pool pool, uint64_t value);
 
 /**
- * Starts to record the launches, transfers, plans and compiles of `pool`. Until the trace ends, every run is measured
- * as with `SINTER_SUBMIT_MEASURE`.
+ * Starts to record the launches, transfers, plans and compiles of `pool`. Until the trace ends, the device takes
+ * timestamps round every launch. Runs keep their programs, and their launches overlap as usual.
  */
 sinter_status sinter_pool_begin_trace(struct sinter_pool pool);
 
@@ -3127,7 +3217,7 @@ sinter_status sinter_plan_tune(struct sinter_plan plan, uint64_t timeout_ns, str
  * Steps are numbered from 0 in the order of their recording, and a repeat is one step. Launches are numbered from 0,
  * device by device, in running order; there are `launches + transfer_launches` of `sinter_plan_stats`.
  *
- * Here and in the next three, `steps` has room for `capacity` numbers. With a `capacity` of 0 it may be NULL, and is
+ * Here and in the queries of lineage, `steps` has room for `capacity` numbers. With a `capacity` of 0 it may be NULL, and is
  * not written. They return `SINTER_ERROR_RANGE` if any other `capacity` is too small.
  */
 sinter_status sinter_plan_get_launch(struct sinter_plan plan,
@@ -3136,6 +3226,19 @@ sinter_status sinter_plan_get_launch(struct sinter_plan plan,
                                      uint32_t *steps,
                                      size_t capacity,
                                      size_t *count);
+
+/**
+ * Gives the code that the driver compiles for a launch, and its `SINTER_CODE_*` in `language`, which may be NULL. Each call
+ * generates it again. Returns `SINTER_ERROR_UNSUPPORTED` on Metal and Direct3D 12.
+ *
+ * `code`, `capacity` and `size` count in bytes, and are as `steps`, `capacity` and `count` above.
+ */
+sinter_status sinter_plan_get_launch_code(struct sinter_plan plan,
+                                          uint32_t launch,
+                                          uint32_t *language,
+                                          char *code,
+                                          size_t capacity,
+                                          size_t *size);
 
 /**
  * Gives a launch's own steps, and those whose data can reach one of them within a run, rising.
@@ -3174,14 +3277,70 @@ sinter_status sinter_plan_get_image_lineage(struct sinter_plan plan,
                                             size_t *count);
 
 /**
- * Describes the plan's devices, launches, transfers and dropped steps, and says why dependent steps are left unfused.
- * `format` is a `SINTER_EXPLAIN_*`.
+ * Says where the plan's time goes and which changes would gain most. It then describes the devices, launches, transfers
+ * and dropped steps, and says why dependent steps are left unfused. `format` is a `SINTER_EXPLAIN_*`.
+ *
+ * The times are those of the last run with `SINTER_SUBMIT_MEASURE` that you have waited for, or else predictions.
  *
  * Writes UTF-8 and a NUL to `text`, which has room for `capacity` bytes, and their number, with the NUL, to `size`.
  * With a `capacity` of 0 `text` may be NULL, and only `size` is written.
  * Returns `SINTER_ERROR_RANGE` if any other `capacity` is too small.
  */
 sinter_status sinter_plan_explain(struct sinter_plan plan, uint32_t format, char *text, size_t capacity, size_t *size);
+
+/**
+ * Saves the plan's steps with their kernels, samplers, buffers and images to the file `path`, which is in UTF-8.
+ * `sinter-replay` runs such a file on any device.
+ *
+ * The contents are those after all earlier calls, so call it just before the submit that you want to see again, with that
+ * one's writes made. It waits for the devices for at most `timeout_ns`. No other thread may change the contents meanwhile.
+ * If the call fails, a file at `path` stays as it was.
+ */
+sinter_status sinter_plan_capture(struct sinter_plan plan,
+                                  const char *path,
+                                  uint64_t timeout_ns);
+
+/**
+ * Makes a capture's buffers, images and kernels in `pool`, and records its steps, all with the checks that your own calls
+ * get. It compiles, and waits until the devices have the contents. The file stays open until the release.
+ *
+ * Returns `SINTER_ERROR_ARGUMENT` for a damaged file, `SINTER_ERROR_MEMORY` for one over the limit, and
+ * `SINTER_ERROR_UNSUPPORTED` for a newer format.
+ */
+sinter_status sinter_capture_open(struct sinter_pool pool,
+                                  const struct sinter_capture_desc *desc,
+                                  struct sinter_capture *out);
+
+/**
+ * Tells what a capture says about itself.
+ */
+sinter_status sinter_capture_get_info(struct sinter_capture capture, struct sinter_capture_info *out);
+
+/**
+ * Gives a new handle of the capture's graph, which is yours to release. Its steps have the numbers and the slots that they
+ * had.
+ */
+sinter_status sinter_capture_get_graph(struct sinter_capture capture,
+                                       struct sinter_graph *out);
+
+/**
+ * Gives the capture's buffers and images the contents in its file again, and waits for at most `timeout_ns` until the
+ * devices have them. If it fails, only some may have them.
+ */
+sinter_status sinter_capture_restore(struct sinter_capture capture, uint64_t timeout_ns);
+
+/**
+ * Gives the CRC-32 of what the capture's buffers and images hold after all earlier calls, to compare runs by. It waits for
+ * at most `timeout_ns`.
+ */
+sinter_status sinter_capture_checksum(struct sinter_capture capture,
+                                      uint64_t timeout_ns,
+                                      uint32_t *out);
+
+/**
+ * Releases the handle. The capture's graph and its plans are not affected.
+ */
+sinter_status sinter_capture_release(struct sinter_capture capture);
 
 /**
  * Assigns items to devices so that the last device finishes early. Opens no device.

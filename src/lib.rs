@@ -20,7 +20,7 @@ mod reuse;
 mod runtime;
 pub mod solve;
 
-pub use backend::{Backend, DeviceInfo, DeviceKind, Export, VulkanImage, VulkanRange, all_devices, devices_of};
+pub use backend::{Backend, Code, DeviceInfo, DeviceKind, Export, VulkanImage, VulkanRange, all_devices, devices_of};
 pub use error::{Error, ErrorKind, Result};
 pub use kernel::{
     AddressMode, Addressing, BindingInfo, Border, Compare, CudaArgument, CudaKernelDesc, CudaLanguage, ImageFormat,
@@ -28,10 +28,10 @@ pub use kernel::{
 };
 pub use plan::{Format, PlanOptions};
 pub use runtime::{
-    Binding, Buffer, BufferDesc, CudaPointer, CudaStream, Dispatch, Graph, Image, ImageBinding, ImageDesc, ImageRegion,
-    ImageView, Kernel, LaunchInfo, LaunchTiming, Level, Log, MemoryStats, Pitch, Plan, PlanStats, Pool, PoolOptions,
-    Range, Rendezvous, Repeat, Resource, Run, Semaphore, Sharing, Submit, Telemetry, Timing, TuneStats, Variable,
-    Write, clear_image, read_image, write_image,
+    Binding, Buffer, BufferDesc, Capture, CaptureInfo, CudaPointer, CudaStream, Dispatch, Graph, Image, ImageBinding,
+    ImageDesc, ImageRegion, ImageView, Kernel, LaunchInfo, LaunchTiming, Level, Log, MemoryStats, Pitch, Plan,
+    PlanStats, Pool, PoolOptions, Range, Rendezvous, Repeat, Resource, Run, Semaphore, Sharing, Submit, Telemetry,
+    Timing, TuneStats, Variable, Write, clear_image, read_image, write_image,
 };
 
 /// Says that a unit test, or a part of it, cannot run here. The harness would hide what `eprintln!` prints.

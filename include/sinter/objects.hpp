@@ -246,6 +246,25 @@ class Plan : public Object<sinter_plan, sinter_plan_release> {
         } while (status == SINTER_ERROR_RANGE);
         return {check(status), text.c_str()};
     }
+
+    /// The code that the driver compiles for a launch. `language` gets its SINTER_CODE_*.
+    Result<std::string> launch_code(uint32_t launch, uint32_t *language = nullptr) const {
+        std::string code;
+        size_t size = 0;
+        sinter_status status;
+        do { // The first call has no room, and only finds the size.
+            code.resize(size);
+            status = sinter_plan_get_launch_code(*this, launch, language, code.data(), code.size(), &size);
+            size = status == SINTER_ERROR_RANGE ? 0 : size;
+        } while (status == SINTER_ERROR_RANGE || (status == SINTER_OK && size > code.size()));
+        code.resize(size);
+        return {check(status), std::move(code)};
+    }
+
+    /// Saves the frame to a file, with the contents that it has after all earlier calls.
+    Result<> capture(const char *path, Timeout timeout = forever) const {
+        return check(sinter_plan_capture(*this, path, detail::timeout_ns(timeout)));
+    }
 };
 
 /// Its steps take a Range, or a Buffer for all of it, and a Region, or an Image for its first level.
@@ -358,6 +377,23 @@ class Graph : public Object<sinter_graph, sinter_graph_release> {
     }
 };
 
+/// A frame from a file.
+class Capture : public Object<sinter_capture, sinter_capture_release> {
+  public:
+    using Object::Object;
+
+    Result<sinter_capture_info> info() const { return detail::query<sinter_capture_info>(sinter_capture_get_info, *this); }
+    Result<Graph> graph() const { return detail::create<Graph>(sinter_capture_get_graph, *this); }
+    Result<> restore(Timeout timeout = forever) const {
+        return check(sinter_capture_restore(*this, detail::timeout_ns(timeout)));
+    }
+    Result<uint32_t> checksum(Timeout timeout = forever) const {
+        uint32_t sum = 0;
+        const sinter_status status = sinter_capture_checksum(*this, detail::timeout_ns(timeout), &sum);
+        return {check(status), sum};
+    }
+};
+
 class Pool : public Object<sinter_pool, sinter_pool_release> {
   public:
     using Object::Object;
@@ -452,6 +488,12 @@ class Pool : public Object<sinter_pool, sinter_pool_release> {
     /// Waits for the traced runs, and writes the file.
     Result<> end_trace(const char *path, Timeout timeout = forever) const {
         return check(sinter_pool_end_trace(*this, path, detail::timeout_ns(timeout)));
+    }
+
+    /// `limit` is the most bytes that it may take, or 0 for 8 GiB.
+    Result<Capture> open_capture(const char *path, uint64_t limit = 0) const {
+        const sinter_capture_desc desc{sizeof desc, 0, 0, path, limit};
+        return detail::create<Capture>(sinter_capture_open, *this, &desc);
     }
 
     Result<Graph> graph(Options<sinter_graph_desc> desc = {}) const {

@@ -311,6 +311,17 @@ impl Built {
     }
 }
 
+/// What a driver is given to compile.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Code {
+    /// CUDA C++.
+    Cuda(String),
+    /// PTX.
+    Ptx(String),
+    /// The words of a SPIR-V module.
+    Spirv(Vec<u32>),
+}
+
 /// An open device.
 pub trait Device: Any + Send + Sync {
     fn info(&self) -> &DeviceInfo;
@@ -324,7 +335,10 @@ pub trait Device: Any + Send + Sync {
     /// Compiles a program. The caller provides a large stack.
     fn compile(&self, program: &Program) -> Result<Opaque>;
 
-    /// The same from a recipe, which a back end may find in the cache folder without lowering it.
+    /// The code that it would compile for a program. The caller provides a large stack.
+    fn code(&self, program: &Program) -> Result<Code>;
+
+    /// The same as [`Self::compile`] from a recipe, which a back end may find in the cache folder without lowering it.
     fn build(&self, recipe: &Recipe) -> Result<Built> {
         Built::afresh(self, recipe)
     }

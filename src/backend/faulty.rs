@@ -136,6 +136,10 @@ impl Device for Faulty {
         &self.info
     }
 
+    fn code(&self, program: &Program) -> Result<Code> {
+        self.device.code(program)
+    }
+
     fn queue(&self) -> &dyn Queue {
         self
     }

@@ -8,6 +8,7 @@ use std::mem::ManuallyDrop;
 use parking_lot::{RwLock, RwLockReadGuard};
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
+use super::capture::CaptureEntry;
 use super::closure::ClosureEntry;
 use super::kernel::KernelEntry;
 use super::types::*;
@@ -15,8 +16,8 @@ use crate::error::{Error, Result, error};
 use crate::reserve::Reserve;
 use crate::runtime::{Buffer, Graph, Plan, Pool, Range, Run};
 
-const KINDS: [&str; 10] =
-    ["pool", "buffer", "kernel", "graph", "plan", "run", "closure", "semaphore", "image", "sampler"];
+const KINDS: [&str; 11] =
+    ["pool", "buffer", "kernel", "graph", "plan", "run", "closure", "semaphore", "image", "sampler", "capture"];
 const FIRST_TAG: u64 = 0x51;
 
 pub struct Table<T> {
@@ -42,6 +43,7 @@ pub static CLOSURES: Table<std::sync::Arc<ClosureEntry>> = Table::new(6);
 pub static SEMAPHORES: Table<crate::runtime::Semaphore> = Table::new(7);
 pub static IMAGES: Table<crate::runtime::Image> = Table::new(8);
 pub static SAMPLERS: Table<crate::kernel::Sampler> = Table::new(9);
+pub static CAPTURES: Table<std::sync::Arc<CaptureEntry>> = Table::new(10);
 
 impl<T: Clone> Table<T> {
     const fn new(kind: usize) -> Self {

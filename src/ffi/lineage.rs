@@ -7,6 +7,7 @@ use super::boundary::boundary;
 use super::handles::{self, PLANS};
 use super::image::sinter_image_view;
 use super::types::*;
+use crate::backend::Code;
 use crate::error::{Result, bail};
 use crate::plan::Format;
 
@@ -19,6 +20,13 @@ pub const SINTER_EXPLAIN_DOT: u32 = 2;
 /// Format of an explanation: one web page that needs no other file, with a time line and the graph.
 pub const SINTER_EXPLAIN_HTML: u32 = 3;
 
+/// Language of a launch's code: CUDA C++, in UTF-8 and without a NUL.
+pub const SINTER_CODE_CUDA: u32 = 0;
+/// Language of a launch's code: PTX, likewise.
+pub const SINTER_CODE_PTX: u32 = 1;
+/// Language of a launch's code: a SPIR-V module.
+pub const SINTER_CODE_SPIRV: u32 = 2;
+
 unsafe fn write_steps(found: &[u32], steps: *mut u32, capacity: usize, count: *mut usize) -> Result<()> {
     // SAFETY: passed on from the caller.
     unsafe { write_list(found.iter().copied(), ("the answer", "steps"), (steps, "steps"), capacity, (count, "count")) }
@@ -30,7 +38,7 @@ unsafe fn write_steps(found: &[u32], steps: *mut u32, capacity: usize, count: *m
 /// Steps are numbered from 0 in the order of their recording, and a repeat is one step. Launches are numbered from 0,
 /// device by device, in running order; there are `launches + transfer_launches` of `sinter_plan_stats`.
 ///
-/// Here and in the next three, `steps` has room for `capacity` numbers. With a `capacity` of 0 it may be NULL, and is
+/// Here and in the queries of lineage, `steps` has room for `capacity` numbers. With a `capacity` of 0 it may be NULL, and is
 /// not written. They return `SINTER_ERROR_RANGE` if any other `capacity` is too small.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn sinter_plan_get_launch(
@@ -47,6 +55,33 @@ pub unsafe extern "C" fn sinter_plan_get_launch(
         let device = optional_output(device, "device")?;
         write_steps(&found.steps, steps, capacity, count)?;
         device.into_iter().for_each(|device| _ = device.write(found.device));
+        Ok(())
+    })
+}
+
+/// Gives the code that the driver compiles for a launch, and its `SINTER_CODE_*` in `language`, which may be NULL. Each call
+/// generates it again. Returns `SINTER_ERROR_UNSUPPORTED` on Metal and Direct3D 12.
+///
+/// `code`, `capacity` and `size` count in bytes, and are as `steps`, `capacity` and `count` above.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn sinter_plan_get_launch_code(
+    plan: sinter_plan,
+    launch: u32,
+    language: *mut u32,
+    code: *mut c_char,
+    capacity: usize,
+    size: *mut usize,
+) -> sinter_status {
+    // SAFETY: the header's rule for pointers.
+    boundary("sinter_plan_get_launch_code", || unsafe {
+        let (found, language) = (PLANS.get(plan.id)?.launch_code(launch)?, optional_output(language, "language")?);
+        let (own, bytes) = match &found {
+            Code::Cuda(text) => (SINTER_CODE_CUDA, text.as_bytes()),
+            Code::Ptx(text) => (SINTER_CODE_PTX, text.as_bytes()),
+            Code::Spirv(words) => (SINTER_CODE_SPIRV, bytemuck::cast_slice(words)),
+        };
+        write_list(bytes.iter().copied(), ("the code", "bytes"), (code.cast(), "code"), capacity, (size, "size"))?;
+        language.into_iter().for_each(|language| _ = language.write(own));
         Ok(())
     })
 }

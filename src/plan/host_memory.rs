@@ -63,6 +63,8 @@ pub enum Job {
     Searching,
     Telemetry,
     Tracing,
+    /// The list of calls, and its bytes.
+    Capturing,
     /// The copies of the frame and of its buffers. Each trial is then scheduled and linked as any plan is.
     Tuning,
 }
@@ -80,6 +82,7 @@ impl Job {
             Self::Searching => ("searching the steps", [256, 64, 256, 0, 0]),
             Self::Telemetry => ("the run's telemetry", [256, 0, 0, 512, 0]),
             Self::Tracing => ("the trace", [256, 0, 0, 2048, 0]),
+            Self::Capturing => ("the capture", [768, 384, 384, 0, 4]),
             Self::Tuning => ("tuning", [256, 0, 3072, 0, 0]),
         };
         let parts = [steps, bindings, buffers, launches, bytes].into_iter().zip(costs);

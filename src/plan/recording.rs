@@ -1,6 +1,8 @@
 //! A frame as its user recorded it. Every step in it has been checked.
 
+use std::any::Any;
 use std::ops::Range;
+use std::sync::Arc;
 
 use crate::error::Result;
 use crate::kernel::{BindingInfo, ImageLayout, KernelRef, TextureView};
@@ -99,6 +101,8 @@ pub struct Dispatch {
     /// What messages call it, and what they call its kernel's source.
     pub label: Text,
     pub source: Text,
+    /// Its place among [`Recording::notes`], from 1 up, or 0.
+    pub note: u32,
 }
 
 /// Cuts a read down to as many elements of `stride` bytes as a word says.
@@ -180,6 +184,8 @@ pub struct Recording {
     pub sources: Vec<Source>,
     pub inline: Vec<u8>,
     pub labels: String,
+    /// What the recorder wants kept about some dispatches. The planner does not look into it.
+    pub notes: Vec<Arc<dyn Any + Send + Sync>>,
     pub buffers: Vec<BufferFacts>,
     /// The number of reads.
     pub slots: u32,
@@ -196,6 +202,7 @@ impl Recording {
             sources: try_list_of(self.sources.iter().cloned(), COPY)?,
             inline: try_list_of(self.inline.iter().copied(), COPY)?,
             labels: labels + &self.labels,
+            notes: try_list_of(self.notes.iter().cloned(), COPY)?,
             buffers: try_list_of(self.buffers.iter().copied(), COPY)?,
             slots: self.slots,
         })
@@ -215,6 +222,10 @@ impl Recording {
     #[inline]
     pub fn sources_of(&self, dispatch: &Dispatch) -> &[Source] {
         &self.sources[dispatch.sources..][..self.kernels[dispatch.kernel as usize].bindings.len()]
+    }
+
+    pub fn note<T: Any>(&self, dispatch: &Dispatch) -> Option<&T> {
+        self.notes[dispatch.note.checked_sub(1)? as usize].downcast_ref()
     }
 
     /// Calls `visit` with each range that a step names, and whether the step may write it.
@@ -251,6 +262,8 @@ impl Recording {
         let (sources, inline, labels) = (self.sources.len(), self.inline.len(), self.add_label(&other.labels).start);
         let renumber = |span: Span| Span { buffer: buffers[span.buffer as usize], ..span };
         let shift = |text: Text| Text { start: labels + text.start, end: labels + text.end };
+        let notes = self.notes.len() as u32;
+        self.notes.extend_from_slice(&other.notes);
         self.inline.extend_from_slice(&other.inline);
         self.sources.extend(other.sources.iter().map(|source| match source {
             Source::Buffer(span) => Source::Buffer(renumber(*span)),
@@ -263,6 +276,7 @@ impl Recording {
                 None => _ = left.pop(),
                 Some(Step::Dispatch(it)) => {
                     (it.kernel, it.sources) = (kernels[it.kernel as usize], sources + it.sources);
+                    it.note += if it.note > 0 { notes } else { 0 };
                     (it.indirect, it.label, it.source) = (it.indirect.map(renumber), shift(it.label), shift(it.source));
                 }
                 Some(Step::Copy { to, from }) => (*to, *from) = (renumber(*to), renumber(*from)),

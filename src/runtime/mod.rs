@@ -8,6 +8,7 @@ mod api;
 mod context;
 mod device;
 mod exec;
+mod manifest;
 mod multi;
 mod named;
 mod residency;
@@ -16,9 +17,10 @@ mod submit;
 mod tests;
 
 pub use api::{
-    Binding, Buffer, BufferDesc, CudaPointer, CudaStream, Dispatch, Graph, Image, ImageBinding, ImageDesc, ImageRegion,
-    ImageView, Kernel, LaunchInfo, Pitch, Plan, Pool, PoolOptions, Range, Record, Rendezvous, Repeat, Resource, Run,
-    Semaphore, Sharing, Submit, TuneStats, Variable, Write, clear_image, read_image, write_image,
+    Binding, Buffer, BufferDesc, Capture, CaptureInfo, CudaPointer, CudaStream, Dispatch, Graph, Image, ImageBinding,
+    ImageDesc, ImageRegion, ImageView, Kernel, LaunchInfo, Pitch, Plan, Pool, PoolOptions, Range, Record, Rendezvous,
+    Repeat, Resource, Run, Semaphore, Sharing, Submit, TuneStats, Variable, Write, clear_image, read_image,
+    write_image,
 };
 pub use context::MemoryStats;
 pub use device::{Level, Log};

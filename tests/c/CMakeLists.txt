@@ -56,6 +56,10 @@ if(CMAKE_SYSTEM_NAME STREQUAL Linux)
     set_tests_properties(info-no-drivers PROPERTIES ENVIRONMENT "CUDA_VISIBLE_DEVICES=-1;VK_ICD_FILENAMES=none.json")
 endif()
 
+add_test(NAME replay
+    COMMAND python3 -B "${CMAKE_CURRENT_SOURCE_DIR}/replay.py" "$<TARGET_FILE:sinter-replay>"
+            "${PROJECT_SOURCE_DIR}/tests/captures/version-1.sinter")
+
 add_executable(soak-test soak.cpp)
 target_include_directories(soak-test PRIVATE "${PROJECT_SOURCE_DIR}/examples/engine")
 target_link_libraries(soak-test PRIVATE sinter::sinter Threads::Threads)

@@ -11,7 +11,7 @@ static const char wgsl[] = "override gain = 0.5;\n"
                            "}\n";
 
 typedef struct {
-    char formats[3][1 << 14];
+    char formats[4][1 << 14];
 } Explanations;
 
 // A new pool has compiled nothing.

@@ -135,6 +135,8 @@ class Test:
         self.statuses = {name.removeprefix("SINTER_ERROR_"): value for name, value in constants if "_ERROR_" in name}
         self.pool = self.open_pool()
         strangers, dead = World(self.library, self.open_pool()), World(self.library, self.open_pool())
+        strangers.add_capture()
+        dead.add_capture()
         dead.made.append(("sinter_pool", dead.handles["sinter_pool"]))
         dead.release()
         self.spoiler = Spoiler(self.library, strangers.handles, dead.handles)

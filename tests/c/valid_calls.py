@@ -35,6 +35,7 @@ IMAGE_WGSL = b"""
     @compute @workgroup_size(1) fn main() { x = textureLoad(t, vec2(0), 0).x; }"""
 IMAGE = {"format": RGBA8, "size": [*IMAGE_SIZE, 1]}
 ROOM = 1 << 14
+CAPTURE = b"frame.sinter"
 
 
 @dataclass
@@ -79,11 +80,18 @@ class World:
         self.call("sinter_run_wait", timeout_ns=-1)
         self.make("sinter_closure_create", desc={"tags": [7], "item_count": 1})
 
+    def add_capture(self) -> None:
+        """Few calls need one, and it takes long to make."""
+        self.call("sinter_plan_capture", path=CAPTURE, timeout_ns=-1)
+        self.make("sinter_capture_open", desc={"path": CAPTURE})
+
     def complete(self, name: str, arguments: dict[str, Any]) -> dict[str, Any]:
         """Adds the parameters that are left out."""
         defaults: dict[str, Any] = {}
         for parameter in self.library.header.functions[name].parameters:
             element = pointee(parameter.type)
+            if parameter.type == "sinter_capture" and parameter.type not in self.handles:
+                self.add_capture()
             if element is None:
                 zero = {} if parameter.type == "sinter_pitch" else 0
                 defaults[parameter.name] = self.handles.get(parameter.type, zero)
@@ -209,6 +217,14 @@ def calls(w: World) -> dict[str, Valid]:
         "sinter_plan_get_range_lineage": valid(range=low, capacity=16),
         "sinter_plan_get_image_lineage": valid(view=source, capacity=16),
         "sinter_plan_explain": valid(capacity=ROOM),
+        "sinter_plan_get_launch_code": valid("language", capacity=ROOM * 8, code=bytes(ROOM * 8)),
+        "sinter_plan_capture": valid(path=CAPTURE, timeout_ns=-1),
+        "sinter_capture_open": valid("desc.limit", desc={"path": CAPTURE}),
+        "sinter_capture_get_info": valid(),
+        "sinter_capture_get_graph": valid(),
+        "sinter_capture_restore": valid(timeout_ns=-1),
+        "sinter_capture_checksum": valid(timeout_ns=-1),
+        "sinter_capture_release": valid("capture=null"),
         "sinter_plan_release": valid("plan=null"),
         "sinter_run_wait": valid(),
         "sinter_run_cancel": valid(),

@@ -160,6 +160,26 @@ void kernels_come_in_other_languages(const sinter::Pool &pool) {
     CHECK(contents(x) == Words{7, 7, 0});
 }
 
+void a_capture_is_replayed(const sinter::Pool &pool) {
+    const auto add = pool.kernel(add_wgsl).value();
+    const auto x = pool.zeros<uint32_t>(4).value();
+    const auto graph = pool.graph("harvest").value();
+    graph.dispatch(add, 4, {{"x", x}, {"params", Inline(1)}}).value();
+    const std::string path = "wrapper-capture-" + std::to_string(std::random_device()());
+    graph.plan()->capture(path.c_str()).value();
+    {
+        const auto capture = pool.open_capture(path.c_str()).value();
+        const auto plan = capture.graph()->plan().value();
+        const uint32_t zeros = 0xecbb4b55; // The CRC-32 of 16 of them.
+        CHECK(capture.info()->label == std::string("harvest") && capture.checksum().value() == zeros);
+        plan.submit().value();
+        CHECK(capture.checksum().value() != zeros && capture.restore() && capture.checksum().value() == zeros);
+        const auto code = plan.launch_code(0);
+        CHECK(code ? code->size() > 100 : fails(code, SINTER_ERROR_UNSUPPORTED, "Vulkan"));
+    }
+    CHECK(fails(pool.open_capture(path.c_str(), 1), SINTER_ERROR_MEMORY, "limit") && std::remove(path.c_str()) == 0);
+}
+
 void a_trace_is_written(const sinter::Pool &pool) {
     const auto add = pool.kernel(add_wgsl).value();
     const auto x = pool.zeros<uint32_t>(4).value();
@@ -226,6 +246,7 @@ int main() {
     queries_fill_their_structs(pool);
     memory_is_read_together_and_counted(pool);
     kernels_come_in_other_languages(pool);
+    a_capture_is_replayed(pool);
     a_trace_is_written(pool);
     sharing_is_refused_with_a_reason(pool);
     vulkan_calls_need_a_vulkan_device(pool);

@@ -361,11 +361,17 @@ fn random_frames_agree_with_the_model() {
             let check =
                 |is_right: bool, what: String| assert!(is_right, "seed {seed}: {what}\n{frame:#?}\n{explanation}");
             for turn in 0..2 {
+                let capture = (turn == 1 && seed % 4 == 0 && options.eager).then(|| captured(&POOL, &plan));
+                let replay = capture.map(|capture| run(capture.graph(), options));
                 let (run, mut reads) = (finished(plan.submit(&[]).unwrap()), Vec::new());
                 model.fill(None);
                 model.run(&frame.steps, &mut reads);
                 (0..).zip(reads).for_each(|(slot, it)| {
-                    check(run.result(slot).unwrap() == it, format!("read {slot} of run {turn}"))
+                    check(run.result(slot).unwrap() == it, format!("read {slot} of run {turn}"));
+                    check(
+                        replay.as_ref().is_none_or(|run| run.result(slot).unwrap() == it),
+                        format!("read {slot} of a replay"),
+                    );
                 });
             }
             for &(image, level) in start.texels.keys() {

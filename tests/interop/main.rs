@@ -2,7 +2,10 @@
 
 #[path = "../support/calls.rs"]
 mod calls;
+mod capture;
 mod cuda;
+#[path = "../support/repack.rs"]
+mod repack;
 #[cfg(target_os = "linux")]
 mod semaphore;
 #[path = "../support/api.rs"]

@@ -21,7 +21,14 @@ fn check_kernel(kernel: &Kernel, (groups, times): (u32, usize), before: &[u32], 
         let named = kernel.bindings().iter().map(|info| Binding::range(&info.name, range.clone())).collect();
         let bindings = if by_name { named } else { vec![at_slot(0, range)] };
         (0..times).for_each(|_| graph.run(kernel, [groups, 1, 1], &bindings).unwrap());
-        run(&graph, options);
+        let plan = graph.plan(options).unwrap();
+        if by_name {
+            let (capture, mut wanted) = (captured(&POOL, &plan), flate2::Crc::new());
+            run(capture.graph(), options);
+            wanted.update(bytemuck::cast_slice(&guarded(expected)));
+            assert_eq!(capture.checksum(std::time::Duration::MAX).unwrap(), wanted.sum(), "in a replay");
+        }
+        finished(plan.submit(&[]).unwrap());
         assert_eq!(contents(&all), guarded(expected), "{options:?}");
     }
 }

@@ -32,10 +32,13 @@ fn lists_and_text_come_with_their_sizes() {
         assert_eq!(sinter_plan_get_launch_lineage(plan, 1, steps.as_mut_ptr(), 3, &mut count), SINTER_OK);
         assert_eq!(steps[..count], [0, 1]);
 
-        assert_eq!(sinter_plan_explain(plan, 3, null_mut(), 0, &mut count), SINTER_ERROR_ARGUMENT);
-        for (format, start) in
-            [(SINTER_EXPLAIN_TEXT, "plan"), (SINTER_EXPLAIN_JSON, "{"), (SINTER_EXPLAIN_DOT, "digraph")]
-        {
+        assert_eq!(sinter_plan_explain(plan, 4, null_mut(), 0, &mut count), SINTER_ERROR_ARGUMENT);
+        for (format, start) in [
+            (SINTER_EXPLAIN_TEXT, "plan"),
+            (SINTER_EXPLAIN_JSON, "{"),
+            (SINTER_EXPLAIN_DOT, "digraph"),
+            (SINTER_EXPLAIN_HTML, "<!DOCTYPE"),
+        ] {
             assert_eq!(sinter_plan_explain(plan, format, null_mut(), 0, &mut count), SINTER_OK);
             let mut text = vec![1u8; count];
             assert_eq!(

@@ -5,6 +5,7 @@ mod closure;
 mod explain;
 mod picture;
 mod queries;
+mod summary;
 #[path = "../support/api.rs"]
 mod support;
 mod taint;

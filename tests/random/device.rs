@@ -8,7 +8,7 @@ use sinter::{
     Write,
 };
 
-use crate::case::{Case, Outcome, Repeat, Shader, Source, Span, Step};
+use crate::case::{Case, Frame, Outcome, Repeat, Shader, Source, Span, Step};
 
 const PATIENCE: Duration = Duration::from_secs(300);
 
@@ -52,6 +52,16 @@ pub fn run_after(
     let words = |run| Ok(bytemuck::pod_collect_to_vec(&results(run, &[0])?[0]));
     let buffers = last.iter().map(|run| run.as_ref().map_or(Ok(Vec::new()), words));
     Ok((Outcome { reads, buffers: buffers.collect::<Result<_>>()? }, plan))
+}
+
+/// The reads of a case's first frame, as a capture of it gives them.
+pub fn replayed(pool: &Pool, case: &Case, options: PlanOptions) -> Result<Vec<Vec<u8>>> {
+    let (buffers, graph, file) = (buffers(pool, case)?, pool.graph("random"), tempfile::NamedTempFile::new().unwrap());
+    let slots = record_with_repeats(pool, &graph, &case.steps, 0, &case.repeats, &buffers)?;
+    let (plan, Frame { before, with, .. }, file) = (graph.plan(options)?, &case.frames[0], file.into_temp_path());
+    before.iter().chain(with).try_for_each(|write| buffers[write.buffer].write(write.offset as u64, &write.bytes))?;
+    sinter::Capture::save(&plan, &file, PATIENCE)?;
+    results(&pool.open_capture(&file, None)?.graph().plan(options)?.submit(&[])?, &slots)
 }
 
 fn results(run: &Run, slots: &[u32]) -> Result<Vec<Vec<u8>>> {

@@ -28,6 +28,7 @@ const DEFAULT_CASES: u64 = 256;
 /// A case of control flow shares no kernel with any other, so it takes as long to compile as several graphs.
 const GRAPHS_PER_FLOW_CASE: u64 = 8;
 const GRAPHS_PER_SCATTER_CASE: u64 = 16;
+const GRAPHS_PER_REPLAY: u64 = 32;
 
 /// No further cases start after this many have failed.
 const MAX_FAILURES: usize = 5;
@@ -108,6 +109,16 @@ fn plans_agree_with_the_oracle() {
     // One case may have nothing to fuse, and a split across devices adds launches.
     let ([unfused, _, eager], devices) = (totals.launches, pool.devices().len());
     assert!(totals.cases < 16 || devices > 1 || eager < unfused, "nothing was fused, so the cases prove little");
+}
+
+#[test]
+fn replays_agree_with_the_oracle() {
+    check_seeds(setting("SINTER_RANDOM_CASES", DEFAULT_CASES).div_ceil(GRAPHS_PER_REPLAY), |pool, seed, _| {
+        let (case, wanted) = generate::case(seed);
+        let got = device::replayed(pool, &case, modes()[0].1).map_err(|error| format!("{error}\n{case}"))?;
+        let mut reads = got.iter().zip(&wanted.reads[0]);
+        reads.try_for_each(|(got, wanted)| compare("a read", got, wanted)).map_err(|what| format!("{what}\n{case}"))
+    });
 }
 
 #[test]

@@ -78,6 +78,13 @@ pub fn contents(buffer: &Buffer) -> Vec<u32> {
     result(&finished(buffer.whole().read().unwrap()), 0).to_vec()
 }
 
+/// Saves a plan's frame as it is now, and opens the file in a pool.
+pub fn captured(pool: &Pool, plan: &sinter::Plan) -> sinter::Capture {
+    let file = tempfile::NamedTempFile::new().unwrap().into_temp_path();
+    sinter::Capture::save(plan, &file, Duration::from_secs(600)).unwrap();
+    pool.open_capture(&file, None).unwrap()
+}
+
 /// Whether something comes to hold within two minutes.
 pub fn comes_to_hold(mut condition: impl FnMut() -> bool) -> bool {
     let start = Instant::now();

@@ -14,12 +14,13 @@ use super::probe;
 use super::queue::Queue;
 use super::replay::Prepared;
 use super::stream::{Stream, address};
+use super::writer;
 use crate::backend::{
-    self, Device, DeviceInfo, Heap, HeapCopy, Images, Interop, Opaque, Queue as _, Replay, Settings, Timestamps, Trim,
-    Work,
+    self, Code, Device, DeviceInfo, Heap, HeapCopy, Images, Interop, Opaque, Queue as _, Replay, Settings, Timestamps,
+    Trim, Work,
 };
 use crate::error::{Result, bail};
-use crate::kernel::Program;
+use crate::kernel::{CudaLanguage, Program};
 
 pub struct CudaDevice {
     card: &'static Card,
@@ -70,6 +71,14 @@ impl Device for CudaDevice {
 
     fn compile(&self, program: &Program) -> Result<Opaque> {
         self.compiler.compile(&self.queue, program)
+    }
+
+    fn code(&self, program: &Program) -> Result<Code> {
+        Ok(match program.native.as_ref().map(|native| &native.code) {
+            Some(own) if own.language == CudaLanguage::Ptx => Code::Ptx(own.source.clone()),
+            Some(own) => Code::Cuda(own.source.clone()),
+            None => Code::Cuda(writer::write(program)?.text),
+        })
     }
 
     fn prepare(&self, mut replay: Replay) -> Result<Opaque> {

@@ -15,8 +15,8 @@ use super::submit::Submitted;
 use crate::backend::cache::CacheFolder;
 use crate::backend::wait::poll_until;
 use crate::backend::{
-    self, Built, Device, DeviceInfo, DeviceKind, Engine, Heap, HeapCopy, Images, Interop, Launch, Ledger, Need, Opaque,
-    Replay, Settings, Submission, Ticket, Timestamps, Trim, ticket,
+    self, Built, Code, Device, DeviceInfo, DeviceKind, Engine, Heap, HeapCopy, Images, Interop, Launch, Ledger, Need,
+    Opaque, Replay, Settings, Submission, Ticket, Timestamps, Trim, ticket,
 };
 use crate::error::{ErrorKind, Result, bail};
 use crate::kernel::{Program, Recipe};
@@ -28,6 +28,11 @@ pub trait Platform: Api {
     /// [`Device::build`] in a pool that has a cache folder.
     fn build_cached(gpu: &Gpu<Self>, _folder: &Arc<CacheFolder>, recipe: &Recipe) -> Result<Built> {
         Built::afresh(gpu, recipe)
+    }
+
+    /// As [`Device::code`].
+    fn code(gpu: &Gpu<Self>, _program: &Program) -> Result<Code> {
+        bail!(Unsupported, "wgpu keeps the code for {} to itself; use a CUDA or Vulkan device", gpu.info)
     }
 
     /// Only for a device that has any.
@@ -126,6 +131,10 @@ impl<A: Platform> Device for Gpu<A> {
             crate::kernel::check_writers(program)?;
         }
         self.context.compile(program, self.alarm())
+    }
+
+    fn code(&self, program: &Program) -> Result<Code> {
+        A::code(self, program)
     }
 
     fn build(&self, recipe: &Recipe) -> Result<Built> {

@@ -60,6 +60,7 @@ impl Recording {
             devices: !0,
             bindable: !0,
             alone: false,
+            note: 0,
             label: Text::default(),
             source: Text::default(),
         }));

@@ -94,15 +94,32 @@ impl ImageDesc<'_> {
 #[derive(Clone)]
 pub struct Image(pub(super) Arc<Parts>);
 
-pub(super) struct Parts {
-    pub texels: Buffer,
+/// An image that does not keep its pool alive.
+pub(super) type DetachedImage = Parts<Arc<Storage>>;
+
+pub(super) struct Parts<T = Buffer> {
+    pub texels: T,
     /// The user's, which its layout may hold in a wider one.
     pub format: ImageFormat,
     pub kind: ImageKind,
     pub layout: ImageLayout,
+    pub is_atomic: bool,
     /// Why it cannot be read through a texture, and why its texels cannot be reached one by one, if so.
     pub no_textures: Option<&'static str>,
     pub no_texels: Option<&'static str>,
+}
+
+impl<T> Parts<T> {
+    fn with<U>(&self, texels: U) -> Parts<U> {
+        let Self { format, kind, layout, is_atomic, no_textures, no_texels, .. } = *self;
+        Parts { texels, format, kind, layout, is_atomic, no_textures, no_texels }
+    }
+}
+
+impl Parts<Arc<Storage>> {
+    pub fn attach(&self, context: &Arc<Context>) -> Image {
+        Image(Arc::new(self.with(Buffer { storage: self.texels.clone(), context: context.clone() })))
+    }
 }
 
 /// The first layout for a format that all of some devices have, or why the plainest is refused.
@@ -165,10 +182,15 @@ impl Image {
             format: desc.format,
             kind: desc.kind,
             layout,
+            is_atomic: desc.atomic,
             no_textures: in_memory
                 .or(lacks(VulkanImage::has_textures, "it lacks VK_IMAGE_USAGE_SAMPLED_BIT; make it with that")),
             no_texels: lacks(VulkanImage::has_surfaces, "it lacks VK_IMAGE_USAGE_STORAGE_BIT; make it with that"),
         })))
+    }
+
+    pub(super) fn detach(&self) -> DetachedImage {
+        self.0.with(self.0.texels.storage.clone())
     }
 
     /// The format that it was made with.

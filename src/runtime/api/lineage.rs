@@ -4,8 +4,11 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
+use crate::backend::Code;
 use crate::error::{Result, bail};
-use crate::plan::{Explained, Explanation, Format, Span, Step, Tuning, lineage};
+use crate::guard::on_large_stack;
+use crate::kernel::lower;
+use crate::plan::{Explained, Explanation, Format, Launch, Schedule, Span, Step, Tuning, lineage};
 use crate::reserve::try_list_of;
 use crate::runtime::device::OpenDevice;
 use crate::runtime::exec::{Executable, Frame};
@@ -25,16 +28,28 @@ fn answer<T>(frame: &Frame, query: impl FnOnce() -> Result<T>) -> Result<T> {
     query().map_err(|fault| fault.at(frame.name()))
 }
 
-pub fn launch_info(plan: &CompiledPlan, launch: u32) -> Result<LaunchInfo> {
+/// The launch that has a number, and the executable and the schedule that it is in.
+fn find_launch(plan: &CompiledPlan, launch: u32) -> Result<(&Executable, &Schedule, &Launch)> {
     let mut count = 0;
     for executable in plan.next_run() {
-        let (device, schedule) = (executable.device() as u32, executable.next_schedule());
+        let schedule = executable.next_schedule();
         if let Some(found) = schedule.launch((u64::from(launch) - count) as u32) {
-            return answer(plan.frame(), || Ok(LaunchInfo { device, steps: schedule.steps_of([found])? }));
+            return Ok((executable, schedule, found));
         }
         count += u64::from(schedule.launch_count);
     }
     bail!(Argument, "{}: there is no launch {launch} among {count}; use a lower index", plan.frame().name())
+}
+
+pub fn launch_info(plan: &CompiledPlan, launch: u32) -> Result<LaunchInfo> {
+    let (executable, schedule, found) = find_launch(plan, launch)?;
+    answer(plan.frame(), || Ok(LaunchInfo { device: executable.device() as u32, steps: schedule.steps_of([found])? }))
+}
+
+pub fn launch_code(plan: &CompiledPlan, devices: &[Arc<OpenDevice>], launch: u32) -> Result<Code> {
+    let (executable, _, Launch { recipe, .. }) = find_launch(plan, launch)?;
+    let device = &devices[executable.device()];
+    answer(plan.frame(), || on_large_stack(|| device.driver.code(&lower(recipe, device.target())?)))
 }
 
 /// The `seeds`, and the steps whose data can reach one of them, or be in a span `at_end` of a run.

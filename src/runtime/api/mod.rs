@@ -4,6 +4,7 @@
 
 mod buffer;
 mod calibrate;
+mod capture;
 mod closure;
 mod image;
 mod interop;
@@ -16,6 +17,7 @@ mod run;
 mod tune;
 
 pub use buffer::{Buffer, BufferDesc, Range};
+pub use capture::{Capture, CaptureInfo};
 pub use image::{Image, ImageDesc, ImageRegion, ImageView};
 pub use interop::{CudaPointer, CudaStream, Rendezvous, Semaphore, Sharing};
 pub use lineage::LaunchInfo;

@@ -8,10 +8,10 @@ use smallvec::SmallVec;
 use super::buffer::{Buffer, Range};
 use super::image::ImageView;
 use super::interop::{Rendezvous, Semaphore};
-use super::lineage::{LaunchInfo, explain, launch_info, read_step, steps_reaching};
+use super::lineage::{LaunchInfo, explain, launch_code, launch_info, read_step, steps_reaching};
 use super::run::Run;
 use super::tune::{TuneStats, tune};
-use crate::backend::{CommandBuffer, Opaque};
+use crate::backend::{Code, CommandBuffer, Opaque};
 use crate::error::Result;
 use crate::guard::catching;
 use crate::plan::{Format, Span};
@@ -83,6 +83,10 @@ impl Plan {
         &self.0.resident
     }
 
+    pub(super) fn context(&self) -> &Arc<Context> {
+        &self.0.context
+    }
+
     fn frame(&self) -> &Frame {
         self.resident().source.frame()
     }
@@ -122,6 +126,15 @@ impl Plan {
         Ok(name)
     }
 
+    /// Tells whatever watches the pool's submits of one that has passed its checks.
+    #[inline]
+    fn announce<'a>(&self, writes: impl Iterator<Item = Write<'a>>) {
+        if let Some(watcher) = self.0.context.watcher.get() {
+            let writes = Vec::from_iter(writes.map(|Write { buffer, offset, data }| (&buffer.storage, offset, data)));
+            watcher.before_submit(&self.0.context, self.frame(), &writes);
+        }
+    }
+
     /// Applies `writes` in order, and records a run into a command buffer of the caller's.
     pub(crate) fn record<'a>(
         &self,
@@ -129,6 +142,7 @@ impl Plan {
         writes: impl Iterator<Item = Write<'a>> + Clone,
     ) -> Result<Run> {
         let (name, context) = (self.check_writes(record.label, writes.clone())?, &self.0.context);
+        self.announce(writes.clone());
         let (engine, began) = (context.engine().map_err(|fault| fault.at(name))?, context.tracer.begin_call());
         let plan = self.compiled()?;
         let CompiledPlan::OneDevice(executable) = &plan else {
@@ -163,6 +177,7 @@ impl Plan {
     ) -> Result<Run> {
         let (name, context) = (self.check_writes(label, writes.clone())?, &self.0.context);
         context.require_queue("submit").map_err(|fault| fault.at(name))?;
+        self.announce(writes.clone());
         let began = context.tracer.begin_call();
         let plan = self.compiled()?;
         let timestamps = context.tracer.link_timestamps(&plan, measure).map_err(|fault| fault.at(name))?;
@@ -207,6 +222,11 @@ impl Plan {
     /// One of the launches, those for transfers included. They are numbered device by device, in running order.
     pub fn launch(&self, launch: u32) -> Result<LaunchInfo> {
         launch_info(&self.compiled()?, launch)
+    }
+
+    /// The code that the driver compiles for a launch, on CUDA and Vulkan.
+    pub fn launch_code(&self, launch: u32) -> Result<Code> {
+        launch_code(&self.compiled()?, &self.0.context.devices, launch)
     }
 
     /// A launch's own steps, and those whose data can reach one of them within a run, in rising order.

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use super::buffer::{Buffer, BufferDesc, Range, read};
 use super::calibrate::calibrate;
+use super::capture::{Capture, Trigger};
 use super::closure::closure;
 use super::image::{Image, ImageDesc};
 use super::interop::Semaphore;
@@ -89,6 +90,7 @@ impl Pool {
         if let Some(budget) = staging_budget.filter(|&budget| budget < Ledger::LEAST) {
             bail!(Argument, "the staging budget is {budget} bytes, and the least is {}; raise it", Ledger::LEAST);
         }
+        let trigger = Trigger::from_environment()?;
         let diagnostics = Arc::new(Diagnostics::new(options.log.clone()));
         let log = diagnostics.clone();
         let warn: Warn = Arc::new(move |line| log.log(Level::Warning, format_args!("{line}")));
@@ -105,6 +107,7 @@ impl Pool {
             set_memory_budget(&context, device, options.memory_budget)?;
         }
         devices.iter().for_each(|device| device.arenas.forget_peak());
+        trigger.into_iter().for_each(|trigger| _ = context.watcher.set(Box::new(trigger)));
         backend::watch_for_exit(devices.iter().map(|device| &device.driver));
         Ok(Self { context })
     }
@@ -142,6 +145,11 @@ impl Pool {
     /// Makes an empty graph.
     pub fn graph(&self, label: &str) -> Graph {
         Graph::new(&self.context, label)
+    }
+
+    /// Makes the objects and the graph of a file from [`Capture::save`], unless they take over `limit` bytes, or else 8 GiB.
+    pub fn open_capture(&self, path: &Path, limit: Option<u64>) -> Result<Capture> {
+        Capture::open(&self.context, path, limit)
     }
 
     /// Imports a Vulkan timeline semaphore, which was exported as an opaque file descriptor, on one of the devices.

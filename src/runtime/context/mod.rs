@@ -10,4 +10,4 @@ mod tuning_cache;
 
 pub use budget::{MemoryStats, memory_stats, set_memory_budget, within_budget};
 pub use resident_plan::ResidentPlan;
-pub use state::Context;
+pub use state::{Context, SubmitWatcher};

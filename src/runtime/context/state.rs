@@ -14,7 +14,12 @@ use crate::plan::Rates;
 use crate::runtime::device::{Devices, Diagnostics, KernelCache, OpenDevice};
 use crate::runtime::exec::{Frame, Workload};
 use crate::runtime::multi::SpreadFrame;
-use crate::runtime::submit::{PlacedFrame, SharedQueue, Workers, register_for_loads};
+use crate::runtime::submit::{Change, PlacedFrame, SharedQueue, Workers, register_for_loads};
+
+/// Is told of each run of a caller's plan, before its writes are applied. The pool's lock is not held.
+pub trait SubmitWatcher: Send + Sync {
+    fn before_submit(&self, context: &Arc<Context>, frame: &Frame, writes: &[Change<'_>]);
+}
 
 pub struct Context {
     _workers: Workers,
@@ -24,6 +29,8 @@ pub struct Context {
     pub kernels: Arc<KernelCache>,
     pub diagnostics: Arc<Diagnostics>,
     pub tracer: Tracer,
+    /// Set if the environment asks for a capture.
+    pub watcher: OnceLock<Box<dyn SubmitWatcher>>,
     /// If the pool has a cache folder.
     pub tuning_cache: Option<TuningCache>,
     /// Held for reading while memory is found for a plan or a buffer, and for writing to have the budget to oneself.
@@ -53,6 +60,7 @@ impl Context {
             tuning_cache: cache_folder.map(|folder| TuningCache::new(folder, &devices)),
             queue,
             rates: OnceLock::new(),
+            watcher: OnceLock::new(),
             kernels,
             diagnostics,
             allocating: RwLock::default(),

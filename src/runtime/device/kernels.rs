@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 
+use super::kernel_source::KernelSource;
 use super::open::OpenDevice;
 use crate::backend::Backend;
 use crate::error::{ErrorKind, Result};
@@ -26,6 +27,8 @@ pub struct Loaded {
     pub code: KernelRef,
     pub devices: u64,
     pub key: Key,
+    /// All the forms of a kernel share it.
+    pub source: Arc<KernelSource>,
 }
 
 struct Entry {
@@ -47,7 +50,7 @@ impl KernelCache {
         key: Key,
         label: &str,
         devices: &[Arc<OpenDevice>],
-        parse: impl FnOnce() -> Result<Kernel> + Send,
+        parse: impl FnOnce() -> Result<(Kernel, Arc<KernelSource>)> + Send,
     ) -> Result<Arc<Loaded>> {
         match self.find(key) {
             Some(loaded) => Ok(loaded),
@@ -110,7 +113,12 @@ impl KernelCache {
 }
 
 /// Compiles a kernel unfused for every device that can run it. At least one must.
-fn load(code: Kernel, key: Key, label: &str, open: &[Arc<OpenDevice>]) -> Result<Loaded> {
+fn load(
+    (code, source): (Kernel, Arc<KernelSource>),
+    key: Key,
+    label: &str,
+    open: &[Arc<OpenDevice>],
+) -> Result<Loaded> {
     let code = KernelRef(Arc::new(code));
     let prepare = |device: &Arc<OpenDevice>| {
         code.check_target(device.target()).map_err(|fault| fault.at(device.info()))?;
@@ -135,7 +143,7 @@ fn load(code: Kernel, key: Key, label: &str, open: &[Arc<OpenDevice>]) -> Result
             forget(&[code.id], open);
             Err(fault.clone().at(format_args!("{}, entry point `{}`", Named("kernel", label), code.entry_point)))
         }
-        None => Ok(Loaded { code, devices, key }),
+        None => Ok(Loaded { code, devices, key, source }),
     }
 }
 

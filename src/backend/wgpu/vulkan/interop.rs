@@ -17,11 +17,11 @@ use crate::backend::wgpu::bind;
 use crate::backend::wgpu::device::{Gpu, Platform};
 use crate::backend::wgpu::recorded::Recordings;
 use crate::backend::{
-    Built, CommandBuffer, Device, DeviceInfo, Engine, Export, Heap, Images, Interop, Signal, Submission, Ticket,
+    Built, Code, CommandBuffer, Device, DeviceInfo, Engine, Export, Heap, Images, Interop, Signal, Submission, Ticket,
     Timeline, VulkanRange, descriptor,
 };
 use crate::error::{Result, bail};
-use crate::kernel::Recipe;
+use crate::kernel::{Program, Recipe};
 
 const MEMORY_AS_FD: vk::ExternalMemoryHandleTypeFlags = vk::ExternalMemoryHandleTypeFlags::OPAQUE_FD;
 
@@ -35,6 +35,10 @@ impl Platform for Vulkan {
 
     fn build_cached(gpu: &Gpu<Self>, folder: &Arc<CacheFolder>, recipe: &Recipe) -> Result<Built> {
         super::cache::build(gpu, folder, recipe)
+    }
+
+    fn code(gpu: &Gpu<Self>, program: &Program) -> Result<Code> {
+        super::spirv::write(program, &gpu.context.api.driver()).map(Code::Spirv)
     }
 
     fn images(gpu: &Gpu<Self>) -> Option<&dyn Images> {

@@ -8,18 +8,12 @@ use std::sync::Arc;
 
 use super::bind::{Binding, Bound, Resource, Variable, check, find};
 use crate::error::{Result, bail};
-use crate::kernel::{Alias, BindingInfo, ElementForm, Kernel, KernelDesc, KernelForm};
-use crate::reserve::try_list_of;
+use crate::kernel::{Alias, BindingInfo, ElementForm, Kernel, KernelForm};
 use crate::runtime::context::Context;
-use crate::runtime::device::Loaded;
+use crate::runtime::device::{AnyDesc, Loaded};
 
-/// What such a kernel was made from.
 pub(super) struct Forms {
     label: String,
-    wgsl: String,
-    spirv: Vec<u8>,
-    constants: Vec<(String, f64)>,
-    precise: bool,
     shares_slots: bool,
 }
 
@@ -29,19 +23,9 @@ fn share_a_slot(a: &BindingInfo, b: &BindingInfo) -> bool {
 
 impl Forms {
     /// `None` if the kernel has only one form.
-    pub fn of(desc: &KernelDesc<'_>, kernel: &Kernel) -> Result<Option<Self>> {
+    pub fn of(label: &str, kernel: &Kernel) -> Option<Self> {
         let shares_slots = kernel.buffers().iter().any(|a| kernel.buffers().iter().any(|b| share_a_slot(a, b)));
-        if !shares_slots && kernel.images.is_empty() {
-            return Ok(None);
-        }
-        Ok(Some(Self {
-            label: desc.label.to_owned(),
-            wgsl: desc.wgsl.to_owned(),
-            spirv: try_list_of(desc.spirv.iter().copied(), "a kernel's SPIR-V")?,
-            constants: desc.constants.iter().map(|&(name, value)| (name.to_owned(), value)).collect(),
-            precise: desc.precise,
-            shares_slots,
-        }))
+        (shares_slots || !kernel.images.is_empty()).then(|| Self { label: label.to_owned(), shares_slots })
     }
 
     /// The form of a kernel for these bindings, if that is not the one that it has.
@@ -49,7 +33,7 @@ impl Forms {
     pub fn choose(
         &self,
         context: &Context,
-        kernel: &Kernel,
+        Loaded { code: kernel, source, .. }: &Loaded,
         given: &[Binding<'_>],
         elements: Vec<ElementForm>,
     ) -> Result<Option<Arc<Loaded>>> {
@@ -59,10 +43,10 @@ impl Forms {
             return Ok(None);
         }
         let parse = || {
-            let Self { label, wgsl, spirv, .. } = self;
-            let constants = &Vec::from_iter(self.constants.iter().map(|(name, value)| (name.as_str(), *value)));
-            let entry_point = Some(&*kernel.entry_point);
-            Kernel::parse_as(&KernelDesc { label, wgsl, spirv, entry_point, constants, precise: self.precise }, &form)
+            source.with_desc(&self.label, |desc| match desc {
+                AnyDesc::Portable(desc) => Ok((Kernel::parse_as(desc, &form)?, source.clone())),
+                AnyDesc::Cuda(_) => unreachable!("a CUDA kernel has one form"),
+            })
         };
         context.kernels.find_or_load(form.key(kernel.key), &self.label, &context.devices, parse).map(Some)
     }

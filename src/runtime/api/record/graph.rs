@@ -10,6 +10,7 @@ use super::bind::{Binding, Bound, Checked, bind};
 use super::elements;
 use super::images::{self, Element, Texels};
 use super::kernel::Kernel;
+use super::notes::Note;
 use super::recorder::{Recorder, Room, Snapshot, TRANSFER};
 use super::repeat::{Body, COUNT_TURN, MAX_STEPS};
 use super::texels::{Pitch, Region, TexelStep};
@@ -21,6 +22,7 @@ use crate::runtime::api::image::ImageRegion;
 use crate::runtime::api::plan::Plan;
 use crate::runtime::context::Context;
 use crate::runtime::exec::Frame;
+use crate::runtime::manifest::TexelStep as Noted;
 use crate::runtime::named::Named;
 
 /// One dispatch of a kernel.
@@ -74,7 +76,8 @@ impl Shared {
             [] => Vec::new(),
             variables => images::elements(context, variables, dispatch.bindings)?,
         };
-        self.add_dispatch_on(recorder, dispatch, element_sizes, &images)
+        let note = (!images.is_empty()).then(|| Arc::new(Note::of_dispatch(kernel.images(), dispatch.bindings)));
+        self.add_dispatch_on(recorder, dispatch, element_sizes, &images, note)
     }
 
     /// The same, where what the kernel's images and samplers are bound to has been checked.
@@ -84,6 +87,7 @@ impl Shared {
         dispatch: &Dispatch<'_>,
         element_sizes: &[usize],
         images: &[Element<'_>],
+        note: Option<Arc<Note>>,
     ) -> Result<()> {
         let (context, kernel, groups) = (&*self.context, dispatch.kernel, check_groups(dispatch)?);
         let form = kernel.form_for(dispatch.bindings, images)?;
@@ -107,6 +111,7 @@ impl Shared {
             bindings: bound.len(),
             inline: bound.iter().map(|bound| if let Bound::Inline(bytes) = bound { bytes.len() } else { 0 }).sum(),
             labels: kernel.label.len() + dispatch.label.map_or(0, str::len),
+            notes: note.is_some().into(),
         })?;
         // A run changes the layout of a wrapped image even if the kernel only asks for its size.
         for image in images {
@@ -131,8 +136,8 @@ impl Shared {
         }
         let ((kernel, source), alone) = (draft.kernel(loaded, &kernel.label), dispatch.no_fusion);
         let label = dispatch.label.map_or(source, |label| draft.recording.add_label(label));
-        let indirect = counts.map(|counts| draft.span(counts));
-        let step = plan::Dispatch { kernel, groups, sources, indirect, devices, bindable, alone, label, source };
+        let (indirect, note) = (counts.map(|counts| draft.span(counts)), draft.note(note));
+        let step = plan::Dispatch { kernel, groups, sources, indirect, devices, bindable, alone, label, source, note };
         draft.keep(Step::Dispatch(step));
         Ok(())
     }
@@ -206,7 +211,12 @@ impl Graph {
     }
 
     /// Records the step over texels that `make` gives. Messages call it `what`.
-    fn add_texel_step<'a>(&self, what: &str, make: impl FnOnce(&Context) -> Result<TexelStep<'a>>) -> Result<()> {
+    fn add_texel_step<'a>(
+        &self,
+        what: &str,
+        mut note: Note,
+        make: impl FnOnce(&Context) -> Result<TexelStep<'a>>,
+    ) -> Result<()> {
         let TexelStep { wgsl, parts } = &self.check_step(what, || make(&self.0.context))?;
         let kernel = &Kernel::new(&self.0.context, &KernelDesc { wgsl, ..KernelDesc::default() })?;
         self.record(what, "", |recorder| {
@@ -217,7 +227,7 @@ impl Graph {
                 form.iter().chain([&kernel.loaded]).for_each(|it| self.0.context.kernels.keep(it));
                 let (label, indirect, device) = (Some(what), None, None);
                 let dispatch = Dispatch { label, kernel, bindings, groups, indirect, no_fusion: false, device };
-                self.0.add_dispatch_on(recorder, &dispatch, &[], images)
+                self.0.add_dispatch_on(recorder, &dispatch, &[], images, Some(Arc::new(std::mem::take(&mut note))))
             })
         })
     }
@@ -225,19 +235,30 @@ impl Graph {
     /// Records a copy between two regions of the same size and format, in different images, levels or layers. One of the
     /// formats may be the other with the sRGB curve.
     pub fn copy_image(&self, to: &ImageRegion, from: &ImageRegion) -> Result<()> {
-        self.add_texel_step("image copy", |it| TexelStep::copy(Region::new(it, to)?, Region::new(it, from)?))
+        let note = Note::of_texels(|it| Noted::Copy { to: it.region(to), from: it.region(from) });
+        self.add_texel_step("image copy", note, |it| TexelStep::copy(Region::new(it, to)?, Region::new(it, from)?))
     }
 
     /// Records a copy of texels from a buffer.
     pub fn copy_to_image(&self, to: &ImageRegion, from: &Range, pitch: Pitch) -> Result<()> {
-        self.add_texel_step("copy to an image", |it| {
+        let note = Note::of_texels(|it| Noted::CopyIn {
+            to: it.region(to),
+            from: it.range(from),
+            pitch: [pitch.row, pitch.rows],
+        });
+        self.add_texel_step("copy to an image", note, |it| {
             TexelStep::copy_in(Region::new(it, to)?, Checked::new(it, from)?, pitch)
         })
     }
 
     /// Records a copy of texels to a buffer. The bytes between its rows stay as they are.
     pub fn copy_from_image(&self, to: &Range, from: &ImageRegion, pitch: Pitch) -> Result<()> {
-        self.add_texel_step("copy from an image", |it| {
+        let note = Note::of_texels(|it| Noted::CopyOut {
+            to: it.range(to),
+            from: it.region(from),
+            pitch: [pitch.row, pitch.rows],
+        });
+        self.add_texel_step("copy from an image", note, |it| {
             TexelStep::copy_out(Checked::new(it, to)?, Region::new(it, from)?, pitch)
         })
     }
@@ -253,7 +274,12 @@ impl Graph {
         if words > data.len() {
             data.to_mut().resize(words, 0);
         }
-        self.add_texel_step("image write", |_| TexelStep::write(to, &data, pitch))
+        let note = Note::of_texels(|it| Noted::Write {
+            to: it.checked_region(to),
+            data: Vec::new(),
+            pitch: [pitch.row, pitch.rows],
+        });
+        self.add_texel_step("image write", note, |_| TexelStep::write(to, &data, pitch))
     }
 
     /// Records a read of a region as it is at this point of the frame, and gives the slot of its result. That has zeros
@@ -272,7 +298,8 @@ impl Graph {
     /// Records that every texel of a region is set to a value. Its four words are the floats or the integers that a
     /// kernel would store.
     pub fn clear_image(&self, to: &ImageRegion, value: [u32; 4]) -> Result<()> {
-        self.add_texel_step("image clear", |it| TexelStep::clear(Region::new(it, to)?, value))
+        let note = Note::of_texels(|it| Noted::Clear { to: it.region(to), value });
+        self.add_texel_step("image clear", note, |it| TexelStep::clear(Region::new(it, to)?, value))
     }
 
     /// Records a copy between two ranges of the same size, which are whole words and do not overlap.

@@ -9,7 +9,7 @@ use crate::error::Result;
 use crate::kernel::{self, BindingInfo, CudaKernelDesc, ImageInfo, KernelDesc, KernelRef};
 use crate::key::Key;
 use crate::runtime::context::Context;
-use crate::runtime::device::Loaded;
+use crate::runtime::device::{KernelSource, Loaded};
 
 /// One compute entry point, with its overrides set.
 #[derive(Clone)]
@@ -23,20 +23,22 @@ pub struct Kernel {
 impl Kernel {
     pub(in crate::runtime::api) fn new(context: &Arc<Context>, desc: &KernelDesc<'_>) -> Result<Self> {
         desc.check()?;
-        let kernel = Self::find_or_load(context, desc.key()?, desc.label, || kernel::Kernel::parse(desc))?;
-        Ok(Self { forms: Forms::of(desc, kernel.code())?.map(Arc::new), ..kernel })
+        let parse = || Ok((kernel::Kernel::parse(desc)?, Arc::new(KernelSource::of(desc)?)));
+        let kernel = Self::find_or_load(context, desc.key()?, desc.label, parse)?;
+        Ok(Self { forms: Forms::of(desc.label, kernel.code()).map(Arc::new), ..kernel })
     }
 
     pub(in crate::runtime::api) fn from_cuda(context: &Arc<Context>, desc: &CudaKernelDesc<'_>) -> Result<Self> {
         desc.check()?;
-        Self::find_or_load(context, desc.key(), desc.label, || kernel::Kernel::declare(desc))
+        let declare = || Ok((kernel::Kernel::declare(desc)?, Arc::new(KernelSource::of_cuda(desc)?)));
+        Self::find_or_load(context, desc.key(), desc.label, declare)
     }
 
     fn find_or_load(
         context: &Arc<Context>,
         key: Key,
         label: &str,
-        parse: impl FnOnce() -> Result<kernel::Kernel> + Send,
+        parse: impl FnOnce() -> Result<(kernel::Kernel, Arc<KernelSource>)> + Send,
     ) -> Result<Self> {
         let loaded = context.kernels.find_or_load(key, label, &context.devices, parse)?;
         let label = if label.is_empty() { &loaded.code.entry_point } else { label }.into();
@@ -75,7 +77,7 @@ impl Kernel {
     /// The kernel to dispatch in its place, if its code depends on what is bound.
     #[inline(always)]
     pub(super) fn form_for(&self, given: &[Binding<'_>], images: &[Element<'_>]) -> Result<Option<Arc<Loaded>>> {
-        let choose = |forms: &Arc<Forms>| forms.choose(&self.context, self.code(), given, images::forms(images));
+        let choose = |forms: &Arc<Forms>| forms.choose(&self.context, &self.loaded, given, images::forms(images));
         self.forms.as_ref().map_or(Ok(None), choose)
     }
 }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 
 use super::bind::Checked;
+use super::notes::Note;
 use crate::error::{Result, bail};
 use crate::plan::{Recording, Span, Step, Text};
 use crate::reserve::{Reserve, try_list_of};
@@ -50,10 +51,11 @@ pub struct Room {
     pub bindings: usize,
     pub inline: usize,
     pub labels: usize,
+    pub notes: usize,
 }
 
 /// What a copy, a fill or a read adds.
-pub const TRANSFER: Room = Room { buffers: 2, bindings: 0, inline: 0, labels: 0 };
+pub const TRANSFER: Room = Room { buffers: 2, bindings: 0, inline: 0, labels: 0, notes: 0 };
 
 /// A recording that has room for one more step.
 pub struct Draft<'r> {
@@ -96,6 +98,7 @@ impl Recorder {
         recording.sources.room_for(room.bindings, "the graph's bindings")?;
         recording.inline.room_for(room.inline, "the graph's inline bytes")?;
         recording.labels.room_for(room.labels, "the graph's labels")?;
+        recording.notes.room_for(room.notes, "the graph's steps")?;
         recording.buffers.room_for(room.buffers, "the graph's buffers")?;
         tables.buffers.room_for(room.buffers, "the graph's buffers")?;
         tables.buffer_numbers.room_for(room.buffers, "the graph's buffers")?;
@@ -128,6 +131,15 @@ impl Draft<'_> {
     pub fn span(&mut self, range: Checked<'_>) -> Span {
         let buffer = self.buffer(&range.buffer.storage);
         Span { buffer, offset: if range.size == 0 { 0 } else { range.offset }, size: range.size }
+    }
+
+    /// What a dispatch has for its note.
+    #[inline]
+    pub(super) fn note(&mut self, note: Option<Arc<Note>>) -> u32 {
+        note.map_or(0, |note| {
+            self.recording.notes.push(note);
+            self.recording.notes.len() as u32
+        })
     }
 
     /// A kernel's number, and its label among the recording's.

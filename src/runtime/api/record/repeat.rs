@@ -112,6 +112,7 @@ impl Body<'_> {
             bindings: body.sources.len() * (1 + fills * turns),
             inline: body.inline.len() + 4 * fills * turns,
             labels: body.labels.len(),
+            notes: body.notes.len(),
         })?;
         draft.recording.steps.room_for(added, "the graph's steps")?;
         (draft.tables.inner_steps, draft.tables.depth) =
@@ -159,6 +160,7 @@ impl Body<'_> {
             bindings: sum(|it| it.sources.len()),
             inline: sum(|it| it.inline.len()),
             labels: sum(|it| it.labels.len()) + label.len(),
+            notes: sum(|it| it.notes.len()),
         })?;
         draft.recording.steps.room_for(2, "the graph's steps")?;
         (draft.tables.inner_steps, draft.tables.depth) =
