@@ -170,6 +170,6 @@ fn labels_stay_text() {
     let Some(drawn) = render(&plan, "json") else { return };
     let drawn: Value = serde_json::from_str(&drawn).unwrap();
     let objects = list(&drawn["objects"]);
-    assert_eq!(objects.len(), 4, "a device, two launches and a note");
+    assert_eq!(objects.len(), 3, "a device, two launches of one program, and a note");
     assert!(objects.iter().flat_map(|it| list(&it["_ldraw_"])).any(|it| it["text"] == *shown), "{drawn:#}");
 }

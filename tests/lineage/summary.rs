@@ -1,7 +1,7 @@
 //! What explanations open with, and how they fold repetition.
 
 use serde_json::{Value, json};
-use sinter::{Binding, Dispatch, Format, Graph, KernelDesc, Plan, PlanOptions, Submit};
+use sinter::{Binding, BufferDesc, Dispatch, Format, Graph, KernelDesc, Plan, PlanOptions, Submit};
 
 use crate::picture::{apply, map, named};
 use crate::support::*;
@@ -63,6 +63,28 @@ fn a_change_has_its_lines_and_following_it_saves_a_launch() {
     let opening = Vec::from_iter(text.lines().take(24)).join("\n");
     assert!(opening.contains("1. gain about") && opening.contains("where: first.wgsl:5 and second.wgsl:5"), "{text}");
     assert_eq!([&graph, &pair("input[i]")].map(|it| it.plan(EAGER).unwrap().stats().launches), [2, 1]);
+}
+
+#[test]
+fn a_temporary_is_advised_to_be_scratch_and_is_then_never_stored() {
+    let explained = |scratch, is_read| {
+        let (graph, [a, c]) = (POOL.graph(""), ["a", "c"].map(|label| named(label, WORDS)));
+        let b = POOL.buffer_with(&BufferDesc { label: "b", size: 4 * WORDS, scratch, ..Default::default() }).unwrap();
+        apply(&graph, &map("first.wgsl", "input[i] + 1u"), &a, &b);
+        apply(&graph, &map("second.wgsl", "input[i]"), &b, &c);
+        if is_read {
+            graph.read(&b.range(0, 4)).unwrap();
+        }
+        parsed(&graph.plan(EAGER).unwrap())
+    };
+    let [stored, scratch, read] = [explained(false, false), explained(true, false), explained(false, true)];
+    let reason = &stored["changes"][0]["reason"];
+    assert_eq!(
+        (&reason["code"], &reason["places"]),
+        (&json!("temporary"), &json!([{ "source": "first.wgsl", "line": 5 }]))
+    );
+    assert_eq!(scratch["devices"][0]["launches"][0]["never_stored"], json!(["b"]));
+    assert_eq!([&scratch["changes"], &read["changes"]], [&json!([]); 2]);
 }
 
 #[test]

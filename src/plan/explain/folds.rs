@@ -38,8 +38,8 @@ impl<'e> Fold<'e> {
 
 #[derive(PartialEq, Eq, Hash)]
 enum Likeness<'e> {
-    /// The kind, the program, and the codes of the reasons against merging it.
-    Launch(&'static str, &'e Body, Vec<&'static str>),
+    /// The kind, and the program's body.
+    Launch(&'static str, &'e Body),
     /// The label, and the most turns.
     Repeat(&'e str, u32),
 }
@@ -85,10 +85,7 @@ impl<'e> Folds<'e> {
                     joins.insert(entry.id, after);
                     continue;
                 }
-                Facts::Launch(it) => {
-                    let misses = it.misses.iter().map(|(_, reason)| reason.code).collect();
-                    (Likeness::Launch(it.kind, &it.recipe.body, misses), it.time)
-                }
+                Facts::Launch(it) => (Likeness::Launch(it.kind, &it.recipe.body), it.time),
                 Facts::Repeat { step, most, .. } => {
                     (Likeness::Repeat(step[0].name.label, *most), LaunchTime::default())
                 }

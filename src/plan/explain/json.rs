@@ -66,7 +66,7 @@ pub fn plan<'a>(plan: &'a Explanation<'a>) -> Json<'a> {
 }
 
 fn change(Change { case, reason: why, gain, .. }: Change<'_>) -> Json<'_> {
-    object! { "gain_ns": gain.round(), "unfused": case.0, "reason": reason(why) }
+    object! { "gain_ns": gain.round(), "unfused": case, "reason": reason(why) }
 }
 
 fn id<'a>(id: Id) -> Json<'a> {

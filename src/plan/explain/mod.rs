@@ -12,6 +12,7 @@ mod reasons;
 mod rewritten;
 mod subjects;
 mod summary;
+mod temporaries;
 mod text;
 mod times;
 
@@ -40,6 +41,7 @@ use prospects::Prospects;
 use reasons::{Reason, Wording};
 use rewritten::Rewritten;
 use subjects::Subjects;
+use temporaries::Temporaries;
 pub use times::LaunchTime;
 use times::Predictor;
 
@@ -159,6 +161,7 @@ pub struct Explanation<'a> {
     tuned: Vec<(&'a str, Settings)>,
     devices: Vec<DeviceFacts<'a>>,
     unfused: Unfused<'a>,
+    temporaries: Temporaries<'a>,
     /// That of all the launches.
     time: LaunchTime,
     launches: usize,
@@ -210,6 +213,7 @@ impl<'a> Explanation<'a> {
             tuned: Vec::new(),
             devices,
             unfused,
+            temporaries: Temporaries::new(recording),
             time: LaunchTime::default(),
             launches: 0,
             repeats: 0,
@@ -294,6 +298,7 @@ impl<'a> Explanation<'a> {
                         LaunchTime { overhead: turns * overhead, work: turns * work }
                     });
                     self.time = self.time + time;
+                    self.temporaries.add(sources.wording, &mut sources.predictor, launch, time);
                     (next("launch", &mut self.launches), Facts::Launch(describe(launch, time, sources)))
                 }
                 Work::Repeat(repeat) => {

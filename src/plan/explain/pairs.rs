@@ -39,10 +39,12 @@ pub struct Case<'a> {
 }
 
 impl<'a> Case<'a> {
-    /// The first reason that something can be done about, and what that is.
-    pub fn advice(&self) -> Option<(&Reason<'a>, &str)> {
-        let reasons = [Some(&self.chain), self.tiles.as_ref(), Some(&self.megakernel)];
-        reasons.into_iter().flatten().find_map(|reason| Some((reason, reason.advice.as_deref()?)))
+    /// The first reason that something can be done about.
+    pub fn remediable(&self) -> Option<&Reason<'a>> {
+        [Some(&self.chain), self.tiles.as_ref(), Some(&self.megakernel)]
+            .into_iter()
+            .flatten()
+            .find(|it| it.advice.is_some())
     }
 }
 
@@ -203,7 +205,7 @@ impl<'a> Unfused<'a> {
                     let tiles = tiles.map(|verdict| wording.reason(Fusion::Other, verdict, operations));
                     let loading = search
                         .predictor
-                        .share_of_loading(later.operation, wording.prospects.bytes_handed_on(operations));
+                        .share_of_moving(later.operation, wording.prospects.bytes_handed_on(operations));
                     self.cases.push(Case { earlier, later: after, chain, megakernel, tiles, gain: 0.0, loading });
                     self.cases.len() - 1
                 });
@@ -211,7 +213,7 @@ impl<'a> Unfused<'a> {
                 case.earlier.steps.push(subjects.get(earlier.operation).step);
                 case.later.steps.push(subjects.get(later.operation).step);
                 if let (Facts::Launch(launch), Some(task), false) = (&entries[later.node].facts, later.task, waits)
-                    && case.advice().is_some()
+                    && case.remediable().is_some()
                     && search.counted.insert(later.leader())
                 {
                     let saved = launch.time.overhead + launch.time.work * case.loading / task.len() as f64;

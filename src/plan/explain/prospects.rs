@@ -3,7 +3,7 @@
 //! The planner stops at the first obstacle, and there may be a second that no change to the code removes: a histogram
 //! must be cleared before anything is added to it, and a sum needs all its terms. Advice is given only if none is in sight.
 
-use crate::kernel::{BindingInfo, Evaluator};
+use crate::kernel::{BindingInfo, Evaluator, Touch};
 use crate::plan::context::OperationValues;
 use crate::plan::operations::{Extent, Operation, OperationId, Operations};
 use crate::plan::recording::{ASSUMED_GROUPS, volume};
@@ -59,6 +59,21 @@ impl<'a> Prospects<'a> {
         self.conflicts(pair).map(bytes).sum()
     }
 
+    /// The first line on which an operation touches a binding, or 0.
+    pub fn line_of(self, operation: OperationId, binding: usize) -> u32 {
+        let mut first = None;
+        self.touches(&self.operations.list[operation], binding, |touch| first = first.or(Some(touch.line)));
+        first.unwrap_or(0)
+    }
+
+    /// There are none in code that was not analysed.
+    fn touches(self, operation: &Operation, binding: usize, each: impl FnMut(Touch)) {
+        let values = OperationValues::new(self.operations, operation, self.host_word);
+        if let Some(mut evaluator) = Evaluator::new(&operation.kernel, &values) {
+            evaluator.touches(binding, 0, each);
+        }
+    }
+
     fn binding(self, operation: &'a Operation, binding: usize) -> (Extent, &'a BindingInfo) {
         (self.operations.arguments_of(operation)[binding], &operation.kernel.bindings[binding])
     }
@@ -74,9 +89,8 @@ impl<'a> Prospects<'a> {
 
     /// Whether each invocation touches one element of a binding, which its ids select. Unseen code is taken to.
     fn has_own_element(self, operation: &Operation, binding: usize) -> bool {
-        let (kernel, values) = (&operation.kernel, OperationValues::new(self.operations, operation, self.host_word));
-        let (Some(mut evaluator), mut indices) = (Evaluator::new(kernel, &values), Vec::new()) else { return true };
-        evaluator.touches(binding, 0, |touch| {
+        let mut indices = Vec::new();
+        self.touches(operation, binding, |touch| {
             indices.push(touch.element.filter(|it| it.local != [0; 3]).map(|it| it.index()))
         });
         indices.iter().all(|index| index.is_some() && *index == indices[0])

@@ -188,6 +188,16 @@ impl<'a> Wording<'_, 'a> {
         Reason::new(code, fact, advice)
     }
 
+    /// Why the stores of a binding could be left out.
+    pub fn temporary(&self, operation: OperationId, binding: usize) -> Reason<'a> {
+        let line = self.prospects.line_of(operation, binding);
+        let store = Access { operation, binding: binding as u16, writes: true, line };
+        let (access, buffer) = (self.access(store), self.buffer(store));
+        let fact = format!("an invocation {access} to {buffer}, though all its readers take the value from a register");
+        let advice = "if nothing needs the buffer after the frame, create it with SINTER_BUFFER_SCRATCH";
+        Reason { places: self.place(operation, line).into_iter().collect(), ..Reason::new("temporary", fact, advice) }
+    }
+
     /// The variable and the buffer of each word that an operation's analysis would use, if other code did not share it.
     pub fn hidden_words(&self, operation: &'a Operation) -> impl Iterator<Item = (&'a str, u32)> {
         let (arguments, kernel) = (self.operations().arguments_of(operation), &operation.kernel);
@@ -292,11 +302,13 @@ impl<'a> Wording<'_, 'a> {
                 let [earlier, later] = pair.map(|operation| self.grid(operation));
                 of_pair("grids", &format!("{earlier}, but {later}"), "give both the same workgroup size and counts")
             }
-            Obstacle::Barriers => of_pair(
-                "barriers",
-                "a kernel with barriers or workgroup memory fixes the workgroup size, and that does not suit another stage",
-                "give the kernels one workgroup size, near the size of their dispatches",
-            ),
+            Obstacle::Barriers => {
+                let [earlier, later] = pair.map(|it| &self.operation(it).kernel);
+                let differ =
+                    earlier.synchronizes() && later.synchronizes() && earlier.invocations() != later.invocations();
+                let fact = "a kernel with barriers or workgroup memory fixes the workgroup size, and that does not suit another stage";
+                of_pair("barriers", fact, if differ { "give both the same workgroup size" } else { "" })
+            }
             Obstacle::Workgroups => {
                 let [earlier, later] = pair.map(|it| {
                     format!("{} has workgroups of {:?}", self.who(it), self.operation(it).kernel.workgroup_size)

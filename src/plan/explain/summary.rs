@@ -5,8 +5,8 @@ use std::fmt;
 use rustc_hash::FxHashMap;
 
 use super::folds::{Fold, Folds};
-use super::pairs::Case;
 use super::reasons::{Reason, SourceLine};
+use super::subjects::Subject;
 use super::times::{LaunchTime, Nanoseconds};
 use super::{Explanation, Facts};
 use crate::plan::names::{counted, quoted};
@@ -20,44 +20,59 @@ const LEAST_GAIN: f64 = 0.005;
 const MOST_NAMES: usize = 3;
 const LONGEST_NAME: usize = 40;
 
-pub const NO_CHANGES: &str = "sinter knows of no change to the code that would fuse more and gain time";
+pub const NO_CHANGES: &str = "sinter knows of no change to the code that would gain time";
 
-/// A change to the user's code, which may serve several cases of unfused pairs.
+/// A change to the user's code, which may help in several places.
 pub struct Change<'e> {
-    /// The first of those cases with its place among all, and the reason that the change removes.
-    pub case: (usize, &'e Case<'e>),
+    /// The two steps where it would first help, and their place among the cases if they are an unfused pair.
+    steps: [Subject<'e>; 2],
+    pub case: Option<usize>,
     pub reason: &'e Reason<'e>,
-    pub advice: &'e str,
     pub gain: f64,
 }
 
 impl<'e> Change<'e> {
     /// All that gain anything, the best first.
     pub fn all(plan: &'e Explanation<'e>) -> Vec<Self> {
+        let fusions = plan.unfused.cases.iter().enumerate().filter_map(|(number, it)| {
+            let steps = [it.earlier.subject, it.later.subject];
+            Some(Self { steps, case: Some(number), reason: it.remediable()?, gain: it.gain })
+        });
+        let stores = plan.temporaries.list.iter().map(|it| Self {
+            steps: it.steps,
+            case: None,
+            reason: &it.reason,
+            gain: it.gain,
+        });
         let (mut all, mut places) = (Vec::<Self>::new(), FxHashMap::default());
-        for case @ (_, Case { gain, .. }) in plan.unfused.cases.iter().enumerate().filter(|it| it.1.gain > 0.0) {
-            let Some((reason, advice)) = case.1.advice() else { continue };
-            let place = *places.entry((advice, &reason.places)).or_insert(all.len());
+        for change in fusions.chain(stores).filter(|it| it.gain > 0.0) {
+            let place = *places.entry((change.advice(), &change.reason.places)).or_insert(all.len());
             match all.get_mut(place) {
-                Some(change) => change.gain += gain,
-                None => all.push(Self { case, reason, advice, gain: *gain }),
+                Some(same) => same.gain += change.gain,
+                None => all.push(change),
             }
         }
         all.sort_by(|a, b| b.gain.total_cmp(&a.gain));
         all
     }
 
-    /// Where to make it: in kernels' sources, or else in how the plan or the pool is made.
+    pub fn advice(&self) -> &'e str {
+        self.reason.advice.as_deref().expect("a change is made from advice")
+    }
+
+    /// Where to make it: the lines or the kernels, and the first steps.
     pub fn place(&self) -> String {
-        let (_, Case { earlier, later, .. }) = self.case;
         let line = |&(source, line): &SourceLine<'_>| {
             let source = source.escape_debug();
             line.map_or_else(|| source.to_string(), |line| format!("{source}:{line}"))
         };
-        let mut lines = Vec::from_iter(self.reason.places.iter().map(line));
+        let (mut lines, [earlier, later]) = (Vec::from_iter(self.reason.places.iter().map(line)), self.steps);
         lines.dedup();
-        let steps = format!("first at steps {} and {}", earlier.subject.step, later.subject.step);
-        if lines.is_empty() { steps } else { format!("{}, {steps}", lines.join(" and ")) }
+        if lines.is_empty() {
+            format!("first at steps {} ({}) and {} ({})", earlier.step, earlier.name, later.step, later.name)
+        } else {
+            format!("{}, first at steps {} and {}", lines.join(" and "), earlier.step, later.step)
+        }
     }
 }
 
@@ -159,7 +174,7 @@ impl fmt::Display for Summary<'_> {
         }
         writeln!(f, "  {}\n\nwhat to change:", self.overhead())?;
         for (number, change) in (1..).zip(&self.changes) {
-            writeln!(f, "  {number}. gain {}: {}", self.gain(change), change.advice)?;
+            writeln!(f, "  {number}. gain {}: {}", self.gain(change), change.advice())?;
             writeln!(f, "     where: {}\n     why: {}", change.place(), change.reason.fact)?;
         }
         if self.changes.is_empty() {

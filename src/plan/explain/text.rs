@@ -138,13 +138,12 @@ fn entry_lines(buffers: Buffers<'_>, Entry { id, facts, .. }: &Entry<'_>) -> Vec
             ] {
                 lines.extend((!kept.is_empty()).then(|| format!("in {place}: {}", buffer_list(buffers, kept))));
             }
-            lines.extend(launch.misses.iter().map(|(attempt, reason)| format!("{}: {}", attempt.missed(), reason)));
             lines
         }
     }
 }
 
-/// Those of a fold's first entry, and what is to be said of the others.
+/// Those of a fold's first entry, and what is to be said of the others. Each reason against merging is given once.
 pub fn fold_lines(buffers: Buffers<'_>, folds: &Folds<'_>, fold: &Fold<'_>) -> Vec<String> {
     let (mut lines, is_launch) = (entry_lines(buffers, fold.first), fold.first.id.kind == "launch");
     if !fold.others.is_empty() {
@@ -155,6 +154,17 @@ pub fn fold_lines(buffers: Buffers<'_>, folds: &Folds<'_>, fold: &Fold<'_>) -> V
             false => counted(count, "more repeat is like it", "more repeats are like it"),
         };
         lines.push(format!("{others} ({numbers}): {steps}"));
+    }
+    let mut seen = Vec::new();
+    for entry in fold.all() {
+        let Facts::Launch(launch) = &entry.facts else { continue };
+        for (attempt, reason) in &launch.misses {
+            if !seen.contains(&(*attempt, reason.code)) {
+                seen.push((*attempt, reason.code));
+                let which = if fold.others.is_empty() { String::new() } else { format!("{} is ", entry.id) };
+                lines.push(format!("{which}{}: {reason}", attempt.missed()));
+            }
+        }
     }
     let together = if fold.others.is_empty() { "" } else { " together" };
     lines.extend(is_launch.then(|| format!("time{together}: {}", Nanoseconds(fold.time.total()))));

@@ -95,8 +95,8 @@ impl<'a> Predictor<'a> {
         LaunchTime { overhead: if is_dependent { model.launch } else { model.independent_launch }, work }
     }
 
-    /// The share of an operation's work that it would be spared if it had so many bytes in registers.
-    pub fn share_of_loading(&mut self, operation: OperationId, bytes: u64) -> f64 {
+    /// The share of an operation's work that it would be spared if so many bytes stayed in registers.
+    pub fn share_of_moving(&mut self, operation: OperationId, bytes: u64) -> f64 {
         let estimate = self.estimate(operation);
         let spared = Estimate { bytes: (estimate.bytes - bytes as f64).max(0.0), ..estimate.clone() };
         let [before, after] = [estimate, spared].map(|it| self.model.side_by_side([&it].into_iter()));

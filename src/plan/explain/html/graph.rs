@@ -1,7 +1,7 @@
 //! Draws the folds as boxes in rows, each below those that its first entry follows.
 //!
-//! An arrow between neighbouring rows runs straight down. Any other goes round the side: on the right if it leads down,
-//! and on the left if it leads back, as it does where launches take turns.
+//! An arrow that leads back, as where launches take turns, goes round the left side. One that would pass behind the
+//! boxes of its own column goes round the right.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -15,7 +15,7 @@ use crate::plan::explain::times::Nanoseconds;
 /// In pixels.
 const WIDTH: usize = 300;
 const HEIGHT: usize = 40;
-const GAPS: [usize; 2] = [70, 24];
+const GAPS: [usize; 2] = [70, 34];
 const MARGIN: usize = 60;
 const TITLE_CHARACTERS: usize = 32;
 
@@ -53,8 +53,9 @@ pub fn write(f: &mut fmt::Formatter<'_>, plan: &Explanation<'_>, folds: &Folds<'
     for (&[earlier, later], case) in &arrows {
         let ([x, y], [to_x, to_y]) = (corners[earlier], corners[later]);
         let bulge = (20 + 6 * rows[earlier].abs_diff(rows[later])).min(MARGIN);
-        let path = if rows[later] == rows[earlier] + 1 {
-            format!("M{} {}L{} {to_y}", x + WIDTH / 2, y + HEIGHT, to_x + WIDTH / 2)
+        let path = if rows[later] == rows[earlier] + 1 || earlier < later && x != to_x {
+            let (x, y, to_x, bend) = (x + WIDTH / 2, y + HEIGHT, to_x + WIDTH / 2, GAPS[1]);
+            format!("M{x} {y}C{x} {} {to_x} {} {to_x} {to_y}", y + bend / 2, to_y - bend)
         } else {
             let side = |x: usize| if earlier < later { [x + WIDTH, x + WIDTH + bulge] } else { [x, x - bulge] };
             let ([x, out], [to_x, to_out], y, to_y) = (side(x), side(to_x), y + HEIGHT - 10, to_y + 10);

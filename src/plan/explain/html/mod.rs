@@ -60,8 +60,10 @@ impl Html<'_> {
         }
         writeln!(f, "</table></section><section><h2>What to change</h2><ol>")?;
         for change in &summary.changes {
-            let (gain, advice, place) = (summary.gain(change), Escaped(change.advice), Escaped(change.place()));
-            write!(f, "<li><b>Gain {gain}:</b> {advice}<br><a href=\"#case-{}\">{place}</a>", change.case.0)?;
+            let (gain, advice, place) = (summary.gain(change), Escaped(change.advice()), Escaped(change.place()));
+            let place =
+                change.case.map_or_else(|| place.to_string(), |case| format!("<a href=\"#case-{case}\">{place}</a>"));
+            write!(f, "<li><b>Gain {gain}:</b> {advice}<br>{place}")?;
             writeln!(f, "<br><small>{}</small>", Escaped(&change.reason.fact))?;
         }
         let none = if summary.changes.is_empty() { format!("<p>{NO_CHANGES}.</p>") } else { String::new() };
