@@ -245,8 +245,10 @@ fn overlapped_timestamps_follow_the_dependencies_on_one_clock() {
         if rig.device.info().target.has_loops {
             items.push((Item::Loop { body: line([add(1, -1)]), condition: 1, most: 9 }, vec![7]));
         }
-        let mut last_end = 0;
-        for Timings { origin, spans } in rig.check(&items, Timestamps::Overlapped, &[start(&[1, 3]), start(&[2, 5])]) {
+        let (mut last_end, two) = (0, || rig.check(&items, Timestamps::Overlapped, &[start(&[1, 3]), start(&[2, 5])]));
+        // On CUDA, the later two are compared with another event.
+        let (early, (), late) = (two(), std::thread::sleep(Duration::from_millis(1050)), two());
+        for Timings { origin, spans } in early.into_iter().chain(late) {
             let (mut spans, mut ends) = (spans.into_iter(), Vec::<f64>::new());
             for (item, after) in &items {
                 let ready = after.iter().map(|&earlier| ends[earlier as usize]).fold(0.0, f64::max);

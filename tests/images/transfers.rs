@@ -118,6 +118,29 @@ fn calls_write_and_read_any_region_with_any_pitch() {
 }
 
 #[test]
+fn a_capture_keeps_every_level_and_layer_and_the_writes_of_its_frame() {
+    let mut random = Rng::with_seed(3);
+    for desc in shapes() {
+        let (mut it, graph) = (Modelled::new(&desc), POOL.graph(""));
+        for level in 0..desc.levels {
+            it.levels[level as usize] = noise(random.u64(..), it.levels[level as usize].len());
+            sinter::write_image(&it.image.region(level), &it.levels[level as usize], TIGHT).unwrap();
+        }
+        for _ in 0..3 {
+            let region = it.any_region(&mut random);
+            let (pitch, size) = it.any_pitch(&region, &mut random);
+            let data = noise(random.u64(..), size);
+            graph.write_image(&region, &data, pitch).unwrap();
+            it.written(&region, &data, pitch);
+        }
+        let (capture, mut expected) = (captured(&POOL, &graph.plan(UNFUSED).unwrap()), flate2::Crc::new());
+        run(capture.graph(), UNFUSED);
+        expected.update(&it.levels.concat());
+        assert_eq!(capture.checksum(std::time::Duration::MAX).unwrap(), expected.sum(), "{}", it.image);
+    }
+}
+
+#[test]
 fn steps_copy_between_images_and_buffers_in_order() {
     let mut random = Rng::with_seed(2);
     for (desc, options) in shapes().into_iter().zip([DEFAULT, EAGER, UNFUSED].into_iter().cycle()) {

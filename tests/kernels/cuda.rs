@@ -87,6 +87,9 @@ fn check_among_wgsl(pool: &Pool, native: &Kernel) {
         }
         let slot = graph.read(&all.whole()).unwrap();
         let plan = graph.plan(options).unwrap();
+        if options.no_fusion {
+            assert_eq!(result(&run(captured(pool, &plan).graph(), options), slot), model.concat(), "in a replay");
+        }
         assert_eq!(result(&finished(plan.submit(&[]).unwrap()), slot), model.concat());
         assert!(plan.stats().launches >= 9, "six launches of its own, and three between them");
     }

@@ -48,6 +48,28 @@ fn every_flag_works_on_cold_and_hot_plans_and_a_hot_one_is_not_encoded_again() {
     }
 }
 
+#[test]
+fn a_trace_has_the_launches_of_recorded_runs() {
+    let Some(host) = Host::new(WITH_QUEUE) else { return };
+    let (mut mixer, file) = (Mixer::new(&host.pool, 700, 4), tempfile::NamedTempFile::new().unwrap());
+    call!(sinter_pool_begin_trace(host.pool.0));
+    for flags in [0, OWN_BARRIERS | INLINE] {
+        let mut commands = host.device.begin();
+        let run = mixer.plan.record(&sinter_vulkan_record_desc { flags, ..into(&commands, 0, &[]) }).unwrap();
+        commands.run();
+        host.pool.finished(0);
+        mixer.check(&run);
+    }
+    let path = std::ffi::CString::new(file.path().to_str().unwrap()).unwrap();
+    call!(sinter_pool_end_trace(host.pool.0, path.as_ptr(), SINTER_FOREVER));
+    let trace: serde_json::Value = serde_json::from_slice(&std::fs::read(file.path()).unwrap()).unwrap();
+    let launches = trace["traceEvents"].as_array().unwrap().iter().filter(|it| it["args"]["steps"].is_string());
+    assert!(
+        launches.filter(|it| it["dur"].as_f64() > Some(0.0)).count() as u64 >= 2 * mixer.plan.launches(),
+        "{trace}"
+    );
+}
+
 /// Has the engine fill a buffer, a run mix it into another, and the engine copy that, with no barrier of the engine's.
 fn between_transfers(flags: u64) {
     let Some(host) = Host::new(NO_QUEUE) else { return };

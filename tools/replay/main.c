@@ -23,11 +23,45 @@ typedef struct {
     uint32_t reads, contents;
 } Outcome;
 
+#ifdef SINTER_POOL_CHECK_ALL
+static uint64_t pool_flags(const Options *options) { return options->check ? SINTER_POOL_CHECK_ALL : 0; }
+
+// Lists the reports of one run, and tells whether it had no fault.
+static bool check(sinter_plan plan) {
+    sinter_run run;
+    uint32_t count;
+    progress("checking it");
+    require(sinter_plan_submit(plan, NULL, &run));
+    const sinter_status status = sinter_run_wait(run, SINTER_FOREVER);
+    require(status == SINTER_ERROR_CHECK ? SINTER_OK : status);
+    require(sinter_run_get_report_count(run, &count));
+    for (uint32_t i = 0; i < count; i++) {
+        sinter_report report = {.struct_size = sizeof report};
+        require(sinter_run_get_report(run, i, &report));
+        print_text(stdout, report.message);
+        putchar('\n');
+    }
+    puts(status == SINTER_OK ? "the checks found no fault" : "the checks found faults");
+    require(sinter_run_release(run));
+    return status == SINTER_OK;
+}
+#else
+static uint64_t pool_flags(const Options *options) {
+    if (options->check) {
+        fputs("sinter-replay: this version of sinter has no checks\n", stderr);
+        exit(1);
+    }
+    return 0;
+}
+
+static bool check(sinter_plan plan) { return !plan.id; }
+#endif
+
 static Frame load(const Options *options) {
     Frame frame = {.info = {.struct_size = sizeof frame.info}};
     progress("opening the devices");
     // Nothing is to be evicted from a cache that is being filled.
-    require(sinter_pool_create(DESC(sinter_pool_desc, .devices = options->devices, .cache_folder = options->cache,
+    require(sinter_pool_create(DESC(sinter_pool_desc, .flags = pool_flags(options), .devices = options->devices, .cache_folder = options->cache,
                                     .cache_limit = UINT64_MAX, .log = show_log),
                                &frame.pool));
     progress("loading %s", options->file);
@@ -192,56 +226,67 @@ static void write_code(sinter_plan plan, const char *folder) {
     free(path);
 }
 
+// Does all that the options ask for, but for checking.
+static void replay(const Frame *frame, const Options *options, bool is_fused) {
+    // The unfused plan and the fused one. A cache needs both, for a fusion that does not load.
+    sinter_plan plans[2] = {{0}};
+    for (int fused = 0; fused < 2; fused++) {
+        if (fused == is_fused || options->time || options->cache) {
+            plans[fused] = make_plan(frame, fused);
+        }
+    }
+    const sinter_plan plan = plans[is_fused];
+    if (options->tune_seconds) {
+        tune(frame, plan, options->tune_seconds);
+    }
+
+    progress("running it");
+    const Outcome found = outcome(frame, plan);
+    printf("ran in %" PRIu64 " launches; checksums: %08" PRIx32 " for %" PRIu32 " reads, %08" PRIx32
+           " for the buffers and images\n",
+           launches(plan), found.reads, frame->info.slot_count, found.contents);
+    if (options->time) {
+        time_both(frame, plans, (size_t)options->frames);
+    }
+    if (options->trace) {
+        trace(frame, plan, options->frames, options->trace);
+    }
+    if (options->explain || options->html || options->json) {
+        progress("measuring it");
+        run_often(frame, plan, SINTER_SUBMIT_MEASURE, WARM_UPS);
+    }
+    if (options->html) {
+        explain(plan, SINTER_EXPLAIN_HTML, options->html);
+    }
+    if (options->json) {
+        explain(plan, SINTER_EXPLAIN_JSON, options->json);
+    }
+    if (options->code) {
+        write_code(plan, options->code);
+    }
+    if (options->explain) {
+        explain(plan, SINTER_EXPLAIN_TEXT, NULL);
+    }
+    for (int fused = 0; fused < 2; fused++) {
+        require(sinter_plan_release(plans[fused]));
+    }
+}
+
 int main(int argc, char **argv) {
     const Options options = parse_options(argc, argv);
     start_progress(options.quiet);
     const Frame frame = load(&options);
     const bool is_fused = !options.unfused && !(frame.info.plan_flags & SINTER_PLAN_NO_FUSION);
-    // The unfused plan and the fused one. A cache needs both, for a fusion that does not load.
-    sinter_plan plans[2] = {{0}};
-    for (int fused = 0; fused < 2; fused++) {
-        if (fused == is_fused || options.time || options.cache) {
-            plans[fused] = make_plan(&frame, fused);
-        }
-    }
-    const sinter_plan plan = plans[is_fused];
-    if (options.tune_seconds) {
-        tune(&frame, plan, options.tune_seconds);
-    }
-
-    progress("running it");
-    const Outcome found = outcome(&frame, plan);
-    printf("ran in %" PRIu64 " launches; checksums: %08" PRIx32 " for %" PRIu32 " reads, %08" PRIx32
-           " for the buffers and images\n",
-           launches(plan), found.reads, frame.info.slot_count, found.contents);
-    if (options.time) {
-        time_both(&frame, plans, (size_t)options.frames);
-    }
-    if (options.trace) {
-        trace(&frame, plan, options.frames, options.trace);
-    }
-    if (options.explain || options.html || options.json) {
-        progress("measuring it");
-        run_often(&frame, plan, SINTER_SUBMIT_MEASURE, WARM_UPS);
-    }
-    if (options.html) {
-        explain(plan, SINTER_EXPLAIN_HTML, options.html);
-    }
-    if (options.json) {
-        explain(plan, SINTER_EXPLAIN_JSON, options.json);
-    }
-    if (options.code) {
-        write_code(plan, options.code);
-    }
-    if (options.explain) {
-        explain(plan, SINTER_EXPLAIN_TEXT, NULL);
-    }
-
-    for (int fused = 0; fused < 2; fused++) {
-        require(sinter_plan_release(plans[fused]));
+    bool is_good = true;
+    if (options.check) {
+        const sinter_plan plan = make_plan(&frame, is_fused);
+        is_good = check(plan);
+        require(sinter_plan_release(plan));
+    } else {
+        replay(&frame, &options, is_fused);
     }
     require(sinter_graph_release(frame.graph));
     require(sinter_capture_release(frame.capture));
     require(sinter_pool_release(frame.pool));
-    return fflush(stdout) != 0;
+    return fflush(stdout) != 0 || !is_good;
 }

@@ -9,6 +9,7 @@ static const char usage[] =
     "Runs a frame that sinter_plan_capture or SINTER_CAPTURE has saved, and prints checksums of its results.\n\n"
     "  --devices LIST   run on these, such as cuda:0 or wgpu:1, and not on the best device\n"
     "  --unfused        plan it without fusion\n"
+    "  --check          only run it with all the checks, and list their reports\n"
     "  --time           time it fused and unfused, and say if the two give the same bits\n"
     "  --frames N       the frames to time or to trace; 20 by default\n"
     "  --tune SECONDS   tune it for so long, before the rest\n"
@@ -21,7 +22,8 @@ static const char usage[] =
     "  --limit MIB      refuse a frame that needs more memory; 8192 by default\n"
     "  --quiet          show no progress\n"
     "  --help           show this text\n\n"
-    "The exit status is 1 if anything fails. A capture is a program: run only those that you trust.\n";
+    "The exit status is 1 if anything fails, or a check finds a fault.\n"
+    "A capture is a program: run only those that you trust.\n";
 
 static void refuse(const char *argument, const char *why) {
     fprintf(stderr, "sinter-replay: \"%s\" %s\n%s", argument, why, usage);
@@ -48,6 +50,7 @@ Options parse_options(int argc, char **argv) {
     } known[] = {
         {"--devices", .text = &options.devices},
         {"--unfused", .flag = &options.unfused},
+        {"--check", .flag = &options.check},
         {"--time", .flag = &options.time},
         {"--frames", .number = &options.frames},
         {"--tune", .number = &options.tune_seconds},
@@ -85,6 +88,9 @@ Options parse_options(int argc, char **argv) {
     }
     if (!options.file) {
         refuse("FILE", "is missing");
+    }
+    if (options.check && (options.time || options.tune_seconds || options.explain || options.html || options.json || options.trace || options.code || options.cache)) {
+        refuse("--check", "changes the programs, so it goes only with --devices, --unfused, --limit and --quiet");
     }
     return options;
 }

@@ -9,7 +9,7 @@
 typedef struct {
     const char *file, *devices, *html, *json, *trace, *code, *cache;
     uint64_t frames, tune_seconds, limit_mebibytes;
-    bool time, explain, unfused, quiet;
+    bool check, time, explain, unfused, quiet;
 } Options;
 
 // Ends the process if the arguments are not valid, or ask for help.

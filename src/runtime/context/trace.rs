@@ -206,7 +206,7 @@ impl Tracer {
         let Some(stamped) = Stamped::of(execution)?.filter(|it| !it.timings.spans.is_empty()) else { return Ok(()) };
         let (submitted, schedule, Timings { origin, spans }) =
             (&execution.submitted, stamped.schedule(), &stamped.timings);
-        Job::Tracing.require_memory(Size { launches: spans.len(), ..Size::of_recording(&run.recording) })?;
+        Job::Tracing.require_memory(Size { launches: spans.len(), ..Size::default() })?;
         let clock = clocks.entry(submitted.device).or_insert_with(|| DeviceClock::new(*origin, run.time));
         clock.add_run(*origin, run.time);
         let add = |track, name, span: [f64; 2], details| {
@@ -222,7 +222,9 @@ impl Tracer {
             details,
         );
         for (launch, span) in stamped.spans() {
-            let steps = NamedSteps::of(&run.recording, schedule.steps_of(schedule.launch(launch))?);
+            let steps = schedule.steps_of(schedule.launch(launch))?;
+            Job::Tracing.require_memory(Size { steps: steps.len(), ..Size::default() })?;
+            let steps = NamedSteps::of(&run.recording, steps);
             let name =
                 first_names(steps.iter().map(|it| if it.name.label.is_empty() { it.name.kind } else { it.name.label }));
             let details = json!({ "run": run.name, "number": run.number, "steps": listed(&steps) });

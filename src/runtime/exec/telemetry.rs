@@ -108,6 +108,7 @@ impl Telemetry {
     /// Adds the launches of one submission.
     fn add(&mut self, model: Model, recording: &Recording, stamped: &Stamped<'_>, submitted: &Submitted) -> Result<()> {
         let (schedule, overhead, device) = (stamped.schedule(), stamped.overhead(), submitted.device as u32);
+        Job::Telemetry.require_memory(Size::of_schedule(schedule))?;
         let timing = |it: LaunchTime| Timing { device, gpu_ns: it.work, overhead_ns: it.overhead, ..Timing::default() };
         let (operations, totals) = (&schedule.operations, stamped.launch_times().into_iter().map(timing));
         let counters = submitted.fence.output()[operations.output_size as usize..].chunks_exact(8);

@@ -20,7 +20,7 @@ impl<'a> Stamped<'a> {
         let Some((executable, timestamps)) = &execution.timed else { return Ok(None) };
         let variant = executable.variant(execution.is_fallback);
         let owners = &variant.linked_with(*timestamps).timeline;
-        Job::Telemetry.require_memory(Size { launches: owners.len(), ..Size::of_schedule(&variant.schedule) })?;
+        Job::Telemetry.require_memory(Size { launches: owners.len(), ..Size::default() })?;
         Ok(Some(Self { variant, owners, timings: execution.submitted.fence.timings()? }))
     }
 
