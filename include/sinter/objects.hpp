@@ -382,7 +382,9 @@ class Capture : public Object<sinter_capture, sinter_capture_release> {
   public:
     using Object::Object;
 
-    Result<sinter_capture_info> info() const { return detail::query<sinter_capture_info>(sinter_capture_get_info, *this); }
+    Result<sinter_capture_info> info() const {
+        return detail::query<sinter_capture_info>(sinter_capture_get_info, *this);
+    }
     Result<Graph> graph() const { return detail::create<Graph>(sinter_capture_get_graph, *this); }
     Result<> restore(Timeout timeout = forever) const {
         return check(sinter_capture_restore(*this, detail::timeout_ns(timeout)));

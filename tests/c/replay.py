@@ -41,10 +41,10 @@ class Replay(unittest.TestCase):
         self.assertIn("(measured, one launch at a time)", done.stdout)
         self.assertRegex(done.stderr, r"\[ +[0-9.]+ s\] +compiled ")
         self.assertIn("<svg", (self.folder / "page.html").read_text("utf-8"))
-        launches = json.loads((self.folder / "plan.json").read_bytes())["devices"][0]["launches"]
-        self.assertEqual(len(list(self.folder.glob("launch-*"))), len(launches))
+        devices = json.loads((self.folder / "plan.json").read_bytes())["devices"]
+        self.assertEqual(len(list(self.folder.glob("launch-*"))), sum(len(it["launches"]) for it in devices))
         events = json.loads((self.folder / "trace.json").read_bytes())["traceEvents"]
-        self.assertEqual(sum("readback_bytes" in event["args"] for event in events), 2)
+        self.assertEqual({event["args"]["number"] for event in events if "steps" in event["args"]}, {0, 1})
 
         cached = {path.name for path in (self.folder / "cache").rglob("*")}
         again = self.replay(CAPTURE, "--cache", "cache", "--unfused", "--quiet")

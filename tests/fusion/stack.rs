@@ -29,6 +29,8 @@ fn frame(devices: &str) {
     let counted = graph.read_counted("", &dst.range(4, 64), &one.whole(), 4).unwrap();
     let plan = graph.plan(EAGER).unwrap();
     assert!(plan.explain(Format::Json).unwrap().contains("chain"));
+    assert!(plan.explain(Format::Html).unwrap().contains("chain"));
+    assert_eq!(captured(&pool, &plan).info().slots, counted + 1);
 
     let submit = || plan.submit_with(&Submit { measure: true, ..Submit::default() }).unwrap();
     let is_unoptimised = cfg!(debug_assertions) && pool.devices()[0].backend == Backend::Wgpu;

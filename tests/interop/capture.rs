@@ -265,7 +265,8 @@ fn a_launchs_code_is_what_its_driver_takes() {
     match plan.launch_code(0) {
         Ok(Code::Spirv(words)) => assert!(words[0] == 0x0723_0203 && words.contains(&48271)),
         Ok(Code::Cuda(text)) => assert!(text.contains("__global__") && text.contains("48271")),
-        other => assert!(cfg!(not(target_os = "linux")), "{other:?}"),
+        Err(fault) if fault.kind == ErrorKind::Unsupported && cfg!(not(target_os = "linux")) => skip(fault),
+        other => panic!("{other:?}"),
     }
     assert_eq!(plan.launch_code(1).unwrap_err().kind, ErrorKind::Argument);
 }

@@ -201,11 +201,12 @@ fn telemetry_traces_and_tuning() {
     let large_launches = transfers(pool, STEPS).plan(DEFAULT).unwrap();
     for (name, plan) in [("many launches", &many_launches), ("large launches", &large_launches)] {
         let run = finished(plan.submit_with(&Submit { measure: true, ..Submit::default() }).unwrap());
-        judged(&format!("the telemetry of {name}"), 0, || run.telemetry());
+        let (_, telemetry) = judged(&format!("the telemetry of {name}"), 0, || run.telemetry());
 
         pool.begin_trace().unwrap();
         finished(plan.submit(&[]).unwrap());
-        judged(&format!("the trace of {name}"), 0, || pool.end_trace(&folder.path().join("trace.json"), LONG));
+        // Its estimate allows for a label on each step, and these steps have few.
+        judged(&format!("the trace of {name}"), telemetry, || pool.end_trace(&folder.path().join("trace.json"), LONG));
     }
     judged("tuning", 0, || large_launches.tune(LONG));
 }

@@ -61,8 +61,8 @@ static Frame load(const Options *options) {
     Frame frame = {.info = {.struct_size = sizeof frame.info}};
     progress("opening the devices");
     // Nothing is to be evicted from a cache that is being filled.
-    require(sinter_pool_create(DESC(sinter_pool_desc, .flags = pool_flags(options), .devices = options->devices, .cache_folder = options->cache,
-                                    .cache_limit = UINT64_MAX, .log = show_log),
+    require(sinter_pool_create(DESC(sinter_pool_desc, .flags = pool_flags(options), .devices = options->devices,
+                                    .cache_folder = options->cache, .cache_limit = UINT64_MAX, .log = show_log),
                                &frame.pool));
     progress("loading %s", options->file);
     require(sinter_capture_open(
@@ -150,8 +150,9 @@ static void time_both(const Frame *frame, const sinter_plan plans[2], size_t fra
     for (size_t i = 0; i < 2; i++) {
         double *own = seconds + i * frames;
         qsort(own, frames, sizeof *own, compare_times);
-        printf("%-8s %" PRIu64 " launches, median %.3f ms, from %.3f to %.3f ms\n", i ? "fused:" : "unfused:",
-               launches(plans[i]), 1e3 * own[frames / 2], 1e3 * own[0], 1e3 * own[frames - 1]);
+        printf("%-8s %" PRIu64 " launches, median %.3f ms, from %.3f to %.3f ms\n",
+               i ? "fused:" : "unfused:", launches(plans[i]), 1e3 * own[frames / 2], 1e3 * own[0],
+               1e3 * own[frames - 1]);
     }
     const bool is_same = fused.reads == unfused.reads && fused.contents == unfused.contents;
     printf("fused is %.2f times as fast, and gives %s\n", seconds[frames / 2] / seconds[frames + frames / 2],

@@ -89,7 +89,8 @@ Options parse_options(int argc, char **argv) {
     if (!options.file) {
         refuse("FILE", "is missing");
     }
-    if (options.check && (options.time || options.tune_seconds || options.explain || options.html || options.json || options.trace || options.code || options.cache)) {
+    if (options.check && (options.time || options.tune_seconds || options.explain || options.html || options.json ||
+                          options.trace || options.code || options.cache)) {
         refuse("--check", "changes the programs, so it goes only with --devices, --unfused, --limit and --quiet");
     }
     return options;

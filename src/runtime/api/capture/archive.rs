@@ -12,6 +12,7 @@ use rawzip::{CompressionMethod, FileReader, ZipArchive, ZipArchiveEntryWayfinder
 use rustc_hash::FxHashMap;
 
 use crate::error::{Error, Result, bail, error};
+use crate::guard::on_large_stack;
 use crate::reserve::{Reserve, require_memory};
 use crate::runtime::manifest::{Manifest, Source, VERSION};
 
@@ -74,7 +75,9 @@ impl<'f> Writer<'f> {
     pub fn add_with(&mut self, name: &str, fill: &mut dyn FnMut(&mut dyn Write) -> Result<()>) -> Result<()> {
         let started = self.0.new_file(name).compression_method(CompressionMethod::DEFLATE).start();
         let (mut entry, counting) = started.map_err(unwritten)?;
-        let mut member = counting.wrap(DeflateEncoder::new(&mut entry, Compression::fast()));
+        // Its tables are on the stack until they are boxed, and are larger than a caller's stack need be.
+        let encoder = on_large_stack(|| Ok(DeflateEncoder::new(&mut entry, Compression::fast())))?;
+        let mut member = counting.wrap(encoder);
         fill(&mut member)?;
         let (encoder, descriptor) = member.finish().map_err(unwritten)?;
         encoder.finish().map_err(unwritten)?;
@@ -134,8 +137,9 @@ impl Reader {
     pub fn read_with(&self, name: &str, take: &mut dyn FnMut(&mut dyn Read) -> Result<()>) -> Result<()> {
         let Member { place, is_deflated, .. } = self.member(name)?;
         let entry = self.archive.get_entry(place).map_err(damaged)?;
-        let bytes: Box<dyn Read> =
-            if is_deflated { Box::new(DeflateDecoder::new(entry.reader())) } else { Box::new(entry.reader()) };
+        // As for the encoder.
+        let inflate = || on_large_stack(|| Ok(DeflateDecoder::new(entry.reader())));
+        let bytes: Box<dyn Read> = if is_deflated { Box::new(inflate()?) } else { Box::new(entry.reader()) };
         let mut bytes = entry.verifying_reader(bytes);
         take(&mut bytes)?;
         match bytes.read(&mut [0]).map_err(damaged)? {
