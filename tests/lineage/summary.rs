@@ -142,6 +142,19 @@ fn ten_thousand_launches_fold_into_a_page() {
 }
 
 #[test]
+fn repeats_fold_whatever_their_labels() {
+    let (graph, body, [a, b]) = (POOL.graph(""), POOL.graph(""), ["a", "b"].map(|label| named(label, 64)));
+    apply(&body, &map("relax.wgsl", "output[i] + input[i]"), &a, &b);
+    for island in 0..30 {
+        let label = format!("island {island}");
+        graph.repeat(&sinter::Repeat { label: Some(&label), body: &body, most: 2, condition: a.whole() }).unwrap();
+    }
+    let text = graph.plan(UNFUSED).unwrap().explain(Format::Text).unwrap();
+    let lines = ["\n    29 more repeats are like it (1-29)", "\n      29 more launches run this program (1-29)"];
+    assert!(text.lines().count() < 30 && lines.iter().all(|line| text.contains(line)), "{text}");
+}
+
+#[test]
 fn labels_stay_text_in_the_page() {
     // The page is the same for both labels but for their text, so neither has added an element or an attribute.
     let [plain, odd] = ["plain", "</title></style></svg><img src=x onerror='a\"'>&lt;\u{e9}"].map(|label| {

@@ -40,8 +40,8 @@ impl<'e> Fold<'e> {
 enum Likeness<'e> {
     /// The kind, and the program's body.
     Launch(&'static str, &'e Body),
-    /// The label, and the most turns.
-    Repeat(&'e str, u32),
+    /// The most turns, and the bodies of the programs that are directly inside it.
+    Repeat(u32, Vec<&'e Body>),
 }
 
 #[derive(Default)]
@@ -49,6 +49,8 @@ pub struct Folds<'e> {
     /// In the order of their first entries, so the folds of a body may come long after that of its repeat.
     pub list: Vec<Fold<'e>>,
     places: FxHashMap<(usize, Option<usize>, Likeness<'e>), usize>,
+    /// Their places, by their subgraph and the fold that they are directly inside.
+    children: FxHashMap<(usize, Option<usize>), Vec<usize>>,
     of_entries: FxHashMap<Id, usize>,
 }
 
@@ -66,8 +68,7 @@ impl<'e> Folds<'e> {
 
     /// Those of a subgraph that are directly inside a fold of repeats, or inside none, with their places.
     pub fn inside(&self, part: usize, inside: Option<usize>) -> impl Iterator<Item = (usize, &Fold<'e>)> {
-        let later = self.list.iter().enumerate().skip(inside.unwrap_or(0));
-        later.filter(move |(_, it)| (it.part, it.inside) == (part, inside))
+        self.children.get(&(part, inside)).into_iter().flatten().map(|&place| (place, &self.list[place]))
     }
 
     fn add(&mut self, part: usize, inside: Option<usize>, entries: &'e [Entry<'e>]) {
@@ -86,14 +87,20 @@ impl<'e> Folds<'e> {
                     continue;
                 }
                 Facts::Launch(it) => (Likeness::Launch(it.kind, &it.recipe.body), it.time),
-                Facts::Repeat { step, most, .. } => {
-                    (Likeness::Repeat(step[0].name.label, *most), LaunchTime::default())
+                Facts::Repeat { most, body, .. } => {
+                    let program = |it: &'e Entry<'e>| {
+                        if let Facts::Launch(it) = &it.facts { Some(&*it.recipe.body) } else { None }
+                    };
+                    (Likeness::Repeat(*most, body.iter().filter_map(program).collect()), LaunchTime::default())
                 }
             };
             let place = *self.places.entry((part, inside, likeness)).or_insert(self.list.len());
             let depth = inside.map_or(0, |it| self.list[it].depth + 1);
             match self.list.get_mut(place) {
-                None => self.list.push(Fold { part, first: entry, others: Vec::new(), inside, depth, after, time }),
+                None => {
+                    self.list.push(Fold { part, first: entry, others: Vec::new(), inside, depth, after, time });
+                    self.children.entry((part, inside)).or_default().push(place);
+                }
                 Some(fold) => {
                     fold.others.push(entry);
                     fold.after.extend(after);
