@@ -98,7 +98,7 @@ impl Pending for Unsure {
         self.0.output()
     }
 
-    fn timings(&self) -> Result<Vec<f64>> {
+    fn timings(&self) -> Result<Timings> {
         self.0.timings()
     }
 }
@@ -134,6 +134,10 @@ impl Device for Faulty {
 
     fn info(&self) -> &DeviceInfo {
         &self.info
+    }
+
+    fn code(&self, program: &Program) -> Result<Code> {
+        self.device.code(program)
     }
 
     fn queue(&self) -> &dyn Queue {

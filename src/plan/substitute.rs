@@ -148,6 +148,7 @@ impl Substitution<'_> {
             kernels,
             inline,
             labels: old.labels.clone(),
+            notes: old.notes.clone(),
             buffers,
             slots: old.slots,
             ..Recording::default()

@@ -9,6 +9,7 @@ mod context;
 mod device;
 mod exec;
 mod live;
+mod manifest;
 mod multi;
 mod named;
 mod residency;
@@ -17,10 +18,10 @@ mod submit;
 mod tests;
 
 pub use api::{
-    Argument, Arguments, Binding, Buffer, BufferDesc, CudaPointer, CudaStream, Dispatch, Graph, Image, ImageBinding,
-    ImageDesc, ImageRegion, ImageView, Kernel, LaunchInfo, Parameter, ParameterDesc, Pitch, Plan, Pool, PoolOptions,
-    Range, Record, Rendezvous, Repeat, Resource, Run, Semaphore, Sharing, Submit, TuneStats, Value, Variable, Write,
-    clear_image, read_image, write_image,
+    Argument, Arguments, Binding, Buffer, BufferDesc, Capture, CaptureInfo, CudaPointer, CudaStream, Dispatch, Graph,
+    Image, ImageBinding, ImageDesc, ImageRegion, ImageView, Kernel, LaunchInfo, Parameter, ParameterDesc, Pitch, Plan,
+    Pool, PoolOptions, Range, Record, Rendezvous, Repeat, Resource, Run, Semaphore, Sharing, Submit, TuneStats, Value,
+    Variable, Write, clear_image, read_image, write_image,
 };
 pub use context::MemoryStats;
 pub use device::{Level, Log};

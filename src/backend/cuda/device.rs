@@ -14,11 +14,13 @@ use super::probe;
 use super::queue::Queue;
 use super::replay::Prepared;
 use super::stream::{Stream, address};
+use super::writer;
 use crate::backend::{
-    self, Device, DeviceInfo, Heap, HeapCopy, Images, Interop, Opaque, Queue as _, Replay, Settings, Trim, Work,
+    self, Code, Device, DeviceInfo, Heap, HeapCopy, Images, Interop, Opaque, Queue as _, Replay, Settings, Timestamps,
+    Trim, Work,
 };
 use crate::error::{Result, bail};
-use crate::kernel::Program;
+use crate::kernel::{CudaLanguage, Program};
 
 pub struct CudaDevice {
     card: &'static Card,
@@ -71,10 +73,18 @@ impl Device for CudaDevice {
         self.compiler.compile(&self.queue, program)
     }
 
+    fn code(&self, program: &Program) -> Result<Code> {
+        Ok(match program.native.as_ref().map(|native| &native.code) {
+            Some(own) if own.language == CudaLanguage::Ptx => Code::Ptx(own.source.clone()),
+            Some(own) => Code::Cuda(own.source.clone()),
+            None => Code::Cuda(writer::write(program)?.text),
+        })
+    }
+
     fn prepare(&self, mut replay: Replay) -> Result<Opaque> {
         let has_loops = replay.nodes.iter().any(|node| matches!(node.work, Work::Loop(_)));
-        if has_loops && (replay.timed || !self.card.info.target.has_loops) {
-            bail!(Internal, "a loop is in a timed replay, or reached a device without loops");
+        if has_loops && (replay.timestamps == Timestamps::Serial || !self.card.info.target.has_loops) {
+            bail!(Internal, "a loop is in a serial replay, or reached a device without loops");
         }
         let loop_test = has_loops.then(|| self.compiler.loop_test(&self.queue)).transpose()?;
         self.stream.alarm.give_to(&mut replay.nodes);

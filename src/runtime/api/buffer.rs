@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering;
 
 use super::interop::{Sharing, share};
 use super::run::Run;
-use crate::backend::Export;
+use crate::backend::{Export, Timestamps};
 use crate::error::{Result, bail, error};
 use crate::runtime::context::{Context, ResidentPlan, within_budget};
 use crate::runtime::device::{alive, detect_loss};
@@ -156,7 +156,7 @@ impl Buffer {
             context.require_queue("copy the bytes of a buffer that is resized")?;
             let placed = context.place(Frame::copying(&[new.storage.clone(), old.clone()], 0)?)?;
             let compiled = ResidentPlan::new(context, placed, &Hints::default())?.1;
-            Ok(context.queue.new_run(compiled, false, false))
+            Ok(context.queue.new_run(compiled, Timestamps::None, false))
         };
         let copy = (!old.scratch && size.min(old.size) > 0).then(|| old.require_current().and_then(|()| copying()));
         let replaced = copy.transpose().and_then(|copy| {

@@ -9,12 +9,12 @@ use smallvec::SmallVec;
 use super::buffer::{Buffer, BufferDesc, Range};
 use super::image::ImageView;
 use super::interop::{Rendezvous, Semaphore};
-use super::lineage::{LaunchInfo, explain, launch_info, read_step, steps_reaching};
+use super::lineage::{LaunchInfo, explain, launch_code, launch_info, read_step, steps_reaching};
 use super::parameter::{Argument, Arguments};
 use super::record::Kernel;
 use super::run::Run;
 use super::tune::{TuneStats, tune};
-use crate::backend::{CommandBuffer, Opaque};
+use crate::backend::{Code, CommandBuffer, Opaque};
 use crate::error::{Result, bail};
 use crate::guard::catching;
 use crate::plan::{Format, Span};
@@ -105,8 +105,12 @@ impl Plan {
         self.0.live.current(&self.0.context, false).map_err(|fault| fault.at(self.name()))
     }
 
+    pub(super) fn context(&self) -> &Arc<Context> {
+        &self.0.context
+    }
+
     /// The frame as it would be recorded with the values that its parameters have now.
-    fn frame(&self) -> Result<Arc<Frame>> {
+    pub(super) fn frame(&self) -> Result<Arc<Frame>> {
         self.0.live.exact_frame(&self.0.context).map_err(|fault| fault.at(self.name()))
     }
 
@@ -171,16 +175,29 @@ impl Plan {
         start: impl Fn(Prepared<'_>) -> Result<Run>,
     ) -> Result<Run> {
         let context = &self.0.context;
-        let outcome =
-            self.0.live.submit(context, |values| set(&mut Arguments::new(context, values)), writes.map(change), start);
+        let start = |prepared: Prepared<'_>| {
+            if let Some(watcher) = context.watcher.get() {
+                let writes = Vec::from_iter(writes.clone().map(|it| change(it)).chain(prepared.write));
+                let exact = &|| prepared.exact_frame(context);
+                watcher.before_submit(context, prepared.choice.compiled.frame(), exact, &writes);
+            }
+            start(prepared)
+        };
+        let outcome = self.0.live.submit(
+            context,
+            |values| set(&mut Arguments::new(context, values)),
+            writes.clone().map(change),
+            start,
+        );
         detect_loss(&context.devices, outcome).map_err(|fault| fault.at(name))
     }
 
-    fn new_run(&self, Prepared { choice, .. }: &Prepared<'_>, measure: bool) -> PlanRun {
-        PlanRun {
-            arguments: choice.arguments.clone(),
-            ..self.0.context.queue.new_run(choice.compiled.clone(), measure, true)
-        }
+    #[inline]
+    fn new_run(&self, Prepared { choice, .. }: &Prepared<'_>, measure: bool) -> Result<PlanRun> {
+        let context = &self.0.context;
+        let timestamps = context.tracer.link_timestamps(&choice.compiled, measure)?;
+        let run = context.queue.new_run(choice.compiled.clone(), timestamps, true);
+        Ok(PlanRun { arguments: choice.arguments.clone(), ..run })
     }
 
     /// To be called under the pool's lock, just before a run is handed over.
@@ -218,7 +235,7 @@ impl Plan {
             let into = CommandBuffer { raw, semaphore: semaphore.clone(), value, has_own_barriers, is_inline, kept };
             engine.check(&into)?;
             executable.count_run(&context.devices);
-            let (run, mut queue) = (self.new_run(&prepared, false), context.queue.lock());
+            let (run, mut queue) = (self.new_run(&prepared, false)?, context.queue.lock());
             self.require_current(&mut queue, &prepared)?;
             let writes = writes.clone().map(|it| change(it)).chain(prepared.write);
             queue.record(writes.clone(), &run, &into)?;
@@ -250,19 +267,12 @@ impl Plan {
         };
         let (after, before) = (signals(after, "after")?, signals(before, "before")?);
         self.start(name, set, writes.clone(), |prepared| {
-            let plan = &prepared.choice.compiled;
-            let measuring = || plan.link_for_measuring(context.queue.allocator());
-            // A trace has times for launches wherever they can be had.
-            let measure = if measure {
-                measuring().map(|()| true)?
-            } else {
-                context.diagnostics.is_tracing() && measuring().is_ok()
-            };
+            let run = self.new_run(&prepared, measure)?;
             let began = began.and(context.diagnostics.now());
             if !any_is_loading(&context.devices) {
-                plan.executables().for_each(|executable| executable.count_run(&context.devices));
+                run.plan.executables().for_each(|executable| executable.count_run(&context.devices));
             }
-            let (run, mut queue) = (self.new_run(&prepared, measure), context.queue.lock_between([&after, &before])?);
+            let mut queue = context.queue.lock_between([&after, &before])?;
             self.require_current(&mut queue, &prepared)?;
             let writes = writes.clone().map(|it| change(it)).chain(prepared.write);
             queue.submit(writes.clone(), Some(&run), [&after, &before])?;
@@ -297,6 +307,11 @@ impl Plan {
         launch_info(&self.compiled()?, launch)
     }
 
+    /// The code that the driver compiles for a launch, on CUDA and Vulkan.
+    pub fn launch_code(&self, launch: u32) -> Result<Code> {
+        launch_code(&self.compiled()?, &self.0.context.devices, launch)
+    }
+
     /// A launch's own steps, and those whose data can reach one of them within a run, in rising order.
     pub fn launch_lineage(&self, launch: u32) -> Result<Vec<u32>> {
         steps_reaching(&*self.frame()?, &self.launch(launch)?.steps, None)
@@ -328,7 +343,8 @@ impl Plan {
         Ok(steps)
     }
 
-    /// Describes the launches, the transfers, the dropped steps, and why dependent steps are left unfused.
+    /// Says where the time goes, which changes would gain most, what runs where, and why dependent steps are left unfused.
+    /// The times are those of the last measured run that was waited for, or else predictions.
     pub fn explain(&self, format: Format) -> Result<String> {
         explain(&self.compiled()?, &self.resident()?.hints().tuning, &self.0.context.devices, format)
     }

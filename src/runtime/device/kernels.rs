@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 
+use super::kernel_source::KernelSource;
 use super::open::OpenDevice;
 use crate::backend::Backend;
 use crate::error::{ErrorKind, Result};
@@ -26,6 +27,8 @@ pub struct Loaded {
     pub code: KernelRef,
     pub devices: u64,
     pub key: Key,
+    /// All the forms of a kernel share it.
+    pub source: Arc<KernelSource>,
     /// If it is a form of another kernel: that one's key, and the form.
     pub form: Option<(Key, KernelForm)>,
 }
@@ -57,7 +60,7 @@ impl KernelCache {
         &self,
         wanted: Wanted<'_>,
         devices: &[Arc<OpenDevice>],
-        parse: impl FnOnce() -> Result<Kernel> + Send,
+        parse: impl FnOnce() -> Result<(Kernel, Arc<KernelSource>)> + Send,
     ) -> Result<Arc<Loaded>> {
         let key = wanted.key;
         match self.find(key) {
@@ -122,7 +125,7 @@ impl KernelCache {
 
 /// Compiles a kernel unfused for every device that can run it. At least one must.
 fn load(
-    code: Kernel,
+    (code, source): (Kernel, Arc<KernelSource>),
     Wanted { key, label, form, is_deferred }: Wanted<'_>,
     open: &[Arc<OpenDevice>],
 ) -> Result<Loaded> {
@@ -150,7 +153,7 @@ fn load(
             forget(&[code.id], open);
             Err(fault.clone().at(format_args!("{}, entry point `{}`", Named("kernel", label), code.entry_point)))
         }
-        None => Ok(Loaded { code, devices, key, form }),
+        None => Ok(Loaded { code, devices, key, form, source }),
     }
 }
 

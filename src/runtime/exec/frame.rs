@@ -34,6 +34,8 @@ pub struct Frame {
     names: Vec<(u32, u64, Arc<Storage>)>,
     /// Whether the log has been told of a fallback for one of those.
     has_told: AtomicBool,
+    /// If the recording has notes, which name buffers as they were recorded: each stand-in, and what has taken its place.
+    replaced: Vec<(Arc<Storage>, Span)>,
 }
 
 impl Frame {
@@ -66,11 +68,25 @@ impl Frame {
             homes: Vec::new(),
             names: Vec::new(),
             has_told: false.into(),
+            replaced: Vec::new(),
         })
     }
 
-    pub fn with_parameters(self, homes: Vec<(u32, Weak<Storage>)>, names: Vec<(u32, u64, Arc<Storage>)>) -> Self {
-        Self { homes, names, ..self }
+    pub fn with_parameters(
+        self,
+        homes: Vec<(u32, Weak<Storage>)>,
+        names: Vec<(u32, u64, Arc<Storage>)>,
+        replaced: Vec<(Arc<Storage>, Span)>,
+    ) -> Self {
+        Self { homes, names, replaced, ..self }
+    }
+
+    /// The buffer, the offset and the size that a buffer of one of the recording's notes has come to.
+    pub fn place_of(&self, recorded: &Arc<Storage>) -> (Arc<Storage>, u64, u64) {
+        match self.replaced.iter().find(|it| Arc::ptr_eq(&it.0, recorded)) {
+            Some((_, span)) => (self.buffers[span.buffer as usize].clone(), span.offset, span.size),
+            None => (recorded.current(), 0, recorded.current().size),
+        }
     }
 
     /// A frame that copies the first bytes of one buffer of each pair to the other, as many as both have in whole words.

@@ -10,6 +10,7 @@ mod link;
 mod linker;
 mod patches;
 mod telemetry;
+mod timestamps;
 
 pub use assumptions::Assumptions;
 pub use builder::{Hints, Missing, PendingWrites};
@@ -17,3 +18,4 @@ pub use executable::{Executable, Execution, Executions, no_executions};
 pub use frame::{Frame, Workload};
 pub use patches::{Argument, Arguments, pack_counts, unpack_counts};
 pub use telemetry::{LaunchTiming, Telemetry, Timing};
+pub use timestamps::{Stamped, keep_times};

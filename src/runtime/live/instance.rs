@@ -101,7 +101,10 @@ fn specialise(
         }
     };
     let frame = template.substitute(core, (&places, buffers), &counts, template.frame.kernels.clone())?;
-    Ok((frame.with_parameters(homes, names), varying))
+    let noted = template.parameters.iter().filter(|it| it.kind != Kind::Counts && !frame.recording.notes.is_empty());
+    let replaced =
+        noted.map(|it| it.buffer as usize).map(|it| (template.frame.buffers[it].clone(), places[it])).collect();
+    Ok((frame.with_parameters(homes, names, replaced), varying))
 }
 
 impl Instance {

@@ -25,6 +25,15 @@ pub struct Prepared<'a> {
     pub write: Option<Change<'a>>,
     /// The count of the pool's resizes. If that has changed once the pool's lock is taken, the submit fails as stale.
     pub resizes: u64,
+    /// If the plan has parameters.
+    values: Option<&'a Values>,
+}
+
+impl Prepared<'_> {
+    /// As [`LivePlan::exact_frame`].
+    pub fn exact_frame(&self, core: &Core) -> Result<Arc<Frame>> {
+        self.values.map_or_else(|| Ok(self.choice.plan.source.frame().clone()), |it| Instance::exact_frame(core, it))
+    }
 }
 
 pub struct LivePlan {
@@ -87,8 +96,8 @@ impl LivePlan {
             let choice = state.choose(context, writes.clone())?;
             // Only parameters need the plan's submits to take turns.
             let outcome = match state.values.list.is_empty() {
-                true => MutexGuard::unlocked(state, || submit(Prepared { choice, write: None, resizes })),
-                false => submit(Prepared { choice, write: state.values.write(), resizes }),
+                true => MutexGuard::unlocked(state, || submit(Prepared { choice, write: None, resizes, values: None })),
+                false => submit(Prepared { choice, write: state.values.write(), resizes, values: Some(&state.values) }),
             };
             Ok((outcome, resizes))
         };

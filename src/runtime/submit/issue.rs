@@ -8,7 +8,7 @@ use parking_lot::Condvar;
 
 use super::compiled::CompiledPlan;
 use super::live_runs::Tracked;
-use crate::backend::{CommandBuffer, Need, Signal};
+use crate::backend::{CommandBuffer, Need, Signal, Timestamps};
 use crate::error::{Error, Result};
 use crate::guard::catching;
 use crate::plan::Span;
@@ -26,7 +26,7 @@ pub type Change<'a> = (&'a Arc<Storage>, u64, &'a [u8]);
 #[derive(Clone)]
 pub struct PlanRun {
     pub plan: CompiledPlan,
-    pub measure: bool,
+    pub timestamps: Timestamps,
     /// If its plan is one executable that has parameters.
     pub arguments: Option<Arc<Arguments>>,
     pub progress: Counted<Tracked>,
@@ -153,7 +153,7 @@ impl Issuer {
             CompiledPlan::OneDevice(executable) => self.execute(executable, run, None).map(Some),
             CompiledPlan::SeveralDevices(plan) => {
                 let multi = self.multi.as_mut().expect("a plan is submitted to the pool that made it");
-                multi.start(&mut self.residency, plan, run.measure, is_accepted)
+                multi.start(&mut self.residency, plan, run.timestamps, is_accepted)
             }
         }
     }
@@ -165,7 +165,7 @@ impl Issuer {
         into: Option<&CommandBuffer>,
     ) -> Result<Executions> {
         let (queue, mut executions) = (&mut self.residency.queues[0], no_executions());
-        let execution = executable.submit(queue, run.measure, run.arguments.as_deref(), into)?;
+        let execution = executable.submit(queue, run.timestamps, run.arguments.as_deref(), into)?;
         let broken = execution.is_fallback.then_some(&executable.assumptions);
         executable.frame().log_fallback(&queue.device.diagnostics, broken);
         executions.push(execution);

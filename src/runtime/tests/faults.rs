@@ -10,7 +10,8 @@ use crate::*;
 
 const LONG: Duration = Duration::from_secs(600);
 const WORDS: usize = 4096;
-const DEFAULT: PlanOptions = PlanOptions { no_fusion: false, no_compile: false, eager: false, frozen: false };
+const DEFAULT: PlanOptions =
+    PlanOptions { no_fusion: false, no_compile: false, eager: false, frozen: false, in_background: false };
 const EAGER: PlanOptions = PlanOptions { eager: true, ..DEFAULT };
 const SHIFT: &str = "
     @group(0) @binding(0) var<storage, read> src: array<u32>;

@@ -13,7 +13,8 @@ use crate::runtime::exec::Hints;
 use crate::*;
 
 const LONG: Duration = Duration::from_secs(600);
-const EAGER: PlanOptions = PlanOptions { eager: true, no_fusion: false, no_compile: false, frozen: false };
+const EAGER: PlanOptions =
+    PlanOptions { eager: true, no_fusion: false, no_compile: false, frozen: false, in_background: false };
 const WIDTH: usize = 70;
 const HEIGHT: usize = 45;
 

@@ -263,7 +263,7 @@ fn changing_frames_agree_with_the_oracle() {
     use generate::{case, emitters, grids, reductions, reuse};
     let generators = [case, emitters::case, case, reuse::case, case, grids::solver, reductions::case];
     let count = setting("SINTER_RANDOM_CASES", DEFAULT_CASES).div_ceil(GRAPHS_PER_CASE);
-    check_many(count, &["for each dispatch"], |pool, seed, totals| {
+    check_many(count, &[": batch", ": chain"], |pool, seed, totals| {
         let (mut case, dice) =
             (generators[seed as usize % generators.len()](seed).0, &mut Dice::new(("changes", seed)));
         let changing = Changing::new(&mut case, dice, true);

@@ -10,7 +10,7 @@ use crate::error::{Result, bail};
 use crate::kernel::{self, BindingInfo, CudaKernelDesc, ImageInfo, KernelDesc, KernelRef};
 use crate::key::Key;
 use crate::runtime::context::Context;
-use crate::runtime::device::{Loaded, Wanted};
+use crate::runtime::device::{KernelSource, Loaded, Wanted};
 use crate::runtime::named::Named;
 
 /// One compute entry point, with its overrides set.
@@ -34,20 +34,21 @@ impl Kernel {
         is_deferred: bool,
     ) -> Result<Self> {
         desc.check()?;
-        let kernel =
-            Self::find_or_load(context, (desc.key()?, desc.label, is_deferred), || kernel::Kernel::parse(desc))?;
-        Ok(Self { forms: Forms::of(desc, kernel.code())?.map(Arc::new), ..kernel })
+        let parse = || Ok((kernel::Kernel::parse(desc)?, Arc::new(KernelSource::of(desc)?)));
+        let kernel = Self::find_or_load(context, (desc.key()?, desc.label, is_deferred), parse)?;
+        Ok(Self { forms: Forms::of(desc.label, kernel.code()).map(Arc::new), ..kernel })
     }
 
     pub(in crate::runtime::api) fn from_cuda(context: &Arc<Context>, desc: &CudaKernelDesc<'_>) -> Result<Self> {
         desc.check()?;
-        Self::find_or_load(context, (desc.key(), desc.label, false), || kernel::Kernel::declare(desc))
+        let declare = || Ok((kernel::Kernel::declare(desc)?, Arc::new(KernelSource::of_cuda(desc)?)));
+        Self::find_or_load(context, (desc.key(), desc.label, false), declare)
     }
 
     fn find_or_load(
         context: &Arc<Context>,
         (key, label, is_deferred): (Key, &str, bool),
-        parse: impl FnOnce() -> Result<kernel::Kernel> + Send,
+        parse: impl FnOnce() -> Result<(kernel::Kernel, Arc<KernelSource>)> + Send,
     ) -> Result<Self> {
         let loaded =
             context.kernels.find_or_load(Wanted { key, label, form: None, is_deferred }, &context.devices, parse)?;
@@ -111,7 +112,7 @@ impl Kernel {
         }
         let replace = |own: &Arc<Loaded>| match (&own.form, &self.forms) {
             _ if !is_old(own) => Ok(own.clone()),
-            (Some((_, form)), Some(forms)) => forms.load(context, self.code(), form.clone(), true),
+            (Some((_, form)), Some(forms)) => forms.load(context, &self.loaded, form.clone(), true),
             _ => Ok(self.loaded.clone()),
         };
         kernels.iter().map(replace).collect()
@@ -120,7 +121,7 @@ impl Kernel {
     /// The kernel to dispatch in its place, if its code depends on what is bound.
     #[inline(always)]
     pub(super) fn form_for(&self, given: &[Binding<'_>], images: &[Element<'_>]) -> Result<Option<Arc<Loaded>>> {
-        let choose = |forms: &Arc<Forms>| forms.choose(&self.context, self.code(), given, images::forms(images));
+        let choose = |forms: &Arc<Forms>| forms.choose(&self.context, &self.loaded, given, images::forms(images));
         self.forms.as_ref().map_or(Ok(None), choose)
     }
 }

@@ -129,6 +129,7 @@ impl Body<'_> {
             bindings: body.sources.len() * (1 + fills * turns),
             inline: body.inline.len() + 4 * fills * turns,
             labels: body.labels.len(),
+            notes: body.notes.len(),
         })?;
         draft.recording.steps.room_for(added, "the graph's steps")?;
         (draft.tables.inner_steps, draft.tables.depth) =
@@ -166,7 +167,7 @@ impl Body<'_> {
     /// Records its steps once, and that a parameter which they read is at most `most`.
     pub fn bounding(&self, recorder: &mut Recorder, counts: &Buffer, most: u32) -> Result<()> {
         self.unroll(recorder, 1)?;
-        let mut draft = recorder.make_room(Room { buffers: 0, bindings: 0, inline: 0, labels: 0 })?;
+        let mut draft = recorder.make_room(Room { buffers: 0, bindings: 0, inline: 0, labels: 0, notes: 0 })?;
         let parameter = draft.buffer(&counts.storage);
         draft.recording.add_switch(Switch { parameter, turn: 0, most, also: When::ALWAYS });
         Ok(())
@@ -198,6 +199,7 @@ impl Body<'_> {
             bindings: sum(|it| it.sources.len()),
             inline: sum(|it| it.inline.len()),
             labels: sum(|it| it.labels.len()) + label.len(),
+            notes: sum(|it| it.notes.len()),
         })?;
         draft.recording.steps.room_for(2, "the graph's steps")?;
         (draft.tables.inner_steps, draft.tables.depth) =
