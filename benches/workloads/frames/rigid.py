@@ -317,7 +317,8 @@ def build(size: str) -> Frame:
     pose[:, :3], pose[:, 7] = positions, 1
     velocity[1:, [0, 1, 2, 4, 5, 6]] = rng.normal(0, 0.2, (count - 1, 6))  # An explosion has just shaken the walls.
     mass[1:] = np.r_[3 / ((HALF**2).sum() - HALF**2), 1] / rng.uniform(8, 12, (count - 1, 1))
-    padded = [np.pad(colour, (0, -len(colour) % 8)) for colour in colours]  # So that each starts on 256 bytes.
+    # So that each starts on 256 bytes. The padding is prepared too, so it needs a normal.
+    padded = [np.pad(colour, (0, -len(colour) % 8), "edge") for colour in colours]
     starts = np.cumsum([0] + [len(colour) for colour in padded]).tolist()
 
     frame = Frame()
