@@ -42,6 +42,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         "memory",
         "interop",
         "vulkan",
+        "check",
         "trace",
         "telemetry",
         "lineage",

@@ -39,6 +39,7 @@ const (
 	ErrInternal    Status = C.SINTER_ERROR_INTERNAL
 	ErrStagingFull Status = C.SINTER_ERROR_STAGING_FULL
 	ErrCancelled   Status = C.SINTER_ERROR_CANCELLED
+	ErrCheck       Status = C.SINTER_ERROR_CHECK
 )
 
 func (s Status) Error() string { return fmt.Sprintf("sinter status %d", int32(s)) }

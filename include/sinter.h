@@ -113,12 +113,13 @@
 #define SINTER_FEATURE_SUBGROUPS 64
 
 /**
- * Log level: something that takes time, such as opening a device or a compile.
+ * Log level: something that takes time, such as opening a device or a compile, or a line that a kernel has printed.
  */
 #define SINTER_LOG_INFO 1
 
 /**
- * Log level: something that makes frames slower than they could be, or the failure of a device.
+ * Log level: something that makes frames slower than they could be, the failure of a device, or a fault that the
+ * checks have found.
  */
 #define SINTER_LOG_WARNING 2
 
@@ -688,6 +689,75 @@
 #define SINTER_VULKAN_RECORD_INLINE 2
 
 /**
+ * Pool flag: report indices outside buffers, images and arrays.
+ *
+ * With any of these flags, plans run unfused and far more slowly. Each fault is a warning in the log, and makes the
+ * wait for its run return `SINTER_ERROR_CHECK`. Kernels in CUDA C++ and PTX are not checked, nor is a run with
+ * `SINTER_SUBMIT_MEASURE`.
+ *
+ * The environment's `SINTER_CHECK` adds to the flags of every pool. It is `all`, or a list such as `bounds,races` of
+ * `bounds`, `races`, `floats`, `fusion` and `print`. If it ends with `file=PATH`, the reports are appended to that file,
+ * and neither the log nor the waits tell of them.
+ */
+#define SINTER_POOL_CHECK_BOUNDS 1
+
+/**
+ * Pool flag: report data races between invocations, and barriers that only some invocations reach.
+ */
+#define SINTER_POOL_CHECK_RACES 2
+
+/**
+ * Pool flag: report each run's first store of a NaN or an infinity.
+ */
+#define SINTER_POOL_CHECK_FLOATS 4
+
+/**
+ * Pool flag: also run each submit fused and unfused on copies of its buffers, and report results that differ.
+ */
+#define SINTER_POOL_CHECK_FUSION 8
+
+/**
+ * Pool flag: send what kernels print to the log, as `SINTER_LOG_INFO`. SPIR-V prints with `debugPrintf`, and WGSL with
+ * a comment such as `// #printf("x is %f", x)`. A plan that prints runs unfused.
+ */
+#define SINTER_POOL_PRINT 16
+
+/**
+ * Pool flags: all the checks, and printing.
+ */
+#define SINTER_POOL_CHECK_ALL 31
+
+/**
+ * Report kind: an index outside a buffer, an image or an array.
+ */
+#define SINTER_REPORT_BOUNDS 1
+
+/**
+ * Report kind: two invocations access one place, at least one writes it, and nothing orders them.
+ */
+#define SINTER_REPORT_RACE 2
+
+/**
+ * Report kind: a barrier that only some invocations of a workgroup reach.
+ */
+#define SINTER_REPORT_BARRIER 3
+
+/**
+ * Report kind: the run's first store of a NaN or an infinity.
+ */
+#define SINTER_REPORT_NOT_FINITE 4
+
+/**
+ * Report kind: a result that differs between the fused plan and the unfused one.
+ */
+#define SINTER_REPORT_FUSION 5
+
+/**
+ * Report kind: what a kernel has printed. It is no fault.
+ */
+#define SINTER_REPORT_PRINT 6
+
+/**
  * Format of an explanation: text for people. Long lists are cut short.
  */
 #define SINTER_EXPLAIN_TEXT 0
@@ -791,7 +861,7 @@ typedef struct sinter_pool_desc {
      */
     uint32_t reserved;
     /**
-     * Zero.
+     * `SINTER_POOL_*` bits.
      */
     uint64_t flags;
     /**
@@ -2138,6 +2208,45 @@ typedef struct sinter_vulkan_record_desc {
 } sinter_vulkan_record_desc;
 
 /**
+ * A fault that the checks have found in a run, with all its repeats, or a line that a kernel has printed. Its texts
+ * are in UTF-8, never NULL, and valid until the run is released.
+ */
+typedef struct sinter_report {
+    /**
+     * Set this to `sizeof(sinter_report)` before the call.
+     */
+    uint32_t struct_size;
+    /**
+     * A `SINTER_REPORT_*`.
+     */
+    uint32_t kind;
+    /**
+     * The number of the step in which it first happened. Inside a repeat it is that of the repeat.
+     */
+    uint32_t step;
+    /**
+     * The line in `file`, or 0 if it is not known.
+     */
+    uint32_t line;
+    /**
+     * How often it happened in the run. For a fused result, the number of words that differ.
+     */
+    uint64_t count;
+    /**
+     * The source's file, or else the kernel's label. It is empty for a fused result.
+     */
+    const char *file;
+    /**
+     * The variable, the buffer of a fused result, or empty.
+     */
+    const char *variable;
+    /**
+     * All of this on one line, with the step's label, the indices, the bound and the invocations.
+     */
+    const char *message;
+} sinter_report;
+
+/**
  * What a launch took in a measured run, or a step's share of the launches that it is in.
  */
 typedef struct sinter_timing {
@@ -2547,6 +2656,11 @@ typedef struct sinter_closure {
  */
 #define SINTER_ERROR_CANCELLED 13
 
+/**
+ * The run has finished and has its results, but the pool's checks have found faults in it.
+ */
+#define SINTER_ERROR_CHECK 14
+
 #ifdef __cplusplus
 extern "C" {
 #endif // __cplusplus
@@ -2903,6 +3017,7 @@ sinter_status sinter_plan_release(struct sinter_plan plan);
  * Waits until `run` has finished, for at most `timeout_ns` nanoseconds. 0 polls.
  *
  * Returns `SINTER_TIMEOUT` if the run is still going, and `SINTER_ERROR_DEVICE` if a device that it uses has failed.
+ * In a pool that checks, it returns `SINTER_ERROR_CHECK` if the run had faults. Its results can still be taken.
  */
 sinter_status sinter_run_wait(struct sinter_run run, uint64_t timeout_ns);
 
@@ -3072,6 +3187,19 @@ sinter_status sinter_vulkan_record(struct sinter_plan plan,
  * `value` of at most this one. Those that you will never submit count as finished.
  */
 sinter_status sinter_vulkan_finished(struct sinter_pool pool, uint64_t value);
+
+/**
+ * Gives the number of reports of a finished run. It is 0 for a run that was not checked.
+ *
+ * This and the next return `SINTER_TIMEOUT`, without waiting, if the run has not finished.
+ */
+sinter_status sinter_run_get_report_count(struct sinter_run run, uint32_t *count);
+
+/**
+ * Gives one of them. They are numbered from 0: the faults in kernels as they first happened, then the prints, and then
+ * the fused results.
+ */
+sinter_status sinter_run_get_report(struct sinter_run run, uint32_t index, struct sinter_report *report);
 
 /**
  * Starts to record the launches, transfers, plans and compiles of `pool`. Until the trace ends, every run is measured

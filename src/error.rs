@@ -51,6 +51,8 @@ pub enum ErrorKind {
     Device,
     /// The run was cancelled.
     Cancelled,
+    /// The run has finished and has its results, but the pool's checks have found faults in it.
+    Check,
     /// A fault in sinter or in a library that it uses.
     Internal,
 }

@@ -23,15 +23,15 @@ pub mod solve;
 pub use backend::{Backend, DeviceInfo, DeviceKind, Export, VulkanImage, VulkanRange, all_devices, devices_of};
 pub use error::{Error, ErrorKind, Result};
 pub use kernel::{
-    AddressMode, Addressing, BindingInfo, Border, Compare, CudaArgument, CudaKernelDesc, CudaLanguage, ImageFormat,
-    ImageInfo, ImageKind, KernelDesc, PUSH_CONSTANT_GROUP, Passing, Sampler, Target,
+    AddressMode, Addressing, BindingInfo, Border, Checks, Compare, CudaArgument, CudaKernelDesc, CudaLanguage,
+    ImageFormat, ImageInfo, ImageKind, KernelDesc, PUSH_CONSTANT_GROUP, Passing, Sampler, Target,
 };
 pub use plan::{Format, PlanOptions};
 pub use runtime::{
     Binding, Buffer, BufferDesc, CudaPointer, CudaStream, Dispatch, Graph, Image, ImageBinding, ImageDesc, ImageRegion,
     ImageView, Kernel, LaunchInfo, LaunchTiming, Level, Log, MemoryStats, Pitch, Plan, PlanStats, Pool, PoolOptions,
-    Range, Rendezvous, Repeat, Resource, Run, Semaphore, Sharing, Submit, Telemetry, Timing, TuneStats, Variable,
-    Write, clear_image, read_image, write_image,
+    Range, Rendezvous, Repeat, Report, ReportKind, ReportText, Resource, Run, Semaphore, Sharing, Submit, Telemetry,
+    Timing, TuneStats, Variable, Write, clear_image, read_image, write_image,
 };
 
 /// Says that a unit test, or a part of it, cannot run here. The harness would hide what `eprintln!` prints.

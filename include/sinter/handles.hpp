@@ -127,6 +127,13 @@ class Run {
         return detail::query<sinter_timing>(sinter_run_get_step_timing, *this, step);
     }
 
+    /// The faults and the prints of a finished run, in a pool that has SINTER_POOL_CHECK_* flags or SINTER_POOL_PRINT.
+    /// Their texts are valid while the run lives.
+    Result<std::vector<sinter_report>> reports() const & {
+        return detail::query_all<sinter_report>(sinter_run_get_report_count, sinter_run_get_report, *this);
+    }
+    void reports() const && = delete;
+
   private:
     std::shared_ptr<Owner> owner_;
 };

@@ -34,6 +34,7 @@ pub(super) fn boundary(name: &str, call: impl FnOnce() -> Result<()>) -> sinter_
         ErrorKind::Memory => SINTER_ERROR_MEMORY,
         ErrorKind::StagingFull => SINTER_ERROR_STAGING_FULL,
         ErrorKind::Cancelled => SINTER_ERROR_CANCELLED,
+        ErrorKind::Check => SINTER_ERROR_CHECK,
         ErrorKind::Device => SINTER_ERROR_DEVICE,
         ErrorKind::Internal => SINTER_ERROR_INTERNAL,
     }

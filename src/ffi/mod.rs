@@ -7,6 +7,7 @@
 mod arguments;
 mod boundary;
 mod buffer;
+mod check;
 mod closure;
 mod coalesce;
 mod cuda_kernel;
@@ -35,6 +36,7 @@ mod vulkan;
 
 pub use boundary::{sinter_last_error, sinter_version};
 pub use buffer::*;
+pub use check::*;
 pub use closure::*;
 pub use coalesce::*;
 pub use cuda_kernel::*;

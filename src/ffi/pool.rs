@@ -6,15 +6,17 @@ use std::sync::Arc;
 
 use super::arguments::{descriptors, label, optional_descriptor, output, text};
 use super::boundary::{boundary, c_string};
+use super::check::{SINTER_POOL_CHECK_ALL, checks};
 use super::device::{sinter_device_info, write_device_info};
 use super::handles::POOLS;
 use super::types::*;
 use crate::error::Result;
 use crate::runtime::{Level, Log, Pool, PoolOptions};
 
-/// Log level: something that takes time, such as opening a device or a compile.
+/// Log level: something that takes time, such as opening a device or a compile, or a line that a kernel has printed.
 pub const SINTER_LOG_INFO: u32 = 1;
-/// Log level: something that makes frames slower than they could be, or the failure of a device.
+/// Log level: something that makes frames slower than they could be, the failure of a device, or a fault that the
+/// checks have found.
 pub const SINTER_LOG_WARNING: u32 = 2;
 
 /// Receives one line of a pool's log, in UTF-8 and valid during the call, with its `SINTER_LOG_*`. It is called on any
@@ -30,7 +32,7 @@ pub struct sinter_pool_desc {
     pub struct_size: u32,
     /// Zero.
     pub reserved: u32,
-    /// Zero.
+    /// `SINTER_POOL_*` bits.
     pub flags: u64,
     /// A name for messages, or NULL.
     pub label: *const c_char,
@@ -56,7 +58,7 @@ pub struct sinter_pool_desc {
 }
 
 descriptors! {
-    sinter_pool_desc: flags 0, reserved => grew at cache_limit;
+    sinter_pool_desc: flags SINTER_POOL_CHECK_ALL, reserved => grew at cache_limit;
 }
 
 fn log(desc: &sinter_pool_desc) -> Option<Log> {
@@ -92,6 +94,7 @@ pub(super) unsafe fn create_pool(
             cache_limit: Some(desc.cache_limit).filter(|&bytes| bytes > 0),
             memory_budget: Some(desc.memory_budget).filter(|&bytes| bytes > 0),
             log: log(&desc),
+            checks: checks(desc.flags),
             staging_budget: Some(desc.staging_budget).filter(|&bytes| bytes > 0),
         };
         (output(out, "out")?, label(desc.label), options)

@@ -12,6 +12,7 @@ use crate::runtime::Run;
 /// Waits until `run` has finished, for at most `timeout_ns` nanoseconds. 0 polls.
 ///
 /// Returns `SINTER_TIMEOUT` if the run is still going, and `SINTER_ERROR_DEVICE` if a device that it uses has failed.
+/// In a pool that checks, it returns `SINTER_ERROR_CHECK` if the run had faults. Its results can still be taken.
 #[unsafe(no_mangle)]
 pub extern "C" fn sinter_run_wait(run: sinter_run, timeout_ns: u64) -> sinter_status {
     boundary("sinter_run_wait", || RUNS.get(run.id)?.wait(Duration::from_nanos(timeout_ns)))

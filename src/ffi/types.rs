@@ -30,6 +30,8 @@ pub const SINTER_ERROR_INTERNAL: sinter_status = 11;
 pub const SINTER_ERROR_STAGING_FULL: sinter_status = 12;
 /// The run has ended, but was cancelled, or its command buffer never ran. It has no results.
 pub const SINTER_ERROR_CANCELLED: sinter_status = 13;
+/// The run has finished and has its results, but the pool's checks have found faults in it.
+pub const SINTER_ERROR_CHECK: sinter_status = 14;
 
 /// The major version of this header. `sinter_version` gives the library's.
 pub const SINTER_VERSION_MAJOR: u32 = 0;

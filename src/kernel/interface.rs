@@ -101,6 +101,12 @@ impl BindingInfo {
         matches!(self.role, Role::Sampled(_))
     }
 
+    /// Whether what is bound to it serves a variable of another form of its kernel.
+    pub(crate) fn stands_for(&self, other: &Self) -> bool {
+        (self.group, self.binding, self.role, &self.name) == (other.group, other.binding, other.role, &other.name)
+            && (self.writes || !other.writes)
+    }
+
     /// Whether two variables reach the same range alike, so that one memref can serve both.
     pub(crate) fn is_laid_out_like(&self, other: &Self) -> bool {
         self.is_viewed_like(other) && (self.min_size, self.stride) == (other.min_size, other.stride)

@@ -9,6 +9,7 @@ mod atomics;
 mod blocks;
 mod buffer_arrays;
 mod builtin;
+mod check;
 mod constants;
 mod fault;
 mod images;
@@ -38,10 +39,13 @@ pub use atomics::root;
 use blocks::function_of;
 pub use blocks::{any_statement, blocks_in};
 pub use builtin::*;
+pub use check::{CHECK_GROUP, COUNTS_BINDING, CURSORS, LOG_BINDING, STEP_BINDING};
+pub use check::{Checks, Entry, Fault, ShadowLayout, binds_floats, depends_on_order};
 pub use images::{AddressMode, Border, Compare, Sampler, Surface, SurfaceView, TextureShape, TextureView, ViewDesc};
 pub use images::{ElementForm, Encoding, ImageFormat, ImageInfo, ImageKind, ImageLayout, Role, TexelForm, scalar_name};
 pub use interface::BindingInfo;
 use lines::Lines;
+pub use lines::Position;
 #[cfg(debug_assertions)]
 pub use lower::writers::check::check_writers;
 #[cfg(any(windows, target_vendor = "apple", test))]

@@ -194,6 +194,7 @@ impl Kernel {
             precise: false,
             contracts: true,
             accesses: None,
+            checked: None,
             images: Vec::new(),
             native: Some(Arc::new(NativeCode { language: desc.language, source, options })),
             module: naga::Module::default(),

@@ -12,13 +12,14 @@ use naga::{Block, Module, WithSpan};
 use super::analysis::Accesses;
 use super::atomics::WaitsFor;
 use super::blocks::{blocks_in_mut, functions_mut};
+use super::check::{Checked, Checks, Print, instrument};
 use super::fault::{listed, with_causes};
 use super::images::{self, ElementForm, ImageInfo, Operations, Role};
 use super::interface::{self, BindingInfo};
 use super::native::NativeCode;
 use super::summary::Summary;
 use super::target::{Addressing, OPTIONAL_FEATURES, Target};
-use super::{Lines, atomics, limits, spirv, wgsl};
+use super::{Lines, Position, atomics, limits, spirv, wgsl};
 use crate::error::{Result, bail, error};
 use crate::key::Key;
 use crate::reserve::try_list_of;
@@ -84,6 +85,8 @@ pub struct KernelForm {
     pub aliases: Vec<spirv::Alias>,
     /// One for each element of its images and samplers, unless nothing is bound yet.
     pub elements: Vec<ElementForm>,
+    /// What it tests as it runs, if it is the [checked form](super::check).
+    pub checks: Option<Checks>,
 }
 
 impl KernelForm {
@@ -103,6 +106,8 @@ pub(super) struct Parsed {
     /// Those on images that are calls already, of functions that stand in for the real ones.
     pub operations: Operations,
     pub lines: Lines,
+    /// Those that have become calls.
+    pub prints: Vec<Print>,
     pub precise: bool,
 }
 
@@ -130,6 +135,8 @@ pub struct Kernel {
     pub contracts: bool,
     /// `None` if the kernel is too large to be worth analysing.
     pub accesses: Option<Accesses>,
+    /// `None` unless it is a checked form.
+    pub checked: Option<Checked>,
     /// The code of a CUDA kernel, whose module is empty.
     pub(super) native: Option<Arc<NativeCode>>,
     pub(super) module: Module,
@@ -162,14 +169,14 @@ impl Kernel {
         let label = desc.place();
         limits::require_memory_to_parse(desc.wgsl.len() + desc.spirv.len()).map_err(|fault| fault.at(label))?;
         let mut parsed = match desc.spirv {
-            [] => wgsl::parse(desc, label)?,
-            _ => spirv::parse(desc, &form.aliases).map_err(|fault| fault.at(label))?,
+            [] => wgsl::parse(desc, label, form.checks.is_some_and(|it| it.print))?,
+            _ => spirv::parse(desc, form).map_err(|fault| fault.at(label))?,
         };
         if !parsed.images.is_empty() {
-            images::replace_operations(&mut parsed, &form.elements)
+            images::replace_operations(&mut parsed, &form.elements, form.checks.is_some())
                 .map_err(|fault| fault.at(format_args!("{label}: `{}`", parsed.entry_point)))?;
         }
-        let Parsed { mut module, mut info, entry_point, mut bindings, images, lines, precise, .. } = parsed;
+        let Parsed { mut module, mut info, entry_point, mut bindings, images, lines, prints, precise, .. } = parsed;
         let mut summary = Summary::of(&module, &info);
         limits::check(&module, &info, &summary, bindings.len())
             .map_err(|fault| fault.at(format_args!("{label}: `{entry_point}`")))?;
@@ -185,8 +192,10 @@ impl Kernel {
         summary.may_spin = atomics::may_wait(&module, &info, WaitsFor::AnyInvocation);
         summary.may_wait = summary.may_spin && atomics::may_wait(&module, &info, WaitsFor::AnotherWorkgroup);
         let analyse = || Accesses::of(&module, &info, &bindings, &lines);
-        Ok(Self {
-            accesses: (summary.size <= LARGEST_ANALYSED && summary.parts <= MOST_PARTS_ANALYSED).then(analyse),
+        let is_small = summary.size <= LARGEST_ANALYSED && summary.parts <= MOST_PARTS_ANALYSED;
+        let mut kernel = Self {
+            accesses: (is_small && form.checks.is_none()).then(analyse),
+            checked: None,
             id: Self::next_id(),
             key: form.key(desc.key()?),
             name: Self::name(desc.label, &entry_point),
@@ -202,7 +211,18 @@ impl Kernel {
             module,
             info,
             lines,
-        })
+        };
+        if let Some(checks) = form.checks {
+            limits::require_memory_to_lower([&kernel.summary].into_iter())?;
+            instrument(&mut kernel, checks, &prints)?;
+            limits::check(&kernel.module, &kernel.info, &kernel.summary, kernel.bindings.len())?;
+        }
+        Ok(kernel)
+    }
+
+    /// The file and the line that one of its lines came from. `label` is what the caller calls its source.
+    pub fn position<'a>(&'a self, label: &'a str, line: u32) -> Position<'a> {
+        self.lines.position(label, line)
     }
 
     /// The buffers that a dispatch must bind, in the order of their declarations.

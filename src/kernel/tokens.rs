@@ -63,6 +63,20 @@ fn number_length(text: &str) -> usize {
     1 + text.as_bytes().windows(2).take_while(|pair| goes_on(pair)).count()
 }
 
+/// The offset of each comment that starts with `//`, and what follows that on its line.
+pub fn line_comments(text: &str) -> impl Iterator<Item = (usize, &str)> {
+    let mut next = 0;
+    std::iter::from_fn(move || {
+        loop {
+            let at = next + text[next..].find('/')?;
+            next = at + comment_length(&text[at..]).max(1);
+            if let Some(comment) = text.get(at..next)?.strip_prefix("//") {
+                return Some((at, comment));
+            }
+        }
+    })
+}
+
 pub fn tokens(text: &str) -> Vec<Token<'_>> {
     let (mut all, mut at) = (Vec::new(), 0);
     while let Some(first) = text[at..].chars().next() {

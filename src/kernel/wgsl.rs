@@ -1,6 +1,7 @@
 //! From WGSL text to a validated module with one entry point and no overrides.
 
 use std::fmt::Write;
+use std::ops::Range;
 
 use naga::compact::{KeepUnused, compact};
 use naga::front::wgsl::ParseError;
@@ -8,6 +9,7 @@ use naga::valid::{Capabilities, ValidationFlags, Validator};
 use naga::{AddressSpace, Handle, Module, Override, ShaderStage, Span, TypeInner};
 use rustc_hash::FxHashMap;
 
+use super::check::with_print_calls;
 use super::constants::{self, Fault, Folded};
 use super::fault::{NO_VALUE, describe, listed};
 use super::precheck::precheck;
@@ -17,8 +19,13 @@ use super::{KernelDesc, Lines, all_features, buffer_arrays, images, interface, l
 use crate::error::{Error, ErrorKind, Result, bail, error};
 use crate::guard::catching;
 
-pub(super) fn parse(desc: &KernelDesc<'_>, label: &str) -> Result<Parsed> {
-    let source = Source::fold(label, without_marks(desc.wgsl))?;
+/// With `prints`, the comments that print become calls.
+pub(super) fn parse(desc: &KernelDesc<'_>, label: &str, prints: bool) -> Result<Parsed> {
+    let given = without_marks(desc.wgsl);
+    let unprintable =
+        |(comment, why): (Range<usize>, _)| error!(Kernel, "{}: {why}", place(label, given, comment.into()));
+    let (text, prints) = prints.then(|| with_print_calls(given)).transpose().map_err(unprintable)?.unzip();
+    let source = Source::fold(label, text.as_deref().unwrap_or(given))?;
     let mut module = source.parse()?;
     source.check(&module)?;
     let compute = module.entry_points.iter().filter(|entry| entry.stage == ShaderStage::Compute);
@@ -43,14 +50,16 @@ pub(super) fn parse(desc: &KernelDesc<'_>, label: &str) -> Result<Parsed> {
     let images = images::variables(&module).map_err(|fault| fault.at(label))?;
     let mut bindings = interface::buffers(&module, &info);
     buffer_arrays::restore_slots(&mut bindings, &slots);
-    let (operations, lines) = (Default::default(), Lines::of(&source.folded.text));
-    Ok(Parsed { module, info, entry_point, bindings, images, operations, lines, precise: false })
+    let (operations, lines) = (Default::default(), Lines::of(source.text).moved_to(&source.folded.text));
+    let prints = prints.unwrap_or_default();
+    Ok(Parsed { module, info, entry_point, bindings, images, operations, lines, prints, precise: false })
 }
 
-/// `label:line:column`, counting characters from 1.
+/// `label:line:column`, counting characters from 1. After a `#line` comment it has that file and its line.
 fn place(label: &str, text: &str, span: Span) -> String {
-    let place = Lines::of(text).place_of(span, text);
-    place.map_or_else(|| label.to_owned(), |(line, column)| format!("{label}:{line}:{column}"))
+    let lines = Lines::of(text);
+    let place = lines.place_of(span, text);
+    place.map_or_else(|| label.to_owned(), |(line, column)| format!("{}:{column}", lines.position(label, line)))
 }
 
 struct Source<'a> {

@@ -20,7 +20,7 @@ pub use api::{
     ImageView, Kernel, LaunchInfo, Pitch, Plan, Pool, PoolOptions, Range, Record, Rendezvous, Repeat, Resource, Run,
     Semaphore, Sharing, Submit, TuneStats, Variable, Write, clear_image, read_image, write_image,
 };
-pub use context::MemoryStats;
+pub use context::{MemoryStats, Report, ReportKind, ReportText};
 pub use device::{Level, Log};
 pub use exec::{LaunchTiming, Telemetry, Timing};
 pub use submit::PlanStats;

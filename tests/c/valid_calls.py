@@ -6,6 +6,7 @@ A parameter that is left out is the world's handle of its type, a place for an o
 """
 
 import ctypes
+import functools
 import struct
 from dataclasses import dataclass, replace
 from typing import Any
@@ -126,6 +127,27 @@ class World:
             self.library.loaded[f"{kind}_release"](ctypes.c_uint64(handle))
 
 
+@functools.cache
+def printing_run(library: Library) -> int:
+    """A finished run that has one report. All worlds share it, and it is never released."""
+
+    def make(name: str, **arguments: Any) -> int:
+        call = Call(library, name, arguments | {"out": [0]})
+        assert call() == 0, library.last_error()
+        return call.handles()[0][1]
+
+    pool = make("sinter_pool_create", desc={"flags": int(library.header.constants["SINTER_POOL_PRINT"])})
+    wgsl = b'@compute @workgroup_size(1) fn main() {\n// #printf("here")\n}'
+    kernel = make("sinter_kernel_create", pool=pool, desc={"wgsl": wgsl})
+    graph = make("sinter_graph_create", pool=pool, desc=None)
+    assert (
+        Call(library, "sinter_graph_dispatch", {"graph": graph, "desc": {"kernel": kernel, "groups": [1, 1, 1]}})() == 0
+    )
+    run = make("sinter_plan_submit", plan=make("sinter_plan_create", graph=graph, desc=None), desc=None)
+    assert Call(library, "sinter_run_wait", {"run": run, "timeout_ns": -1})() == 0
+    return run
+
+
 def calls(w: World) -> dict[str, Valid]:
     low, high, word = span(w.buffer), span(w.buffer, 64), span(w.buffer, 64, 4)
     writes = [{"buffer": w.buffer, "offset": offset, "data": b"word", "size": 4} for offset in (0, 4)]
@@ -216,6 +238,8 @@ def calls(w: World) -> dict[str, Valid]:
         "sinter_run_get_launch_count": valid(),
         "sinter_run_get_launch_timing": valid(),
         "sinter_run_get_step_timing": valid(),
+        "sinter_run_get_report_count": valid(),
+        "sinter_run_get_report": valid(run=printing_run(w.library)),
         "sinter_run_release": valid("run=null"),
         "sinter_partition": valid("stats desc.devices.id desc.items.id desc.items.cost", desc=partition),
         "sinter_fusion_pressure": valid("desc.frontier_density=NULL desc.readback_bytes", desc=pressure),

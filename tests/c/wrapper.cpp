@@ -215,6 +215,21 @@ void failures_keep_their_messages(const sinter::Pool &pool) {
 #endif
 }
 
+void a_checked_run_has_reports() {
+    sinter_pool_desc desc{};
+    desc.flags = SINTER_POOL_CHECK_BOUNDS;
+    const auto pool = sinter::Pool::open(desc).value();
+    const auto kernel = pool.kernel(add_wgsl, "add.wgsl").value();
+    const auto graph = pool.graph().value();
+    const auto x = pool.zeros<uint32_t>(2).value();
+    graph.dispatch(kernel, 3, {{"x", x}, {"params", Inline(Params{1})}}).value();
+    const auto run = graph.plan()->submit().value();
+    CHECK(fails(run.wait(), SINTER_ERROR_CHECK, "writes `x[2]`"));
+    const auto reports = run.reports().value();
+    CHECK(reports.size() == 2 && reports[0].kind == SINTER_REPORT_BOUNDS && reports[0].line == 6);
+    CHECK(contents(x) == Words{1, 1});
+}
+
 } // namespace
 
 int main() {
@@ -230,6 +245,7 @@ int main() {
     sharing_is_refused_with_a_reason(pool);
     vulkan_calls_need_a_vulkan_device(pool);
     failures_keep_their_messages(pool);
+    a_checked_run_has_reports();
     test_images(pool);
     test_lifetimes(pool);
     test_element_sizes(pool);

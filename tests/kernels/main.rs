@@ -14,6 +14,7 @@ mod cache;
 mod cache_on_vulkan;
 #[path = "../support/calls.rs"]
 mod calls;
+mod checks;
 mod cuda;
 mod float_adds;
 mod frames;

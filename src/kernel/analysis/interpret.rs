@@ -431,7 +431,7 @@ impl<'k> Interpreter<'k> {
     }
 
     fn placed(&self, span: naga::Span) -> naga::Span {
-        if span.is_defined() { span } else { self.call_site }
+        if self.lines.is_in_main_file(span) { span } else { self.call_site }
     }
 
     /// Notes an access through `pointer`, if that points into a buffer.

@@ -12,6 +12,7 @@ use super::format::{Encoding, ImageFormat};
 use super::layout::{AddressMode, Border, Compare, TextureShape};
 use super::operation::{Case, Kind, Operation};
 use super::variable::{ElementForm, ImageInfo, ImageKind, Role, TexelForm};
+use crate::kernel::check::TEXEL_HOOKS;
 
 /// Gathers at the corner between four texels, so that the device takes those that the weights are for. A face of a cube
 /// lies along two of its three axes, and in which direction depends on the face. `right` and `down` are half a texel.
@@ -50,6 +51,8 @@ pub struct Writer<'a> {
     /// Each variable that it has declared has its place here as its `@binding`. A sampler has `None`.
     pub roles: Vec<Option<Role>>,
     formats: Vec<ImageFormat>,
+    /// Whether it calls the [`TEXEL_HOOKS`].
+    is_checked: bool,
 }
 
 /// One element of an image variable.
@@ -61,8 +64,25 @@ struct Image<'a> {
 }
 
 impl<'a> Writer<'a> {
-    pub fn new(variables: &'a [ImageInfo], forms: &'a [ElementForm]) -> Self {
-        Self { variables, forms, text: [codec::SHARED, SHARED].concat(), roles: Vec::new(), formats: Vec::new() }
+    pub fn new(variables: &'a [ImageInfo], forms: &'a [ElementForm], is_checked: bool) -> Self {
+        let text = [codec::SHARED, SHARED, if is_checked { TEXEL_HOOKS } else { "" }].concat();
+        Self { variables, forms, text, roles: Vec::new(), formats: Vec::new(), is_checked }
+    }
+
+    /// In a checked kernel, the statements that tell of an access to the texel `p`. It names the `given` axes.
+    fn hooks(&mut self, operation: &Operation, image: Image<'_>, given: [bool; 4], bounds: &str) -> String {
+        if !self.is_checked {
+            return String::new();
+        }
+        let Image { element, form: TexelForm { format, is_raw, .. }, .. } = image;
+        let does = if matches!(operation.kind, Kind::Load | Kind::Atomic("Load")) { "read" } else { "write" };
+        let axes = given.iter().rev().fold(0, |mask, &is_given| mask << 1 | u32::from(is_given));
+        let mut text = format!("sinter_texel_{does}({element}u, {axes}u, inside, p, {bounds});");
+        if operation.kind == Kind::Store && format.kind() == ScalarKind::Float && !is_raw {
+            let rounded = self.rounded(format, "value");
+            _ = write!(text, "sinter_texel_value({}, {rounded});", completed(format, "value".to_owned()));
+        }
+        text
     }
 
     /// The name of a variable, which is declared now unless it has been.
@@ -178,6 +198,8 @@ impl<'a> Writer<'a> {
         let part = if operation.result.as_ref().is_some_and(|it| it.starts_with("vec")) { "" } else { ".x" };
         let give =
             |value: &str, kept: &str| format!("let texel = {value}; return (select(vec4(0), texel, {kept})){part};");
+        let is_line = matches!(info.kind, ImageKind::D1 | ImageKind::TexelBuffer);
+        let given = [true, !is_line, info.kind == ImageKind::D3 || operation.has("layer"), operation.has("level")];
         let Some(owner) = form.texels else {
             let ((texture, touch), is_volume) = (self.texture(image, None), info.kind == ImageKind::D3);
             let value = format!("textureLoad({texture}, {}, q.w)", if is_volume { "q.xyz" } else { "q.xy, q.z" });
@@ -185,17 +207,17 @@ impl<'a> Writer<'a> {
             let value = if form.is_raw { self.convert("encode", form.format, &value) } else { value };
             let own = level_size(is_volume, "p.w");
             let test = format!("let inside = all(p < vec4({own}, size.w)); let q = select(vec4u(), p, inside);");
-            return format!("{start} {touch} {test} {}", give(&value, "inside"));
+            let hooks = self.hooks(operation, image, given, &format!("vec4({own}, size.w)"));
+            return format!("{start} {touch} {test} {hooks} {}", give(&value, "inside"));
         };
 
         let ((array, atomic), words, bits) = (self.texels(owner, form), form.held_as.words(), 8 * form.held_as.bytes());
         let (is_packed, mask) = (is_packed(form), u32::MAX >> (32 - bits.min(32)));
         let index = if is_packed { format!("({INDEX}) / {}u", 32 / bits) } else { INDEX.to_owned() };
         let (element, shift) = (format!("{array}[{index}]"), format!("(({INDEX}) * {bits}u & 31u)"));
-        let is_line = matches!(info.kind, ImageKind::D1 | ImageKind::TexelBuffer);
-        let given = [true, !is_line, info.kind == ImageKind::D3 || operation.has("layer"), operation.has("level")];
         let axes = String::from_iter("xyzw".chars().zip(given).filter_map(|(axis, is_given)| is_given.then_some(axis)));
-        let start = format!("{start} let inside = all(p.{axes} < vec4(size.xyz, 1u).{axes});");
+        let hooks = self.hooks(operation, image, given, "vec4(size.xyz, 1u)");
+        let start = format!("{start} let inside = all(p.{axes} < vec4(size.xyz, 1u).{axes}); {hooks}");
         match (operation.kind, atomic) {
             (Kind::Load, _) => {
                 let word = atomic.map_or(element.clone(), |_| format!("bitcast<u32>(atomicLoad(&{element}))"));

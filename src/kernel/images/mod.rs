@@ -90,8 +90,9 @@ fn note_use(variables: &mut [ImageInfo], operation: &Operation) {
     }
 }
 
-/// Replaces a kernel's operations on images. `forms` has one for each element of its variables, or is empty.
-pub(super) fn replace_operations(parsed: &mut Parsed, forms: &[ElementForm]) -> Result<()> {
+/// Replaces a kernel's operations on images. `forms` has one for each element of its variables, or is empty. If the
+/// kernel `is_checked`, the code tells the checks of each texel that it reaches.
+pub(super) fn replace_operations(parsed: &mut Parsed, forms: &[ElementForm], is_checked: bool) -> Result<()> {
     let Parsed { module, info, images, operations, bindings, .. } = parsed;
     let ids = Vec::from_iter(module.functions.iter().map(|it| Some(it.0)).chain([None]));
     let find = |&id| {
@@ -107,7 +108,7 @@ pub(super) fn replace_operations(parsed: &mut Parsed, forms: &[ElementForm]) -> 
         usual.resize(info.first, ElementForm::Absent);
         usual.extend(info.elements().map(|element| info.usual_form(element)));
     }
-    let mut writer = functions::Writer::new(images, if forms.is_empty() { &usual } else { forms });
+    let mut writer = functions::Writer::new(images, if forms.is_empty() { &usual } else { forms }, is_checked);
     (0..).zip(operations).for_each(|(number, operation)| writer.function(&Operations::name(number), operation));
     let (text, roles) = (writer.text, writer.roles);
     let added = naga::front::wgsl::parse_str(&text)
@@ -136,9 +137,9 @@ pub(super) fn replace_operations(parsed: &mut Parsed, forms: &[ElementForm]) -> 
 
 /// One of the bindings that stand for images.
 fn in_role(role: Role, plain: BindingInfo, images: &[ImageInfo]) -> BindingInfo {
-    let ImageInfo { name, group, binding, count, first, .. } = ImageInfo::owning(images, role.element().unwrap_or(0));
-    let name = role.element().zip(*count).map_or(name.clone(), |(element, _)| format!("{name}[{}]", element - first));
-    let named = BindingInfo { name, group: *group, binding: *binding, role, ..plain };
+    let element = role.element().unwrap_or(0);
+    let info = ImageInfo::owning(images, element);
+    let named = BindingInfo { name: info.name_of(element), group: info.group, binding: info.binding, role, ..plain };
     match role {
         Role::Size(_) => BindingInfo { name: format!("size of {}", named.name), by_value: true, ..named },
         // Without a view it is like no other binding, and so never shares a launch with one that writes its bytes.
@@ -150,7 +151,7 @@ fn in_role(role: Role, plain: BindingInfo, images: &[ImageInfo]) -> BindingInfo 
 
 /// Adds another module's variables to `module`, and its functions in front of those there. It has no constants. Gives
 /// those functions by their names, and their number. Calls of a function that stands in for one of them go to that.
-fn prepend(
+pub(super) fn prepend(
     module: &mut Module,
     mut added: Module,
     has_stand_ins: bool,

@@ -165,6 +165,11 @@ impl ImageInfo {
         self.first..self.first + self.count.unwrap_or(1) as usize
     }
 
+    /// What messages call one of its elements.
+    pub(crate) fn name_of(&self, element: usize) -> String {
+        self.count.map_or_else(|| self.name.clone(), |_| format!("{}[{}]", self.name, element - self.first))
+    }
+
     /// The variable that has an element.
     pub(crate) fn owning(all: &[Self], element: usize) -> &Self {
         &all[Self::owner(all, element)]

@@ -47,6 +47,7 @@ use super::fault::with_causes;
 use super::source::validate;
 use super::{AtomicRewrites, Program, Recipe, Target, limits, native};
 use crate::error::{Result, bail, error};
+pub(super) use builder::{Builder, Emit, Expr};
 pub use divide::divisor_words;
 
 pub fn lower(recipe: &Recipe, target: &Target) -> Result<Program> {

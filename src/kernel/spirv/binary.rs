@@ -5,8 +5,10 @@ use std::collections::BTreeMap;
 use rustc_hash::FxHashMap;
 use spirv::{BuiltIn, Decoration, Op};
 
+use super::debug::Debug;
 use crate::error::{Error, Result, bail, error};
 use crate::kernel::limits::{DEEPEST_TYPE, MAX_MEMBERS, MAX_NAME_BYTES, check_name};
+use crate::kernel::{Checks, Lines};
 
 /// The largest module, in bytes.
 const MAX_BYTES: usize = 16 << 20;
@@ -39,11 +41,13 @@ pub fn buffer_references() -> Error {
 pub struct Instruction {
     pub op: Op,
     pub operands: Vec<u32>,
+    /// In a function: its [line](Lines), or 0.
+    pub line: u32,
 }
 
 impl Clone for Instruction {
     fn clone(&self) -> Self {
-        Self::new(self.op, &self.operands)
+        Self { line: self.line, ..Self::new(self.op, &self.operands) }
     }
 }
 
@@ -53,7 +57,7 @@ impl Instruction {
     }
 
     pub fn joining(op: Op, first: &[u32], rest: &[u32]) -> Self {
-        Self { op, operands: first.iter().chain(rest).copied().collect() }
+        Self { op, operands: first.iter().chain(rest).copied().collect(), line: 0 }
     }
 
     /// An operand. One that is missing is 0, which is no id.
@@ -65,10 +69,15 @@ impl Instruction {
         self.operands.get(index..).unwrap_or_default()
     }
 
+    /// The text that starts at an operand, as far as it takes to tell that it is too long for a name.
+    pub fn text(&self, index: usize) -> String {
+        let bytes = self.from(index).iter().flat_map(|word| word.to_le_bytes()).take_while(|&byte| byte != 0);
+        String::from_utf8_lossy(&bytes.take(MAX_NAME_BYTES + 1).collect::<Vec<u8>>()).into_owned()
+    }
+
     /// The name that starts at an operand.
     pub fn name(&self, index: usize) -> Result<String> {
-        let bytes = self.from(index).iter().flat_map(|word| word.to_le_bytes()).take_while(|&byte| byte != 0);
-        let name = String::from_utf8_lossy(&bytes.take(MAX_NAME_BYTES + 1).collect::<Vec<u8>>()).into_owned();
+        let name = self.text(index);
         check_name(&name).map(|()| name)
     }
 
@@ -76,7 +85,7 @@ impl Instruction {
         let mut bytes = text.as_bytes().to_vec();
         bytes.resize((bytes.len() + 1).next_multiple_of(4), 0);
         let words = bytes.as_chunks().0.iter().map(|&word| u32::from_le_bytes(word));
-        Self { op, operands: before.iter().copied().chain(words).chain(after.iter().copied()).collect() }
+        Self { op, operands: before.iter().copied().chain(words).chain(after.iter().copied()).collect(), line: 0 }
     }
 
     pub fn is_type(&self) -> bool {
@@ -125,6 +134,9 @@ pub struct Binary {
     /// The id of the GLSL.std.450 instructions.
     pub glsl: Id,
     pub names: BTreeMap<Id, String>,
+    /// By struct and member. Only a checked kernel has them, for its reports.
+    pub member_names: BTreeMap<(Id, u32), String>,
+    pub debug: Debug,
     /// The first operand, or 0, by target, member and decoration.
     pub decorations: BTreeMap<(Id, Option<u32>, Decoration), u32>,
     /// The ids of the types, constants and global variables, in order, and their definitions.
@@ -169,8 +181,8 @@ fn is_for_tools(set: &str) -> bool {
 }
 
 impl Binary {
-    /// Reads a module, and leaves out what only debuggers use.
-    pub fn read(bytes: &[u8]) -> Result<Self> {
+    /// Reads a module, and leaves out what only debuggers use, unless the kernel's `checks` need it.
+    pub fn read(bytes: &[u8], checks: Option<Checks>) -> Result<Self> {
         let words = words_of(bytes)?;
         let (mut binary, mut at, mut ignored_sets) = (Self { bound: words[3], ..Self::default() }, 5, Vec::new());
         if binary.bound > MAX_BOUND {
@@ -184,9 +196,18 @@ impl Binary {
             };
             let op =
                 Op::from_u32(opcode).ok_or_else(|| lacking(format_args!("the opcode {opcode}, at byte {byte}")))?;
-            let it = Instruction::new(op, operands);
+            let (mut it, mut debug) = (Instruction::new(op, operands), std::mem::take(&mut binary.debug));
+            debug.read(&it, |id| binary.bits(id));
+            it.line = if function.is_some() { debug.line } else { 0 };
+            binary.debug = debug;
             at += count;
             match (op, &mut function) {
+                (Op::ExtInst, Some(code)) if checks.is_some_and(|it| it.print) && binary.debug.is_print(&it) => {
+                    code.push(it)
+                }
+                (Op::MemberName, None) if checks.is_some() => {
+                    binary.member_names.insert((it.at(0), it.at(1)), it.text(2));
+                }
                 (Op::Nop | Op::Line | Op::NoLine | Op::AssumeTrueKHR, _) => {}
                 (Op::ExtInst | Op::ExtInstWithForwardRefsKHR, _) if ignored_sets.contains(&it.at(2)) => {}
                 (Op::FunctionEnd, Some(code)) => {
@@ -411,15 +432,15 @@ impl Binary {
         let ty = self.numeric(scalar, 1);
         let (one, ty) = (self.share(scalar_constant(scalar, ty, 0, bits)), self.numeric(scalar, count));
         let operands = [ty, 0].into_iter().chain((0..count).map(|_| one)).collect();
-        if count == 1 { one } else { self.share(Instruction { op: Op::ConstantComposite, operands }) }
+        if count == 1 { one } else { self.share(Instruction { op: Op::ConstantComposite, operands, line: 0 }) }
     }
 
     pub fn word(&mut self, value: u32) -> Id {
         self.constant(U32, 1, value.into())
     }
 
-    /// The module, with only the decorations that naga is to see.
-    pub fn write(&self) -> Result<Vec<u32>> {
+    /// The module, with only the decorations that naga is to see, and the lines of its bytes.
+    pub fn write(&self) -> Result<(Vec<u32>, Lines)> {
         use Decoration::{ArrayStride, Binding, BuiltIn, Coherent, DescriptorSet, Offset};
         let imports = [Instruction::with_text(Op::ExtInstImport, &[self.glsl], "GLSL.std.450", &[])];
         let names = self.names.iter().map(|(&id, name)| Instruction::with_text(Op::Name, &[id], name, &[]));
@@ -431,7 +452,9 @@ impl Binary {
             (Some(member), Offset) => Some(Instruction::new(Op::MemberDecorate, &[id, member, which as u32, value])),
             _ => None,
         });
-        let notes: Vec<_> = names.chain(decorations).collect();
+        let member =
+            |(&(id, member), name): (_, &String)| Instruction::with_text(Op::MemberName, &[id, member], name, &[]);
+        let notes: Vec<_> = names.chain(self.member_names.iter().map(member)).chain(decorations).collect();
         // Variables go last, since they may have been given new types.
         let globals = || self.globals.iter().filter_map(|id| self.definitions.get(id));
         let (variables, others) =
@@ -441,14 +464,17 @@ impl Binary {
         let head =
             imports.iter().chain(&entry_point).chain(&self.entries[1..]).chain(&notes).chain(others).chain(variables);
         let mut words = vec![spirv::MAGIC_NUMBER, 0x1_0300, 0, self.bound, 0];
+        let mut changes = vec![(0, 0)];
         for it in head.chain(self.functions.iter().flatten()) {
             let Ok(count) = u16::try_from(it.operands.len() + 1) else {
                 bail!(Unsupported, "an Op{:?} would have more than 65535 words; copy less at once", it.op);
             };
+            changes.extend((it.line != changes[changes.len() - 1].1).then_some((4 * words.len(), it.line)));
             words.push(u32::from(count) << 16 | it.op as u32);
             words.extend(it.operands.iter().copied());
         }
-        Ok(words)
+        let main = self.functions.iter().filter(|code| code[0].at(1) == chosen.at(1)).flatten().rfind(|it| it.line > 0);
+        Ok((words, self.debug.lines(changes, main.map_or(0, |it| it.line))))
     }
 }
 

@@ -15,6 +15,8 @@ pub type Body<'a> = &'a mut dyn FnMut(&mut Code<'_>, &[Id], &[Id]) -> Result<()>
 pub struct Code<'a> {
     pub binary: &'a mut Binary,
     instructions: Vec<Instruction>,
+    /// That of the instruction that is being replaced.
+    line: u32,
 }
 
 impl Binary {
@@ -26,8 +28,9 @@ impl Binary {
     /// One copy of this serves all the passes.
     fn rewrite_with(&mut self, replace: &mut dyn FnMut(&mut Code<'_>, &Instruction) -> Result<bool>) -> Result<()> {
         for function in std::mem::take(&mut self.functions) {
-            let mut code = Code { binary: self, instructions: Vec::with_capacity(function.len()) };
+            let mut code = Code { binary: self, instructions: Vec::with_capacity(function.len()), line: 0 };
             for it in function {
+                code.line = it.line;
                 if !replace(&mut code, &it)? {
                     code.instructions.push(it);
                 }
@@ -58,7 +61,9 @@ impl Code<'_> {
     }
 
     pub fn emit(&mut self, it: Instruction) -> Result<()> {
-        self.binary.spend(1 + it.operands.len() as u64 / 8).map(|()| self.instructions.push(it))
+        self.binary
+            .spend(1 + it.operands.len() as u64 / 8)
+            .map(|()| self.instructions.push(Instruction { line: self.line, ..it }))
     }
 
     /// Names the function that it is in.
@@ -98,7 +103,7 @@ impl Code<'_> {
                  code of their own; use a loop"
             ),
             None => {
-                let mut code = Code { binary: self.binary, instructions: Vec::new() };
+                let mut code = Code { binary: self.binary, instructions: Vec::new(), line: 0 };
                 let [signature, label] = [(); 2].map(|()| code.binary.fresh());
                 code.binary.declare(Instruction::joining(Op::TypeFunction, &[signature, ty], &types));
                 let function = code.value(Op::Function, ty, &[0, signature])?;

@@ -139,6 +139,9 @@ impl Rewriter {
             for member in (0..it.from(1).len() as u32).map(Some) {
                 let offset = binary.decorations.remove(&(ty, member, Decoration::Offset));
                 binary.decorations.extend(offset.map(|offset| ((id, member, Decoration::Offset), offset)));
+                let name =
+                    member.and_then(|member| Some(((id, member), binary.member_names.get(&(ty, member))?.clone())));
+                binary.member_names.extend(name);
             }
             binary.decorations.extend(stride.map(|stride| ((id, None, Decoration::ArrayStride), stride)));
             it.operands[0] = id;

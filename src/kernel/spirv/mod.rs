@@ -11,6 +11,7 @@ mod bytes;
 mod code;
 mod composites;
 mod constants;
+mod debug;
 mod entry;
 mod floats;
 mod flow;
@@ -36,16 +37,17 @@ use spirv::Op;
 
 use super::fault::{describe, with_causes};
 use super::source::{Parsed, validate};
-use super::{KernelDesc, Lines, all_features, interface, workarounds};
+use super::{KernelDesc, KernelForm, all_features, interface, workarounds};
 use crate::error::{Error, ErrorKind, Result, error};
 use crate::guard::catching;
 pub(super) use binary::check_size;
 use binary::{Binary, lacking, malformed};
 pub use entry::{Alias, PUSH_CONSTANT_GROUP};
 
-pub(super) fn parse(desc: &KernelDesc<'_>, aliases: &[Alias]) -> Result<Parsed> {
-    let mut binary = Binary::read(desc.spirv)?;
+pub(super) fn parse(desc: &KernelDesc<'_>, form: &KernelForm) -> Result<Parsed> {
+    let mut binary = Binary::read(desc.spirv, form.checks)?;
     let entry_point = entry::choose(&mut binary, desc.entry_point)?;
+    let prints = if form.checks.is_some_and(|it| it.print) { debug::replace_prints(&mut binary)? } else { Vec::new() };
     if binary.glsl == 0 {
         binary.glsl = binary.fresh();
     }
@@ -61,7 +63,7 @@ pub(super) fn parse(desc: &KernelDesc<'_>, aliases: &[Alias]) -> Result<Parsed> 
     })?;
     let (images, operations) = images::replace(&mut binary)?;
     arrays::split(&mut binary)?;
-    let mut resources = entry::take_resources(&mut binary, aliases)?;
+    let mut resources = entry::take_resources(&mut binary, &form.aliases)?;
     inputs::supply(&mut binary)?;
     volatile::make_atomic(&mut binary)?;
     flow::straighten(&mut binary)?;
@@ -79,7 +81,8 @@ pub(super) fn parse(desc: &KernelDesc<'_>, aliases: &[Alias]) -> Result<Parsed> 
     // naga trusts its input, and panics on much that is wrong with it.
     let unreadable =
         |fault: Error| if fault.kind == ErrorKind::Internal { untranslated("naga gave up on it") } else { fault };
-    let (module, info) = catching(|| translate(&binary)).map_err(unreadable)?;
+    let (words, lines) = binary.write()?;
+    let (module, info) = catching(|| translate(&binary, words)).map_err(unreadable)?;
     let mut bindings = interface::buffers(&module, &info);
     for binding in &mut bindings {
         let resource = resources.get(binding.binding as usize).ok_or_else(|| malformed("a variable is no buffer"))?;
@@ -87,7 +90,7 @@ pub(super) fn parse(desc: &KernelDesc<'_>, aliases: &[Alias]) -> Result<Parsed> 
         (binding.is_uniform, binding.needs_whole_elements) = (resource.is_uniform, resource.needs_whole_elements);
     }
     let precise = binary.decorations.keys().any(|key| key.2 == spirv::Decoration::NoContraction);
-    Ok(Parsed { module, info, entry_point, bindings, images, operations, lines: Lines::none(), precise })
+    Ok(Parsed { module, info, entry_point, bindings, images, operations, lines, prints, precise })
 }
 
 /// For what naga refuses. That does not tell whether the module is valid.
@@ -98,9 +101,9 @@ fn untranslated(why: impl std::fmt::Display) -> Error {
     )
 }
 
-fn translate(binary: &Binary) -> Result<(Module, ModuleInfo)> {
+fn translate(binary: &Binary, words: Vec<u32>) -> Result<(Module, ModuleInfo)> {
     let options = Options { adjust_coordinate_space: false, ..Options::default() };
-    let mut module = Frontend::new(binary.write()?.into_iter(), &options).parse().map_err(|fault| match fault {
+    let mut module = Frontend::new(words.into_iter(), &options).parse().map_err(|fault| match fault {
         Fault::UnsupportedInstruction(_, op) => lacking(format_args!("Op{op:?}")),
         Fault::UnsupportedExtInst(number) => {
             let name = spirv::GlslStd450Op::from_u32(number).map_or(number.to_string(), |it| format!("{it:?}"));

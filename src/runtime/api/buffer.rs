@@ -225,5 +225,5 @@ pub fn read<'a>(
     let began = context.tracer.begin_call();
     context.queue.lock().read(spans.clone(), &progress)?;
     began.into_iter().for_each(|began| context.tracer.add_reads(began, spans.clone()));
-    Ok(Run { progress, context: context.clone() })
+    Ok(Run { progress, checked: None, context: context.clone() })
 }

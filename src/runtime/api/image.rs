@@ -229,6 +229,16 @@ fn place(context: &Context, storage: &Storage) -> Result<()> {
     if storage.scratch { Ok(()) } else { within_budget(context, &[], attempt) }
 }
 
+/// The texels of another image like one of sinter's own.
+pub(super) fn private_image_like(context: &Context, own: &Storage) -> Result<Arc<Storage>> {
+    let mut storage = Storage::new(&own.label, own.size, own.devices, false, false);
+    (storage.is_image, storage.image) = (true, own.image);
+    storage.host_copy.forget();
+    let storage = Arc::new(storage);
+    context.queue.lock().residency().lru.add_buffer(&storage);
+    place(context, &storage).map(|()| storage)
+}
+
 fn wrap(device: &OpenDevice, storage: &Storage, image: &VulkanImage, layout: ImageLayout) -> Result<()> {
     let images = device.driver.images().ok_or_else(|| error!(Unsupported, "{LACKS_A_FEATURE}"))?;
     let raw = images.wrap(image, &layout)?;

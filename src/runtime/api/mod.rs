@@ -4,6 +4,7 @@
 
 mod buffer;
 mod calibrate;
+mod check;
 mod closure;
 mod image;
 mod interop;

@@ -6,6 +6,7 @@ use std::time::Duration;
 use smallvec::SmallVec;
 
 use super::buffer::{Buffer, Range};
+use super::check::{Checker, submit_after};
 use super::image::ImageView;
 use super::interop::{Rendezvous, Semaphore};
 use super::lineage::{LaunchInfo, explain, launch_info, read_step, steps_reaching};
@@ -66,6 +67,7 @@ pub struct Plan(Arc<Shared>);
 
 struct Shared {
     resident: Arc<ResidentPlan>,
+    checker: Option<Box<Checker>>,
     context: Arc<Context>,
 }
 
@@ -75,8 +77,9 @@ impl Plan {
         let (name, began) = (Named("plan", label), context.tracer.begin_call());
         let resident = catching(|| context.place(frame()?)).and_then(|placed| ResidentPlan::new(context, placed));
         let resident = detect_loss(&context.devices, resident).map_err(|fault| fault.at(name))?;
+        let checker = Checker::new(context, resident.source.frame()).map_err(|fault| fault.at(name))?;
         context.diagnostics.span(began, Track::Planning, || name.to_string());
-        Ok(Self(Arc::new(Shared { resident, context: context.clone() })))
+        Ok(Self(Arc::new(Shared { resident, checker, context: context.clone() })))
     }
 
     pub(in crate::runtime) fn resident(&self) -> &ResidentPlan {
@@ -93,6 +96,13 @@ impl Plan {
 
     fn compiled(&self) -> Result<CompiledPlan> {
         self.resident().compiled(&self.0.context).map_err(|fault| fault.at(self.name()))
+    }
+
+    /// What a run takes, which a checker may replace.
+    #[inline]
+    fn to_run(&self, checker: Option<&Checker>) -> Result<CompiledPlan> {
+        let checked = checker.and_then(|it| it.prepare(&self.0.context));
+        checked.map_or_else(|| self.compiled(), |plan| plan.map_err(|fault| fault.at(self.name())))
     }
 
     /// What planning made of the graph, in the schedule that a run would take now.
@@ -130,7 +140,7 @@ impl Plan {
     ) -> Result<Run> {
         let (name, context) = (self.check_writes(record.label, writes.clone())?, &self.0.context);
         let (engine, began) = (context.engine().map_err(|fault| fault.at(name))?, context.tracer.begin_call());
-        let plan = self.compiled()?;
+        let plan = self.to_run(self.0.checker.as_deref())?;
         let CompiledPlan::OneDevice(executable) = &plan else {
             unreachable!("the caller's device is its pool's only one")
         };
@@ -151,7 +161,8 @@ impl Plan {
             context.tracer.add_writes(began, writes);
             context.tracer.add_run(began, name, &run);
         }
-        Ok(Run { progress: run.progress, context: context.clone() })
+        let checked = self.0.checker.as_ref().map(|it| it.follow(context, name, &run, &[]));
+        Ok(Run { progress: run.progress, checked, context: context.clone() })
     }
 
     /// The same as [`Self::submit_with`], with other `writes` than those in the options.
@@ -163,7 +174,9 @@ impl Plan {
         let (name, context) = (self.check_writes(label, writes.clone())?, &self.0.context);
         context.require_queue("submit").map_err(|fault| fault.at(name))?;
         let began = context.tracer.begin_call();
-        let plan = self.compiled()?;
+        let checker = self.0.checker.as_deref().filter(|_| !measure);
+        let plan = self.to_run(checker)?;
+        let trials = checker.map_or(Ok(Vec::new()), |it| it.trials(context)).map_err(|fault| fault.at(name))?;
         let measuring = || plan.link_for_measuring(context.queue.allocator()).map_err(|fault| fault.at(name));
         // A trace has times for launches wherever they can be had.
         let measure =
@@ -184,13 +197,14 @@ impl Plan {
         let mut queue = context.queue.lock_between([&after, &before]).map_err(|fault| fault.at(name))?;
         queue.residency().lru.touch(self.resident().used());
         let writes = writes.map(|Write { buffer, offset, data }| (&buffer.storage, offset, data));
-        queue.submit(writes.clone(), Some(&run), [&after, &before]).map_err(|fault| fault.at(name))?;
+        submit_after(&trials, &mut queue, writes.clone(), &run, [&after, &before]).map_err(|fault| fault.at(name))?;
         drop(queue);
         if let Some(began) = began {
             context.tracer.add_writes(began, writes);
             context.tracer.add_run(began, name, &run);
         }
-        Ok(Run { progress: run.progress, context: context.clone() })
+        let checked = checker.map(|it| it.follow(context, name, &run, &trials));
+        Ok(Run { progress: run.progress, checked, context: context.clone() })
     }
 
     /// Times the frame under other schedules for up to `timeout`, leaves every buffer as it was, and keeps the fastest.

@@ -15,8 +15,8 @@ use super::run::Run;
 use crate::backend::cache::{CacheFolder, Warn};
 use crate::backend::{self, Device, DeviceInfo, Ledger, Settings, VulkanDevice, on_driver_thread};
 use crate::error::{Result, bail};
-use crate::kernel::{CudaKernelDesc, KernelDesc};
-use crate::runtime::context::{Context, MemoryStats, memory_stats, set_memory_budget};
+use crate::kernel::{Checks, CudaKernelDesc, KernelDesc};
+use crate::runtime::context::{Context, MemoryStats, Reporter, memory_stats, set_memory_budget};
 use crate::runtime::device::{Diagnostics, Level, Log};
 use crate::runtime::submit::pause_submissions;
 use crate::solve::{Closure, Edge};
@@ -36,6 +36,8 @@ pub struct PoolOptions<'a> {
     pub staging_budget: Option<u64>,
     /// Is told of devices, compiles, fallbacks and evictions.
     pub log: Option<Log>,
+    /// What its runs are checked for, besides what the environment's `SINTER_CHECK` asks.
+    pub checks: Checks,
 }
 
 /// A set of devices, with the memory and the compiled code on them.
@@ -71,11 +73,13 @@ impl Pool {
         options: &PoolOptions<'_>,
         open: impl FnOnce(Option<&str>, &Settings) -> Result<Vec<Box<dyn Device>>> + Send + 'static,
     ) -> Result<Self> {
-        let PoolOptions { devices, cache_folder, cache_limit, memory_budget, staging_budget, log } = options.clone();
+        let PoolOptions { devices, cache_folder, cache_limit, memory_budget, staging_budget, log, checks } =
+            options.clone();
         let (devices, cache_folder) = (devices.map(str::to_owned), cache_folder.map(Path::to_owned));
         on_driver_thread(move || {
             let (devices, cache_folder) = (devices.as_deref(), cache_folder.as_deref());
-            let options = PoolOptions { devices, cache_folder, cache_limit, memory_budget, staging_budget, log };
+            let options =
+                PoolOptions { devices, cache_folder, cache_limit, memory_budget, staging_budget, log, checks };
             Self::with_drivers(&options, |settings| open(devices, settings))
         })
     }
@@ -96,7 +100,8 @@ impl Pool {
         let path = options.cache_folder.filter(|path| !path.as_os_str().is_empty());
         let cache_folder = path.map(|path| CacheFolder::new(path, options.cache_limit, warn));
         let settings = Settings { cache_folder, staging_budget, hold_back: Some(pause_submissions) };
-        let context = Context::new(open(&settings)?, diagnostics, settings.cache_folder.as_ref())?;
+        let reporter = Reporter::new(options.checks, &diagnostics)?;
+        let context = Context::new(open(&settings)?, diagnostics, settings.cache_folder.as_ref(), reporter)?;
         let devices = &context.devices;
         if devices.len() > 1 {
             _ = context.rates.set(calibrate(&context).map_err(|fault| fault.at("measuring the devices"))?);
@@ -131,7 +136,7 @@ impl Pool {
 
     /// Parses a kernel, and compiles it unfused for every device that can run it. At least one must.
     pub fn kernel(&self, desc: &KernelDesc<'_>) -> Result<Kernel> {
-        Kernel::new(&self.context, desc)
+        Kernel::new(&self.context, desc)?.checked(desc)
     }
 
     /// Compiles a kernel in CUDA C++ or PTX for every CUDA device. There must be one.

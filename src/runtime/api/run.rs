@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use crate::error::{ErrorKind, Result};
 use crate::reuse::Counted;
-use crate::runtime::context::Context;
+use crate::runtime::context::{CheckedRun, Context, Report};
 use crate::runtime::exec::Telemetry;
 use crate::runtime::submit::Tracked;
 
@@ -13,13 +13,31 @@ use crate::runtime::submit::Tracked;
 #[derive(Clone)]
 pub struct Run {
     pub(in crate::runtime) progress: Counted<Tracked>,
+    pub(super) checked: Option<Arc<CheckedRun>>,
     pub(super) context: Arc<Context>,
 }
 
 impl Run {
     /// Waits until the run has finished. If `timeout` passes first, the error's kind says so, and the run goes on.
+    ///
+    /// If the pool's checks have found faults in it, the error's kind says that, and its results can still be taken.
     pub fn wait(&self, timeout: Duration) -> Result<()> {
-        self.context.queue.wait(&self.progress, timeout)
+        let queue = &self.context.queue;
+        match (&self.context.reporter, &self.checked) {
+            (None, _) => queue.wait(&self.progress, timeout),
+            (Some(reporter), Some(run)) => reporter.status(reporter.reports(queue, run, timeout)?),
+            (Some(reporter), None) => {
+                queue.wait(&self.progress, timeout).map(|()| reporter.collect(queue, Duration::ZERO))
+            }
+        }
+    }
+
+    /// What the pool's checks have found in it and what its kernels have printed, if it has finished.
+    pub fn reports(&self) -> Result<&[Report]> {
+        match self.context.reporter.as_ref().zip(self.checked.as_ref()) {
+            Some((reporter, run)) => reporter.reports(&self.context.queue, run, Duration::ZERO),
+            None => self.wait(Duration::ZERO).map(|()| &[][..]),
+        }
     }
 
     /// Whether it has been seen to end.
@@ -42,8 +60,8 @@ impl Run {
 
     /// The bytes of a read, aligned to 16, if the run has finished.
     pub fn result(&self, slot: u32) -> Result<&[u8]> {
-        self.progress.check_slot(slot)?;
-        self.wait(Duration::ZERO)?;
+        self.progress.check_slot(slot, self.checked.as_ref().map(|run| run.slots))?;
+        self.context.queue.wait(&self.progress, Duration::ZERO)?;
         self.progress.result(slot)
     }
 }

@@ -2,11 +2,13 @@
 
 mod budget;
 mod chrome;
+mod reports;
 mod resident_plan;
 mod state;
 mod trace;
 mod tuning_cache;
 
 pub use budget::{MemoryStats, memory_stats, set_memory_budget, within_budget};
+pub use reports::{CheckedRun, Report, ReportKind, ReportText, Reporter};
 pub use resident_plan::ResidentPlan;
 pub use state::Context;

@@ -5,6 +5,7 @@ use std::sync::{Arc, OnceLock};
 
 use parking_lot::RwLock;
 
+use super::reports::Reporter;
 use super::trace::Tracer;
 use super::tuning_cache::TuningCache;
 use crate::backend::cache::CacheFolder;
@@ -24,6 +25,8 @@ pub struct Context {
     pub kernels: Arc<KernelCache>,
     pub diagnostics: Arc<Diagnostics>,
     pub tracer: Tracer,
+    /// If the pool checks anything.
+    pub reporter: Option<Reporter>,
     /// If the pool has a cache folder.
     pub tuning_cache: Option<TuningCache>,
     /// Held for reading while memory is found for a plan or a buffer, and for writing to have the budget to oneself.
@@ -33,6 +36,7 @@ pub struct Context {
 
 impl Drop for Context {
     fn drop(&mut self) {
+        self.reporter.iter().for_each(|reporter| reporter.close(&self.queue));
         self.diagnostics.close();
     }
 }
@@ -42,6 +46,7 @@ impl Context {
         drivers: Vec<Box<dyn Device>>,
         diagnostics: Arc<Diagnostics>,
         cache_folder: Option<&Arc<CacheFolder>>,
+        reporter: Option<Reporter>,
     ) -> Result<Arc<Self>> {
         let open = |(number, driver)| OpenDevice::new(number, driver, &diagnostics).map(Arc::new);
         let devices: Devices = drivers.into_iter().enumerate().map(open).collect::<Result<_>>()?;
@@ -54,6 +59,7 @@ impl Context {
             queue,
             rates: OnceLock::new(),
             kernels,
+            reporter,
             diagnostics,
             allocating: RwLock::default(),
             devices,

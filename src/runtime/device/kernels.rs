@@ -3,7 +3,7 @@
 //! A kernel is *released* when no handle, graph or plan has it. It then stays for a short while, since a program may
 //! create the same kernel for every frame. After that it is evicted, with all that was compiled and planned for it.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
@@ -26,6 +26,18 @@ pub struct Loaded {
     pub code: KernelRef,
     pub devices: u64,
     pub key: Key,
+    /// Set for the caller's kernels in a pool that checks.
+    pub checked: OnceLock<CheckedForms>,
+}
+
+/// What the checks run in place of a kernel, where that is not the kernel itself.
+pub struct CheckedForms {
+    /// It reports its faults and its prints.
+    pub instrumented: Option<Arc<Loaded>>,
+    /// It rounds alike whether it is fused or not.
+    pub precise: Option<Arc<Loaded>>,
+    /// Whether two runs may differ by the order of its atomic operations. Only the fusion check works that out.
+    pub depends_on_order: bool,
 }
 
 struct Entry {
@@ -135,7 +147,7 @@ fn load(code: Kernel, key: Key, label: &str, open: &[Arc<OpenDevice>]) -> Result
             forget(&[code.id], open);
             Err(fault.clone().at(format_args!("{}, entry point `{}`", Named("kernel", label), code.entry_point)))
         }
-        None => Ok(Loaded { code, devices, key }),
+        None => Ok(Loaded { code, devices, key, checked: OnceLock::new() }),
     }
 }
 

@@ -22,7 +22,7 @@ pub use diagnostics::{Diagnostics, Level, Log, Slice, Slices, Track};
 pub use encode::{Encoder, HeapRange, InImage};
 pub use gather::Gather;
 pub use image::DeviceImage;
-pub use kernels::{KernelCache, Loaded};
+pub use kernels::{CheckedForms, KernelCache, Loaded};
 pub use open::{Devices, OpenDevice, alive, any_is_loading, detect_loss};
 pub use queue::DeviceQueue;
 pub use submitted::{List, Submitted};

@@ -130,9 +130,9 @@ impl Progress {
         Ok(found.wait())
     }
 
-    /// Refuses a slot that the run does not have.
-    pub fn check_slot(&self, slot: u32) -> Result<()> {
-        let count = self.result_sizes.len();
+    /// Refuses a slot that the run does not have, or that is beyond the caller's `own` if sinter has added some.
+    pub fn check_slot(&self, slot: u32, own: Option<u32>) -> Result<()> {
+        let count = own.map_or(self.result_sizes.len(), |own| own as usize);
         if slot as usize >= count {
             bail!(
                 Argument,

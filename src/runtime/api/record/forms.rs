@@ -7,6 +7,7 @@
 use std::sync::Arc;
 
 use super::bind::{Binding, Bound, Resource, Variable, check, find};
+use super::checked::add_checked_forms;
 use crate::error::{Result, bail};
 use crate::kernel::{Alias, BindingInfo, ElementForm, Kernel, KernelDesc, KernelForm};
 use crate::reserve::try_list_of;
@@ -21,6 +22,8 @@ pub(super) struct Forms {
     constants: Vec<(String, f64)>,
     precise: bool,
     shares_slots: bool,
+    /// Whether the pool's checks cover its forms.
+    pub is_checked: bool,
 }
 
 fn share_a_slot(a: &BindingInfo, b: &BindingInfo) -> bool {
@@ -41,6 +44,7 @@ impl Forms {
             constants: desc.constants.iter().map(|&(name, value)| (name.to_owned(), value)).collect(),
             precise: desc.precise,
             shares_slots,
+            is_checked: false,
         }))
     }
 
@@ -54,17 +58,29 @@ impl Forms {
         elements: Vec<ElementForm>,
     ) -> Result<Option<Arc<Loaded>>> {
         let aliases = if self.shares_slots { aliases(context, kernel.buffers(), given)? } else { Vec::new() };
-        let form = KernelForm { aliases, elements };
+        let form = KernelForm { aliases, elements, checks: None };
         if form == KernelForm::default() {
             return Ok(None);
         }
-        let parse = || {
-            let Self { label, wgsl, spirv, .. } = self;
-            let constants = &Vec::from_iter(self.constants.iter().map(|(name, value)| (name.as_str(), *value)));
-            let entry_point = Some(&*kernel.entry_point);
-            Kernel::parse_as(&KernelDesc { label, wgsl, spirv, entry_point, constants, precise: self.precise }, &form)
-        };
-        context.kernels.find_or_load(form.key(kernel.key), &self.label, &context.devices, parse).map(Some)
+        let parse = || self.with_desc(kernel, |desc| Kernel::parse_as(desc, &form));
+        let loaded = context.kernels.find_or_load(form.key(kernel.key), &self.label, &context.devices, parse)?;
+        if self.is_checked && context.reporter.is_some() {
+            self.with_desc(kernel, |desc| add_checked_forms(context, &loaded, desc, &form))?;
+        }
+        Ok(Some(loaded))
+    }
+
+    fn with_desc<T>(&self, kernel: &Kernel, work: impl FnOnce(&KernelDesc<'_>) -> T) -> T {
+        let Self { label, wgsl, spirv, .. } = self;
+        let constants = &Vec::from_iter(self.constants.iter().map(|(name, value)| (name.as_str(), *value)));
+        work(&KernelDesc {
+            label,
+            wgsl,
+            spirv,
+            entry_point: Some(&kernel.entry_point),
+            constants,
+            precise: self.precise,
+        })
     }
 }
 

@@ -3,10 +3,11 @@
 use std::sync::Arc;
 
 use super::bind::Binding;
+use super::checked::add_checked_forms;
 use super::forms::Forms;
 use super::images::{self, Element};
 use crate::error::Result;
-use crate::kernel::{self, BindingInfo, CudaKernelDesc, ImageInfo, KernelDesc, KernelRef};
+use crate::kernel::{self, BindingInfo, CudaKernelDesc, ImageInfo, KernelDesc, KernelForm, KernelRef};
 use crate::key::Key;
 use crate::runtime::context::Context;
 use crate::runtime::device::Loaded;
@@ -25,6 +26,12 @@ impl Kernel {
         desc.check()?;
         let kernel = Self::find_or_load(context, desc.key()?, desc.label, || kernel::Kernel::parse(desc))?;
         Ok(Self { forms: Forms::of(desc, kernel.code())?.map(Arc::new), ..kernel })
+    }
+
+    /// Has the pool's checks cover a new kernel. sinter's own go without.
+    pub(in crate::runtime::api) fn checked(mut self, desc: &KernelDesc<'_>) -> Result<Self> {
+        self.forms.iter_mut().filter_map(Arc::get_mut).for_each(|forms| forms.is_checked = true);
+        add_checked_forms(&self.context, &self.loaded, desc, &KernelForm::default()).map(|()| self)
     }
 
     pub(in crate::runtime::api) fn from_cuda(context: &Arc<Context>, desc: &CudaKernelDesc<'_>) -> Result<Self> {

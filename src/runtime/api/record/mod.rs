@@ -1,6 +1,7 @@
 //! From the caller's kernels and steps to a checked recording.
 
 mod bind;
+mod checked;
 mod elements;
 mod forms;
 mod graph;

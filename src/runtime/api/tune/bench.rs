@@ -75,7 +75,7 @@ fn optimise(context: &Context, plan: &CompiledPlan) {
 fn submit(context: &Arc<Context>, queue: &mut HostQueue, plan: &CompiledPlan, measure: bool) -> Result<Run> {
     let run = context.queue.new_run(plan.clone(), measure, false);
     queue.advance();
-    queue.start(&run, false).map(|()| Run { progress: run.progress, context: context.clone() })
+    queue.start(&run, false).map(|()| Run { progress: run.progress, checked: None, context: context.clone() })
 }
 
 /// The same frame on private copies of its shared buffers, if it has any.
