@@ -7,6 +7,7 @@
 #     run.sh recording [OPTION...]  the benchmark of recording into an engine's Vulkan command buffers
 #     run.sh start                  the benchmark of a cold and a warm start, on the device that SINTER_DEVICES names
 #     run.sh workloads [OPTION...]  the workloads and captures at game size, or as race.py's options say
+#     run.sh checks [DEVICES...]    the checking mode on the workloads at game size: its reports, and its time
 #     run.sh sanitize               the tests on cuda:0 under compute-sanitizer's memcheck and racecheck
 set -uo pipefail
 cd "$(dirname "$0")" || exit
@@ -45,9 +46,13 @@ interop_cuda() {
     fi
 }
 
-race() {
+harness() {
     PYTHONPATH=$PWD/workloads/packages${PYTHONPATH:+:$PYTHONPATH} SINTER_LIBRARY=$PWD/bin/libsinter.so.0 \
-        python3 -B workloads/race.py "$@"
+        python3 -B "$@"
+}
+
+race() {
+    harness workloads/race.py "$@"
 }
 
 test_on() {
@@ -94,6 +99,18 @@ run_workloads() {
     race workloads/captures/*.gz "${options[@]}" || touch "$scratch/failed"
 }
 
+# The checking mode must be quiet on the workloads. Then it is timed.
+run_checks() {
+    (($#)) || set -- cuda:0 wgpu:0
+    local device job
+    for device; do
+        for job in quiet time; do
+            echo "$job on $device"
+            harness workloads/check.py "$job" workloads/frames/*.py --size game --on "$device" || touch "$scratch/failed"
+        done
+    done
+}
+
 # sanitize TOOL COMMAND...: sinter tries calls that may fail, and handles that, so those are not faults.
 sanitize() {
     check "$1 ${*:2}" timeout "${SINTER_SANITIZE_SECONDS:-3600}" compute-sanitizer --tool "$1" --error-exitcode 9 \
@@ -127,9 +144,10 @@ all) run_tests && run_benchmarks && run_recording && run_workloads ;;
 test) run_tests "${@:2}" ;;
 sanitize) run_sanitizers ;;
 workloads) run_workloads "${@:2}" ;;
+checks) run_checks "${@:2}" ;;
 recording) run_recording "${@:2}" ;;
 start) bin/bench-start "${@:2}" || touch "$scratch/failed" ;;
 bench) run_benchmarks "${@:2}" ;;
-*) sed -n '2,10s/^# \?//p' run.sh >&2 && exit 2 ;;
+*) sed -n '2,11s/^# \?//p' run.sh >&2 && exit 2 ;;
 esac
 [[ ! -e $scratch/failed ]]

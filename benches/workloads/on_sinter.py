@@ -3,7 +3,7 @@
 import ctypes as c
 import os
 from time import perf_counter
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from frame import LINEAR, Frame, Image, Range, Results, View
@@ -15,6 +15,9 @@ POINTER = c.c_void_p
 MEASURE, FOREVER = 1, U64(2**64 - 1)
 # SINTER_PLAN_NO_FUSION and SINTER_PLAN_EAGER, by the suffix of a runner's name. A tuned plan starts as a default one.
 PLAN_FLAGS = {"": 0, "unfused": 1, "eager": 4, "tuned": 0}
+# SINTER_POOL_CHECK_*, SINTER_REPORT_* from 1 up, and SINTER_ERROR_CHECK.
+CHECKS = {"bounds": 1, "races": 2, "floats": 4, "fusion": 8}
+REPORT_KINDS, HAS_FAULTS = ("bounds", "race", "barrier", "float", "fusion", "print"), 14
 # SINTER_FORMAT_*, SINTER_IMAGE_3D, and the flags of a sampler that blends texels.
 FORMATS, VOLUME, BLENDS = {"rgba8unorm": 37, "rgba16float": 97, "r32float": 100}, 2, 3
 
@@ -49,6 +52,7 @@ Timing = struct(
     steps=c.POINTER(U32),
     step_count=U64,
 )
+CReport = struct(struct_size=U32, kind=U32, step=U32, line=U32, count=U64, file=TEXT, variable=TEXT, message=TEXT)
 pool_desc = desc(devices=TEXT, cache=TEXT, budget=U64, staging=U64, log=POINTER, log_user=POINTER)
 buffer_desc = desc(size=U64, data=TEXT, cuda_pointer=POINTER)
 image_desc = desc(format=U32, kind=U32, size=U32 * 3, levels=U32)
@@ -78,14 +82,22 @@ plan_desc = desc()
 submit_desc = desc(writes=POINTER, write_count=U64, after=POINTER, after_count=U64, before=POINTER, before_count=U64)
 
 
-class Runner:
-    """A frame that is recorded and planned on a pool of its own. `SINTER_LIBRARY` names the library."""
+class Report(NamedTuple):
+    kind: str
+    line: int
+    file: str
+    variable: str
+    message: str
 
-    def __init__(self, frame: Frame, devices: str, plan_flags: int) -> None:
+
+class Runner:
+    """A frame that is recorded and planned on `pool`, or else on one of its own. `SINTER_LIBRARY` names the library."""
+
+    def __init__(self, frame: Frame, devices: str, plan_flags: int, checks: int = 0, pool: U64 | None = None) -> None:
         self.library = c.CDLL(os.environ["SINTER_LIBRARY"])
         self.library.sinter_last_error.restype = TEXT
         self.frame, self.made = frame, list[tuple[str, U64]]()
-        self.pool = self.make("pool", pool_desc(devices=devices.encode()))
+        self.pool = pool or self.make("pool", pool_desc(devices=devices.encode(), flags=checks))
         self.buffers = {
             name: self.make("buffer", self.pool, buffer_desc(label=name.encode(), size=size, data=data))
             for name, (size, data) in frame.buffers.items()
@@ -195,6 +207,21 @@ class Runner:
             raise RuntimeError(self.library.sinter_last_error().decode())
         self.call("run_release", run)
         return seconds / frames
+
+    def reports(self) -> list[Report]:
+        """Runs one frame, and returns what the pool's checks have found."""
+        run, count, reports = U64(), U32(), list[Report]()
+        self.call("plan_submit", self.plan, None, c.byref(run))
+        self.made.append(("run", run))
+        if self.library.sinter_run_wait(run, FOREVER) not in (0, HAS_FAULTS):
+            raise RuntimeError(self.library.sinter_last_error().decode())
+        self.call("run_get_report_count", run, c.byref(count))
+        for index in range(count.value):
+            it = CReport(struct_size=c.sizeof(CReport))
+            self.call("run_get_report", run, U32(index), c.byref(it))
+            texts = (text.decode() for text in (it.file, it.variable, it.message))
+            reports.append(Report(REPORT_KINDS[it.kind - 1], it.line, *texts))
+        return reports
 
     def time(self) -> float:
         return self.run(frames=16)
