@@ -78,6 +78,12 @@ func (b Buffer) Write(offset uint64, data []byte) error {
 	return a.call(func() C.sinter_status { return C.write_buffer(b.handle, C.uint64_t(offset), first, size) })
 }
 
+// Resize gives the buffer another size in bytes. It keeps the bytes that both sizes have, and any more are zero.
+// Graphs and plans follow it.
+func (b Buffer) Resize(size uint64) error {
+	return call(func() C.sinter_status { return C.sinter_buffer_resize(b.handle, C.uint64_t(size)) })
+}
+
 // Close releases the buffer. Its memory is freed once no graph or plan uses it.
 func (b Buffer) Close() error {
 	return call(func() C.sinter_status { return C.sinter_buffer_release(b.handle) })

@@ -49,6 +49,8 @@ type Dispatch struct {
 	Bindings []Binding
 	// Indirect, if set, holds three uint32 counts that are read on the device.
 	Indirect Range
+	// Counts, if set, gives the workgroups of each run. Groups is then the most that they may be.
+	Counts Parameter
 }
 
 // Dispatch records a dispatch.
@@ -59,6 +61,7 @@ func (g Graph) Dispatch(dispatch Dispatch) error {
 		label:       a.text(dispatch.Label),
 		kernel:      dispatch.Kernel.handle,
 		indirect:    dispatch.Indirect.c(),
+		counts:      dispatch.Counts.handle,
 	}
 	for axis, count := range dispatch.Groups {
 		desc.groups[axis] = C.uint32_t(count)
@@ -115,11 +118,20 @@ func (g Graph) ReadCounted(from Range, elementSize uint32, count Range) (Slot, e
 
 // Repeat records that the steps of body run up to maxCount times, while the uint32 at condition is not zero.
 func (g Graph) Repeat(body Graph, maxCount uint32, condition Range) error {
-	desc := C.sinter_repeat_desc{
-		struct_size: C.sizeof_sinter_repeat_desc,
-		max_count:   C.uint32_t(maxCount),
-		body:        body.handle,
-		condition:   condition.c(),
-	}
+	return g.repeat(body, maxCount, C.sinter_repeat_desc{condition: condition.c()})
+}
+
+// RepeatFixed records that the steps of body run count times. The uint32 at turn, if that is set, has each turn's number.
+func (g Graph) RepeatFixed(body Graph, count uint32, turn Range) error {
+	return g.RepeatCounted(body, Parameter{}, count, turn)
+}
+
+// RepeatCounted is the same for a count that each submit can set. With a maxCount of 1 it switches body on and off.
+func (g Graph) RepeatCounted(body Graph, count Parameter, maxCount uint32, turn Range) error {
+	return g.repeat(body, maxCount, C.sinter_repeat_desc{flags: C.SINTER_REPEAT_FIXED, counts: count.handle, turn: turn.c()})
+}
+
+func (g Graph) repeat(body Graph, maxCount uint32, desc C.sinter_repeat_desc) error {
+	desc.struct_size, desc.body, desc.max_count = C.sizeof_sinter_repeat_desc, body.handle, C.uint32_t(maxCount)
 	return call(func() C.sinter_status { return C.sinter_graph_repeat(g.handle, &desc) })
 }

@@ -25,6 +25,8 @@ type KernelOptions struct {
 	// Precise rounds division and sqrt correctly on CUDA, and acts as SPIR-V's precise on wgpu. Without it, floats
 	// are as accurate as WGSL asks, which is faster.
 	Precise bool
+	// Deferred leaves compiling to the first plan that needs the kernel, or to [Plan.ReplaceKernel].
+	Deferred bool
 }
 
 // NewKernel parses and compiles a kernel. That takes a while, so do it at load time.
@@ -37,6 +39,9 @@ func (p Pool) NewKernel(options KernelOptions) (kernel Kernel, err error) {
 	}
 	if options.Precise {
 		desc.flags = C.SINTER_KERNEL_PRECISE
+	}
+	if options.Deferred {
+		desc.flags |= C.SINTER_KERNEL_DEFERRED
 	}
 	var spirv C.uintptr_t
 	spirv, desc.spirv_size = a.address(options.SPIRV)

@@ -3,6 +3,8 @@ package sinter
 // #include <sinter.h>
 import "C"
 
+import "context"
+
 // Plan is a graph that has been fused, placed and prepared, ready to be submitted any number of times.
 type Plan struct{ handle C.sinter_plan }
 
@@ -18,6 +20,8 @@ const (
 	Eager PlanFlags = C.SINTER_PLAN_EAGER
 	// Frozen keeps work from changing devices once the plan has been made.
 	Frozen PlanFlags = C.SINTER_PLAN_FROZEN
+	// Background starts as NoCompile does, and compiles the rest on another thread. See [Plan.Wait].
+	Background PlanFlags = C.SINTER_PLAN_BACKGROUND
 )
 
 // Plan plans the steps recorded so far.
@@ -27,7 +31,18 @@ func (g Graph) Plan(flags PlanFlags) (plan Plan, err error) {
 	return plan, err
 }
 
-// Close releases the plan. Its runs go on.
+// Wait returns when no work on the plan is left in the background, or with the context's error. It also reports,
+// once, if some of that work has failed.
+func (p Plan) Wait(ctx context.Context) error {
+	return waitInSlices(ctx, func(timeout C.uint64_t) C.sinter_status { return C.sinter_plan_wait(p.handle, timeout) })
+}
+
+// ReplaceKernel has to take the place of from, once it has been compiled in the background.
+func (p Plan) ReplaceKernel(from, to Kernel) error {
+	return call(func() C.sinter_status { return C.sinter_plan_replace_kernel(p.handle, from.handle, to.handle) })
+}
+
+// Close releases the plan. Its runs go on, and its work in the background ends.
 func (p Plan) Close() error {
 	return call(func() C.sinter_status { return C.sinter_plan_release(p.handle) })
 }
@@ -50,8 +65,15 @@ type Write struct {
 }
 
 // Submit applies the writes and starts a run, without waiting. If a write is refused, nothing happens.
-func (p Plan) Submit(writes ...Write) (*Run, error) {
+func (p Plan) Submit(writes ...Write) (*Run, error) { return p.SubmitWith(nil, writes...) }
+
+// SubmitWith is the same, after giving parameters new values. The plan keeps those for later submits.
+func (p Plan) SubmitWith(values []Argument, writes ...Write) (*Run, error) {
 	var a arguments
+	given := make([]C.sinter_argument, len(values))
+	for i := range values {
+		given[i] = C.sinter_argument{parameter: values[i].Parameter.handle, value: a.value(&values[i])}
+	}
 	list := make([]C.sinter_write, len(writes))
 	for i, write := range writes {
 		list[i] = C.sinter_write{buffer: write.Buffer.handle, offset: C.uint64_t(write.Offset)}
@@ -59,5 +81,6 @@ func (p Plan) Submit(writes ...Write) (*Run, error) {
 	}
 	desc := C.sinter_submit_desc{struct_size: C.sizeof_sinter_submit_desc}
 	desc.writes, desc.write_count = lend(&a, list)
+	desc.arguments, desc.argument_count = lend(&a, given)
 	return a.start(func(out *C.sinter_run) C.sinter_status { return C.sinter_plan_submit(p.handle, &desc, out) })
 }

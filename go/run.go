@@ -28,11 +28,10 @@ func (a *arguments) start(function func(out *C.sinter_run) C.sinter_status) (*Ru
 	return &Run{handle: handle}, nil
 }
 
-// A wait in C cannot be interrupted, so Wait looks at its context this often.
+// A wait in C cannot be interrupted, so its context is looked at this often.
 const waitSlice = 50 * time.Millisecond
 
-// Wait returns when the run has finished, or with the context's error. That does not stop the run.
-func (r *Run) Wait(ctx context.Context) error {
+func waitInSlices(ctx context.Context, wait func(timeout C.uint64_t) C.sinter_status) error {
 	for {
 		timeout := waitSlice
 		if ctx.Err() != nil {
@@ -40,7 +39,7 @@ func (r *Run) Wait(ctx context.Context) error {
 		} else if deadline, ok := ctx.Deadline(); ok {
 			timeout = min(timeout, max(time.Until(deadline), 0))
 		}
-		if err := r.wait(timeout); !errors.Is(err, ErrTimeout) {
+		if err := call(func() C.sinter_status { return wait(C.uint64_t(timeout)) }); !errors.Is(err, ErrTimeout) {
 			return err
 		}
 		if err := ctx.Err(); err != nil {
@@ -49,9 +48,14 @@ func (r *Run) Wait(ctx context.Context) error {
 	}
 }
 
+// Wait returns when the run has finished, or with the context's error. That does not stop the run.
+func (r *Run) Wait(ctx context.Context) error {
+	return waitInSlices(ctx, func(timeout C.uint64_t) C.sinter_status { return C.sinter_run_wait(r.handle, timeout) })
+}
+
 // Done says, without waiting, whether the run has finished.
 func (r *Run) Done() (bool, error) {
-	err := r.wait(0)
+	err := call(func() C.sinter_status { return C.sinter_run_wait(r.handle, 0) })
 	if errors.Is(err, ErrTimeout) {
 		return false, nil
 	}
@@ -62,10 +66,6 @@ func (r *Run) Done() (bool, error) {
 // unspecified. It needs a CUDA device.
 func (r *Run) Cancel() error {
 	return call(func() C.sinter_status { return C.sinter_run_cancel(r.handle) })
-}
-
-func (r *Run) wait(timeout time.Duration) error {
-	return call(func() C.sinter_status { return C.sinter_run_wait(r.handle, C.uint64_t(timeout)) })
 }
 
 // Result returns a copy of one of a finished run's reads. It panics unless T is made of numbers of fixed size.

@@ -113,12 +113,13 @@
 #define SINTER_FEATURE_SUBGROUPS 64
 
 /**
- * Log level: something that takes time, such as opening a device or a compile.
+ * Log level: something that takes time, such as opening a device or a compile, or a line that a kernel has printed.
  */
 #define SINTER_LOG_INFO 1
 
 /**
- * Log level: something that makes frames slower than they could be, or the failure of a device.
+ * Log level: something that makes frames slower than they could be, the failure of a device, or a fault that the
+ * checks have found.
  */
 #define SINTER_LOG_WARNING 2
 
@@ -571,6 +572,26 @@
 #define SINTER_COMPARE_ALWAYS 8
 
 /**
+ * Parameter kind: a range of a buffer.
+ */
+#define SINTER_PARAMETER_RANGE 1
+
+/**
+ * Parameter kind: an image. All its values have the same format, size, levels and flags.
+ */
+#define SINTER_PARAMETER_IMAGE 2
+
+/**
+ * Parameter kind: bytes for variables that are only read. All its values have the same size.
+ */
+#define SINTER_PARAMETER_BYTES 3
+
+/**
+ * Parameter kind: the workgroups of dispatches, or the count of repeats.
+ */
+#define SINTER_PARAMETER_COUNTS 4
+
+/**
  * Binding access: the entry point reads the variable.
  */
 #define SINTER_ACCESS_READ 1
@@ -585,6 +606,12 @@
  * act as SPIR-V's `precise`. Without it, floats are as accurate as WGSL asks, which is faster.
  */
 #define SINTER_KERNEL_PRECISE 1
+
+/**
+ * Kernel flag: the call only parses and checks it. The first plan that needs it compiles it, which
+ * `sinter_plan_replace_kernel` does in the background.
+ */
+#define SINTER_KERNEL_DEFERRED 2
 
 /**
  * The group at which a SPIR-V kernel's push constants are bound, with binding 0.
@@ -663,6 +690,12 @@
 #define SINTER_PLAN_FROZEN 8
 
 /**
+ * Plan flag: start as with `SINTER_PLAN_NO_COMPILE`, and compile the rest on a thread of low priority. The plan moves to
+ * its full schedule between two submits, and `sinter_plan_wait` tells when.
+ */
+#define SINTER_PLAN_BACKGROUND 16
+
+/**
  * Submit flag: run the launches one at a time and measure each, for `sinter_run_get_launch_timing`. The results are
  * the same, but the run is slower, and a plan's first such submit compiles its kernels again.
  */
@@ -686,6 +719,75 @@
  * may itself be secondary, queries may be active, and what is bound for graphics stays bound.
  */
 #define SINTER_VULKAN_RECORD_INLINE 2
+
+/**
+ * Pool flag: report indices outside buffers, images and arrays.
+ *
+ * With any of these flags, plans run unfused and far more slowly. Each fault is a warning in the log, and makes the
+ * wait for its run return `SINTER_ERROR_CHECK`. Kernels in CUDA C++ and PTX are not checked, nor is a run with
+ * `SINTER_SUBMIT_MEASURE`.
+ *
+ * The environment's `SINTER_CHECK` adds to the flags of every pool. It is `all`, or a list such as `bounds,races` of
+ * `bounds`, `races`, `floats`, `fusion` and `print`. If it ends with `file=PATH`, the reports are appended to that file,
+ * and neither the log nor the waits tell of them.
+ */
+#define SINTER_POOL_CHECK_BOUNDS 1
+
+/**
+ * Pool flag: report data races between invocations, and barriers that only some invocations reach.
+ */
+#define SINTER_POOL_CHECK_RACES 2
+
+/**
+ * Pool flag: report each run's first store of a NaN or an infinity.
+ */
+#define SINTER_POOL_CHECK_FLOATS 4
+
+/**
+ * Pool flag: also run each submit fused and unfused on copies of its buffers, and report results that differ.
+ */
+#define SINTER_POOL_CHECK_FUSION 8
+
+/**
+ * Pool flag: send what kernels print to the log, as `SINTER_LOG_INFO`. SPIR-V prints with `debugPrintf`, and WGSL with
+ * a comment such as `// #printf("x is %f", x)`. A plan that prints runs unfused.
+ */
+#define SINTER_POOL_PRINT 16
+
+/**
+ * Pool flags: all the checks, and printing.
+ */
+#define SINTER_POOL_CHECK_ALL 31
+
+/**
+ * Report kind: an index outside a buffer, an image or an array.
+ */
+#define SINTER_REPORT_BOUNDS 1
+
+/**
+ * Report kind: two invocations access one place, at least one writes it, and nothing orders them.
+ */
+#define SINTER_REPORT_RACE 2
+
+/**
+ * Report kind: a barrier that only some invocations of a workgroup reach.
+ */
+#define SINTER_REPORT_BARRIER 3
+
+/**
+ * Report kind: the run's first store of a NaN or an infinity.
+ */
+#define SINTER_REPORT_NOT_FINITE 4
+
+/**
+ * Report kind: a result that differs between the fused plan and the unfused one.
+ */
+#define SINTER_REPORT_FUSION 5
+
+/**
+ * Report kind: what a kernel has printed. It is no fault.
+ */
+#define SINTER_REPORT_PRINT 6
 
 /**
  * Format of an explanation: text for people. Repetition is folded, and long lists are cut short.
@@ -811,7 +913,7 @@ typedef struct sinter_pool_desc {
      */
     uint32_t reserved;
     /**
-     * Zero.
+     * `SINTER_POOL_*` bits.
      */
     uint64_t flags;
     /**
@@ -1080,6 +1182,77 @@ typedef struct sinter_sampler {
      */
     uint64_t id;
 } sinter_sampler;
+
+/**
+ * The value of a parameter. Only the fields for its kind are looked at.
+ */
+typedef struct sinter_value {
+    /**
+     * For a range. It is not of a scratch buffer.
+     */
+    struct sinter_range range;
+    /**
+     * For an image. It is not scratch.
+     */
+    struct sinter_image image;
+    /**
+     * For bytes: `size` of them.
+     */
+    const void *data;
+    /**
+     * The number of bytes at `data`.
+     */
+    size_t size;
+    /**
+     * For counts: those along x, y and z. A repeat looks only at the first.
+     */
+    uint32_t counts[3];
+    /**
+     * Zero.
+     */
+    uint32_t reserved;
+} sinter_value;
+
+/**
+ * Options for `sinter_parameter_create`.
+ */
+typedef struct sinter_parameter_desc {
+    /**
+     * `sizeof(sinter_parameter_desc)`.
+     */
+    uint32_t struct_size;
+    /**
+     * A `SINTER_PARAMETER_*`.
+     */
+    uint32_t kind;
+    /**
+     * Zero.
+     */
+    uint64_t flags;
+    /**
+     * A name for messages, or NULL.
+     */
+    const char *label;
+    /**
+     * What it is in each plan until a submit sets it. The parameter keeps that buffer or image alive.
+     */
+    struct sinter_value value;
+    /**
+     * For a range: the most bytes that it will have, or 0 if all its values have the same size. Bindings and fills of
+     * `SINTER_WHOLE_SIZE` follow the size of the value, and every other use must fit in it.
+     */
+    uint64_t max_size;
+} sinter_parameter_desc;
+
+/**
+ * What a graph records in place of a range, an image, bytes or counts that each submit may set anew.
+ */
+typedef struct sinter_parameter {
+    /**
+     * Opaque. Zero is null.
+     */
+    uint64_t id;
+} sinter_parameter;
 
 /**
  * The value of a WGSL `override`, or of a specialisation constant of SPIR-V.
@@ -1524,6 +1697,10 @@ typedef struct sinter_dispatch_desc {
      * The length of `images`.
      */
     size_t image_count;
+    /**
+     * Null, or a parameter whose counts take the place of `groups` in each run. `groups` is then the most that they may be.
+     */
+    struct sinter_parameter counts;
 } sinter_dispatch_desc;
 
 /**
@@ -1589,6 +1766,11 @@ typedef struct sinter_repeat_desc {
      * body may read it, but not write it. A fill sets it, which is a step of its own.
      */
     struct sinter_range turn;
+    /**
+     * Null, or a parameter whose first count takes the place of `max_count` in each run, which is then the most that it may
+     * be. With `SINTER_REPEAT_FIXED` and a `max_count` of 1, it switches the body's steps on and off.
+     */
+    struct sinter_parameter counts;
 } sinter_repeat_desc;
 
 /**
@@ -1712,6 +1894,20 @@ typedef struct sinter_rendezvous {
 } sinter_rendezvous;
 
 /**
+ * A new value for a parameter.
+ */
+typedef struct sinter_argument {
+    /**
+     * The parameter. It is passed over if the plan does not use it.
+     */
+    struct sinter_parameter parameter;
+    /**
+     * Its value from this run on.
+     */
+    struct sinter_value value;
+} sinter_argument;
+
+/**
  * Options for `sinter_plan_submit`.
  */
 typedef struct sinter_submit_desc {
@@ -1755,6 +1951,14 @@ typedef struct sinter_submit_desc {
      * The length of `before`.
      */
     size_t before_count;
+    /**
+     * `argument_count` new values for parameters, set in order. The plan keeps them for later submits.
+     */
+    const struct sinter_argument *arguments;
+    /**
+     * The length of `arguments`.
+     */
+    size_t argument_count;
 } sinter_submit_desc;
 
 /**
@@ -2155,7 +2359,55 @@ typedef struct sinter_vulkan_record_desc {
      * The value for either, such as the number of your frame.
      */
     uint64_t value;
+    /**
+     * `argument_count` new values for parameters, set in order. The plan keeps them for later runs, so submit its command
+     * buffers in the order in which they were recorded.
+     */
+    const struct sinter_argument *arguments;
+    /**
+     * The length of `arguments`.
+     */
+    size_t argument_count;
 } sinter_vulkan_record_desc;
+
+/**
+ * A fault that the checks have found in a run, with all its repeats, or a line that a kernel has printed. Its texts
+ * are in UTF-8, never NULL, and valid until the run is released.
+ */
+typedef struct sinter_report {
+    /**
+     * Set this to `sizeof(sinter_report)` before the call.
+     */
+    uint32_t struct_size;
+    /**
+     * A `SINTER_REPORT_*`.
+     */
+    uint32_t kind;
+    /**
+     * The number of the step in which it first happened. Inside a repeat it is that of the repeat.
+     */
+    uint32_t step;
+    /**
+     * The line in `file`, or 0 if it is not known.
+     */
+    uint32_t line;
+    /**
+     * How often it happened in the run. For a fused result, the number of words that differ.
+     */
+    uint64_t count;
+    /**
+     * The source's file, or else the kernel's label. It is empty for a fused result.
+     */
+    const char *file;
+    /**
+     * The variable, the buffer of a fused result, or empty.
+     */
+    const char *variable;
+    /**
+     * All of this on one line, with the step's label, the indices, the bound and the invocations.
+     */
+    const char *message;
+} sinter_report;
 
 /**
  * What a launch took in a measured run, or a step's share of the launches that it is in.
@@ -2637,6 +2889,11 @@ typedef struct sinter_closure {
  */
 #define SINTER_ERROR_CANCELLED 13
 
+/**
+ * The run has finished and has its results, but the pool's checks have found faults in it.
+ */
+#define SINTER_ERROR_CHECK 14
+
 #ifdef __cplusplus
 extern "C" {
 #endif // __cplusplus
@@ -2713,6 +2970,18 @@ sinter_status sinter_buffer_create(struct sinter_pool pool,
 sinter_status sinter_buffer_write(struct sinter_buffer buffer, uint64_t offset, const void *data, size_t size);
 
 /**
+ * Gives `buffer` another size, without waiting. It keeps its handle and the bytes that both sizes have, and any more are
+ * zero. Runs submitted earlier see it as it was. For a moment the device needs room for both sizes.
+ *
+ * Graphs and plans follow it. Their bindings and fills of `SINTER_WHOLE_SIZE` reach to its new end, and their other ranges
+ * stay as they are. A plan is scheduled again at its next submit, which is refused for as long as a range does not fit.
+ *
+ * A buffer that other code shares cannot be resized. On your Vulkan device, first submit the command buffers that use it.
+ */
+sinter_status sinter_buffer_resize(struct sinter_buffer buffer,
+                                   uint64_t size);
+
+/**
  * Starts to read `from` as it is after all earlier calls, without waiting. The range needs no alignment.
  *
  * Wait for the run, then take the bytes from its slot 0.
@@ -2785,6 +3054,34 @@ sinter_status sinter_sampler_create(struct sinter_pool pool,
  * Releases the handle. Graphs and plans that use the sampler are not affected.
  */
 sinter_status sinter_sampler_release(struct sinter_sampler sampler);
+
+/**
+ * Makes a parameter: something that graphs record in place of a value, and that a submit can set with no new plan and no
+ * compile. Each plan has its own value for it, which lasts until another submit sets it.
+ *
+ * Record a range, an image or bytes through `sinter_parameter_get_buffer` or `sinter_parameter_get_image`. Record counts as
+ * the `counts` of a dispatch or a repeat.
+ */
+sinter_status sinter_parameter_create(struct sinter_pool pool,
+                                      const struct sinter_parameter_desc *desc,
+                                      struct sinter_parameter *out);
+
+/**
+ * Gives a new handle of the buffer that stands for a parameter, to be released as any other. Record it wherever a range can
+ * go. It has no memory, so the host can neither write nor read it. For counts it has three `uint32_t`.
+ */
+sinter_status sinter_parameter_get_buffer(struct sinter_parameter parameter,
+                                          struct sinter_buffer *out);
+
+/**
+ * The same for a parameter that is an image.
+ */
+sinter_status sinter_parameter_get_image(struct sinter_parameter parameter, struct sinter_image *out);
+
+/**
+ * Releases the handle. Plans keep the values that they have for it.
+ */
+sinter_status sinter_parameter_release(struct sinter_parameter parameter);
 
 /**
  * Parses a kernel and compiles it, unfused, for each of the pool's devices that can run it. This takes a while; a
@@ -2968,7 +3265,7 @@ sinter_status sinter_plan_get_stats(struct sinter_plan plan, struct sinter_plan_
 /**
  * Applies the writes in `desc` and starts a run of `plan`, without waiting. Runs may be in flight together.
  *
- * If a write is refused, none is applied and nothing runs. `desc` may be NULL for no writes, and `out` may be NULL if
+ * If a write or an argument is refused, none is applied and nothing runs. `desc` may be NULL for no writes, and `out` may be NULL if
  * the run will not be waited for.
  *
  * It does wait in three cases. Over a memory budget it plans again, and may wait for other threads' planning. In a pool of
@@ -2985,7 +3282,28 @@ sinter_status sinter_plan_submit(struct sinter_plan plan,
                                  struct sinter_run *out);
 
 /**
- * Releases the handle. Runs of the plan go on.
+ * Waits until nothing is left to be planned or compiled for `plan` in the background, for at most `timeout_ns`
+ * nanoseconds. Zero asks without waiting. The plan can be submitted all the while.
+ *
+ * Returns `SINTER_TIMEOUT` if work is left. If some has failed, the next call returns its error, and the plan stays as it
+ * was. That is `SINTER_ERROR_CANCELLED` if releasing the pool has ended the work.
+ */
+sinter_status sinter_plan_wait(struct sinter_plan plan,
+                               uint64_t timeout_ns);
+
+/**
+ * Has `to` take the place of `from` in `plan`, to reload a kernel. It returns at once. The plan is compiled again in the
+ * background, runs `from` until then, and moves between two submits. `sinter_plan_wait` tells when.
+ *
+ * The two have the same workgroup size, images and samplers. Each buffer that `to` uses gets what was recorded for the
+ * variable of that name, which must fit. Create `to` with `SINTER_KERNEL_DEFERRED`, and this thread compiles nothing.
+ */
+sinter_status sinter_plan_replace_kernel(struct sinter_plan plan,
+                                         struct sinter_kernel from,
+                                         struct sinter_kernel to);
+
+/**
+ * Releases the handle. Runs of the plan go on, and its work in the background ends.
  */
 sinter_status sinter_plan_release(struct sinter_plan plan);
 
@@ -2993,6 +3311,7 @@ sinter_status sinter_plan_release(struct sinter_plan plan);
  * Waits until `run` has finished, for at most `timeout_ns` nanoseconds. 0 polls.
  *
  * Returns `SINTER_TIMEOUT` if the run is still going, and `SINTER_ERROR_DEVICE` if a device that it uses has failed.
+ * In a pool that checks, it returns `SINTER_ERROR_CHECK` if the run had faults. Its results can still be taken.
  */
 sinter_status sinter_run_wait(struct sinter_run run, uint64_t timeout_ns);
 
@@ -3162,6 +3481,19 @@ sinter_status sinter_vulkan_record(struct sinter_plan plan,
  * `value` of at most this one. Those that you will never submit count as finished.
  */
 sinter_status sinter_vulkan_finished(struct sinter_pool pool, uint64_t value);
+
+/**
+ * Gives the number of reports of a finished run. It is 0 for a run that was not checked.
+ *
+ * This and the next return `SINTER_TIMEOUT`, without waiting, if the run has not finished.
+ */
+sinter_status sinter_run_get_report_count(struct sinter_run run, uint32_t *count);
+
+/**
+ * Gives one of them. They are numbered from 0: the faults in kernels as they first happened, then the prints, and then
+ * the fused results.
+ */
+sinter_status sinter_run_get_report(struct sinter_run run, uint32_t index, struct sinter_report *report);
 
 /**
  * Starts to record the launches, transfers, plans and compiles of `pool`. Until the trace ends, the device takes

@@ -4,46 +4,12 @@
 #ifndef SINTER_OBJECTS_HPP
 #define SINTER_OBJECTS_HPP
 
-#include "images.hpp"
+#include "parameters.hpp"
 
 #include <optional>
 #include <string_view>
 
 namespace sinter {
-
-/// Starts to read a Range or a whole Buffer. Wait for the run, then take its result at `Slot<T>()`.
-inline Result<Run> read(sinter_range from) { return detail::create<Run>(sinter_buffer_read, from); }
-
-/// An array of `T` on a pool's devices. Where a range is wanted, it stands for all of itself.
-template <typename T> class Buffer : public Object<sinter_buffer, sinter_buffer_release> {
-  public:
-    using Element = T;
-    using Object::Object;
-
-    /// `count` elements, or by default all, from element `first` on. The call that takes it checks its bounds.
-    Range<T> range(uint64_t first = 0) const { return {{*this, detail::bytes_of<T>(first), SINTER_WHOLE_SIZE}}; }
-    Range<T> range(uint64_t first, uint64_t count) const {
-        return {{*this, detail::bytes_of<T>(first), detail::bytes_of<T>(count)}};
-    }
-    operator sinter_range() const { return range(); }
-
-    /// For a buffer that was made with SINTER_BUFFER_CUDA_POINTER, SINTER_BUFFER_EXPORTED or a `cuda_pointer`.
-    Result<T *> cuda_pointer() const & {
-        void *pointer = nullptr;
-        const sinter_status status = sinter_buffer_get_cuda_pointer(*this, &pointer);
-        return {check(status), static_cast<T *>(pointer)};
-    }
-    // The memory of a temporary buffer would be gone before the pointer was used.
-    void cuda_pointer() const && = delete;
-    /// For a buffer that was made with SINTER_BUFFER_EXPORTED. The file descriptor is yours.
-    Result<sinter_exported_memory> export_memory() const {
-        return detail::query<sinter_exported_memory>(sinter_buffer_export, *this);
-    }
-
-    Result<> write(detail::Elements<T> values, uint64_t first = 0) const {
-        return check(sinter_buffer_write(*this, range(first).offset, values.data(), values.size() * sizeof(T)));
-    }
-};
 
 class Kernel : public Object<sinter_kernel, sinter_kernel_release> {
   public:
@@ -141,61 +107,18 @@ class Binding {
     bool is_buffer_ = true;
 };
 
-/// A copy of elements, to write into a buffer from element `first` on when a run starts. A write that stands in braces
-/// in the call, as in `plan.submit({{buffer, values}})`, makes no such copy.
-class Write {
-  public:
-    template <typename T>
-    Write(const Buffer<T> &to, detail::Elements<typename Buffer<T>::Element> values, uint64_t first = 0)
-        : buffer_(to), offset_(to.range(first).offset),
-          bytes_(detail::copy_bytes(values.data(), values.size() * sizeof(T))) {}
-
-    /// For the C API. It points into this Write.
-    operator sinter_write() const & { return {buffer_, offset_, bytes_.data(), bytes_.size()}; }
-    operator sinter_write() const && = delete;
-
-  private:
-    sinter_buffer buffer_;
-    uint64_t offset_;
-    Span<char> bytes_;
-};
-
-namespace detail {
-
-// A write that points to its elements, and so is only good until the call returns.
-struct WriteArgument : sinter_write {
-    WriteArgument(const Write &write) : sinter_write(write) {}
-    template <typename T>
-    WriteArgument(const Buffer<T> &to, Elements<typename Buffer<T>::Element> values, uint64_t first = 0)
-        : sinter_write{to, to.range(first).offset, values.data(), values.size() * sizeof(T)} {}
-};
-static_assert(sizeof(WriteArgument) == sizeof(sinter_write));
-
-// A parameter that takes a braced list of writes as it is, or else Writes in any form that Elements takes.
-class Writes {
-  public:
-    Writes() = default;
-    Writes(const std::initializer_list<WriteArgument> &list) : listed_(list) {}
-    Writes(const Write *data, size_t size) : stored_(data, data + size) {}
-    template <typename Stored, typename = std::enable_if_t<std::is_convertible_v<const Stored &, Elements<Write>>>>
-    Writes(const Stored &stored) : Writes(Elements<Write>(stored).data(), Elements<Write>(stored).size()) {}
-
-    Elements<WriteArgument> all() const { return stored_.empty() ? listed_ : Elements<WriteArgument>(stored_); }
-
-  private:
-    Elements<WriteArgument> listed_;
-    std::vector<WriteArgument> stored_;
-};
-
-} // namespace detail
-
-/// The workgroups of a dispatch: counts, or a range that holds three of them on the device.
+/// The workgroups of a dispatch: counts, a range that holds three of them on the device, or a parameter.
 struct Groups : Size {
     sinter_range counts_from{};
+    sinter_parameter parameter{};
 
     Groups(uint32_t width, uint32_t height = 1, uint32_t depth = 1) : Size(width, height, depth) {}
     static Groups indirect(sinter_range from, Groups at_most = {0, 0, 0}) {
         at_most.counts_from = from;
+        return at_most;
+    }
+    static Groups counted(const CountsParameter &counts, Groups at_most) {
+        at_most.parameter = counts;
         return at_most;
     }
 };
@@ -221,6 +144,15 @@ class Plan : public Object<sinter_plan, sinter_plan_release> {
         return detail::create<Run>(sinter_plan_submit, *this, &desc);
     }
 
+    /// The same, after giving parameters new values, as in `plan.submit_with({front.to(b), back.to(a)})`.
+    Result<Run> submit_with(detail::Elements<Argument> arguments, const detail::Writes &writes = {},
+                            Options<sinter_submit_desc> desc = {}) const {
+        const std::vector<sinter_argument> plain(arguments.begin(), arguments.end());
+        desc.arguments = plain.data();
+        desc.argument_count = plain.size();
+        return submit(writes, desc);
+    }
+
     /// Submits a run that comes `after` some work of your own, and `before` other work.
     Result<Run> submit_between(detail::Elements<sinter_rendezvous> after, detail::Elements<sinter_rendezvous> before,
                                const detail::Writes &writes = {}, Options<sinter_submit_desc> desc = {}) const {
@@ -229,6 +161,15 @@ class Plan : public Object<sinter_plan, sinter_plan_release> {
         desc.before = before.data();
         desc.before_count = before.size();
         return submit(writes, desc);
+    }
+
+    /// Fails with SINTER_TIMEOUT while work on it is left in the background. A timeout of zero polls.
+    Result<> wait(Timeout timeout = forever) const {
+        return check(sinter_plan_wait(*this, detail::timeout_ns(timeout)));
+    }
+    /// The plan runs `from` until `to` has been compiled in the background.
+    Result<> replace_kernel(const Kernel &from, const Kernel &to) const {
+        return check(sinter_plan_replace_kernel(*this, from, to));
     }
 
     Result<sinter_plan_stats> stats() const { return detail::query<sinter_plan_stats>(sinter_plan_get_stats, *this); }
@@ -278,6 +219,7 @@ class Graph : public Object<sinter_graph, sinter_graph_release> {
         desc.kernel = kernel;
         groups.copy_to(desc.groups);
         desc.indirect = groups.counts_from;
+        desc.counts = groups.parameter;
         std::vector<sinter_binding> plain;
         std::vector<size_t> element_sizes;
         std::vector<sinter_image_binding> images;
@@ -370,6 +312,13 @@ class Graph : public Object<sinter_graph, sinter_graph_release> {
         return repeat(body, count, {}, desc);
     }
 
+    /// The same for a count that each submit can set. With an `at_most` of 1, it switches `body` on and off.
+    Result<> repeat_counted(const Graph &body, const CountsParameter &count, uint32_t at_most, sinter_range turn = {},
+                            Options<sinter_repeat_desc> desc = {}) const {
+        desc.counts = count;
+        return repeat_fixed(body, at_most, turn, desc);
+    }
+
     /// `flags` are SINTER_PLAN_* bits.
     Result<Plan> plan(uint64_t flags = 0, Options<sinter_plan_desc> desc = {}) const {
         desc.flags |= flags;
@@ -441,6 +390,30 @@ class Pool : public Object<sinter_pool, sinter_pool_release> {
     Result<Sampler> sampler(uint64_t flags = 0, Options<sinter_sampler_desc> desc = {}) const {
         desc.flags |= flags;
         return detail::create<Sampler>(sinter_sampler_create, *this, &desc);
+    }
+
+    /// A parameter that starts as a Range or a Buffer. Its values have that size, or else up to `most` elements.
+    template <typename From, typename T = typename From::Element>
+    Result<RangeParameter<T>> range_parameter(const From &value, uint64_t most = 0,
+                                              Options<sinter_parameter_desc> desc = {}) const {
+        desc.max_size = detail::bytes_of<T>(most);
+        return detail::create_parameter<RangeParameter<T>>(
+            *this, SINTER_PARAMETER_RANGE, detail::value_of(sinter_range(value)), desc, sinter_parameter_get_buffer);
+    }
+    template <typename T>
+    Result<BytesParameter<T>> bytes_parameter(detail::Elements<T> values,
+                                              Options<sinter_parameter_desc> desc = {}) const {
+        return detail::create_parameter<BytesParameter<T>>(*this, SINTER_PARAMETER_BYTES, detail::value_of(values),
+                                                           desc, sinter_parameter_get_buffer);
+    }
+    Result<ImageParameter> image_parameter(const Image &value, Options<sinter_parameter_desc> desc = {}) const {
+        return detail::create_parameter<ImageParameter>(*this, SINTER_PARAMETER_IMAGE, detail::value_of(value.handle()),
+                                                        desc, sinter_parameter_get_image);
+    }
+    Result<CountsParameter> counts_parameter(Size counts, Options<sinter_parameter_desc> desc = {}) const {
+        desc.kind = SINTER_PARAMETER_COUNTS;
+        desc.value = detail::value_of(counts);
+        return detail::create<CountsParameter>(sinter_parameter_create, *this, &desc);
     }
 
     /// Floats are as accurate as WGSL asks, unless `desc.flags` has SINTER_KERNEL_PRECISE.

@@ -208,6 +208,16 @@ inline Result<Run> record(const Plan &plan, VkCommandBuffer_T *commands, Complet
     return detail::create<Run>(sinter_vulkan_record, plan, &desc);
 }
 
+/// The same, after giving parameters new values.
+inline Result<Run> record_with(const Plan &plan, VkCommandBuffer_T *commands, Completion completion,
+                               detail::Elements<Argument> arguments, const detail::Writes &writes = {},
+                               Options<sinter_vulkan_record_desc> desc = {}) {
+    const std::vector<sinter_argument> plain(arguments.begin(), arguments.end());
+    desc.arguments = plain.data();
+    desc.argument_count = plain.size();
+    return record(plan, commands, completion, writes, desc);
+}
+
 /// Ends the runs that were recorded with no semaphore, and with at most this value.
 inline Result<> finished(const Pool &pool, uint64_t value) { return check(sinter_vulkan_finished(pool, value)); }
 

@@ -51,6 +51,11 @@ class Replay(unittest.TestCase):
         self.assertEqual((again.stderr, {path.name for path in (self.folder / "cache").rglob("*")}), ("", cached))
         self.assertEqual(*(re.findall("checksums: .*", it.stdout) for it in (done, again)))
 
+    def test_checking(self) -> None:
+        """The frame's SPIR-V kernel has more invocations than its buffer has pairs."""
+        done = self.replay(CAPTURE, "--check", "--quiet", status=1)
+        self.assertRegex(done.stdout, r"\n.*step 14 .*`Out.*\n(.*\n)?the checks found faults\n")
+
     def test_mistakes(self) -> None:
         (self.folder / "short").write_bytes(CAPTURE.read_bytes()[:-30])
         self.assertIn('capture "short": it is damaged', self.replay("short", status=1).stderr)

@@ -77,6 +77,64 @@ static void threads_share_a_plan(Fixture *f) {
     OK(sinter_plan_release(plan));
 }
 
+typedef struct {
+    const Fixture *fixture;
+    sinter_plan plan;
+    sinter_parameter input, params;
+    sinter_kernel twin;
+} Changing;
+
+// Runs the plan on a buffer and a bias of its own, and resizes that and a buffer of the plan's meanwhile.
+static void *change_and_submit(void *shared) {
+    const Changing *c = shared;
+    const Fixture own = fixture_create(c->fixture->pool);
+    for (uint32_t round = 0; round < ROUNDS; round++) {
+        const uint32_t params[] = {2, (uint32_t)own.apples.id % 1000 + round};
+        const sinter_argument arguments[] = {{c->input, {.range = part(own.apples, 0, BYTES)}},
+                                             {c->params, {.data = params, .size = sizeof params}}};
+        sinter_run run = {0};
+        OK(sinter_plan_submit(c->plan, DESC(submit, .arguments = arguments, .argument_count = 2), &run));
+        OK(sinter_buffer_resize(round % 5 ? own.apples : c->fixture->pears, BYTES + 4 * round));
+        CHECK(run_counts(run, 0, params[1], 2));
+        // Another thread may have replaced that kernel already.
+        const sinter_status status = round % 2 ? sinter_plan_replace_kernel(c->plan, c->fixture->scale, c->twin)
+                                               : sinter_plan_replace_kernel(c->plan, c->twin, c->fixture->scale);
+        CHECK(status == SINTER_OK || status == SINTER_ERROR_ARGUMENT);
+    }
+    fixture_release(own);
+    return NULL;
+}
+
+static void threads_change_a_plan(Fixture *f) {
+    const uint32_t first[] = {1, 0};
+    Changing c = {.fixture = f};
+    sinter_buffer input = {0}, params = {0};
+    uint32_t slot = 0;
+    OK(sinter_kernel_create(
+        f->pool, DESC(kernel, .wgsl = scale_wgsl, .flags = SINTER_KERNEL_PRECISE | SINTER_KERNEL_DEFERRED), &c.twin));
+    OK(sinter_parameter_create(
+        f->pool, DESC(parameter, .kind = SINTER_PARAMETER_RANGE, .value.range = whole(f->apples)), &c.input));
+    OK(sinter_parameter_create(
+        f->pool, DESC(parameter, .kind = SINTER_PARAMETER_BYTES, .value = {.data = first, .size = sizeof first}),
+        &c.params));
+    OK(sinter_parameter_get_buffer(c.input, &input));
+    OK(sinter_parameter_get_buffer(c.params, &params));
+    OK(sinter_graph_dispatch(f->graph,
+                             DESC(dispatch, .kernel = f->scale, .groups = {1, 1, 1},
+                                  BINDINGS(bind_range("input", whole(input)), bind_range("output", whole(f->pears)),
+                                           bind_range("params", whole(params))))));
+    OK(sinter_graph_read(f->graph, part(f->pears, 0, BYTES), &slot));
+    OK(sinter_plan_create(f->graph, DESC(plan, .flags = SINTER_PLAN_BACKGROUND), &c.plan));
+    on_threads(change_and_submit, &c);
+    OK(sinter_plan_wait(c.plan, SINTER_FOREVER));
+    OK(sinter_plan_release(c.plan));
+    OK(sinter_kernel_release(c.twin));
+    OK(sinter_buffer_release(input));
+    OK(sinter_buffer_release(params));
+    OK(sinter_parameter_release(c.input));
+    OK(sinter_parameter_release(c.params));
+}
+
 static void *record_steps(void *fixture) {
     const Fixture *f = fixture;
     for (int round = 0; round < ROUNDS; round++) {
@@ -130,6 +188,7 @@ const Test thread_tests[] = {
     TEST(the_last_error_is_per_thread_and_outlives_successes),
     TEST(threads_share_a_pool),
     TEST(threads_share_a_plan),
+    TEST(threads_change_a_plan),
     TEST(threads_share_a_graph),
     TEST(threads_share_a_run),
     TEST(a_small_stack_is_enough),

@@ -6,6 +6,7 @@ A parameter that is left out is the world's handle of its type, a place for an o
 """
 
 import ctypes
+import functools
 import struct
 from dataclasses import dataclass, replace
 from typing import Any
@@ -35,6 +36,7 @@ IMAGE_WGSL = b"""
     @compute @workgroup_size(1) fn main() { x = textureLoad(t, vec2(0), 0).x; }"""
 IMAGE = {"format": RGBA8, "size": [*IMAGE_SIZE, 1]}
 ROOM = 1 << 14
+RANGE, AN_IMAGE, BYTES = 1, 2, 3
 CAPTURE = b"frame.sinter"
 
 
@@ -67,6 +69,9 @@ class World:
         self.buffer = self.make("sinter_buffer_create", desc={"size": 128})
         self.images = [self.make("sinter_image_create", desc=IMAGE) for _ in range(2)]
         self.make("sinter_sampler_create")
+        self.parameter = self.make(
+            "sinter_parameter_create", desc={"kind": RANGE, "value": {"range": span(self.buffer)}}
+        )
         self.kernel = self.make("sinter_kernel_create", desc={"wgsl": WGSL})
         self.dispatch = {"kernel": self.kernel, "groups": [1, 1, 1], "binding_count": 1}
         self.dispatch["bindings"] = [{"name": b"x", "range": span(self.buffer)}]
@@ -134,6 +139,27 @@ class World:
             self.library.loaded[f"{kind}_release"](ctypes.c_uint64(handle))
 
 
+@functools.cache
+def printing_run(library: Library) -> int:
+    """A finished run that has one report. All worlds share it, and it is never released."""
+
+    def make(name: str, **arguments: Any) -> int:
+        call = Call(library, name, arguments | {"out": [0]})
+        assert call() == 0, library.last_error()
+        return call.handles()[0][1]
+
+    pool = make("sinter_pool_create", desc={"flags": int(library.header.constants["SINTER_POOL_PRINT"])})
+    wgsl = b'@compute @workgroup_size(1) fn main() {\n// #printf("here")\n}'
+    kernel = make("sinter_kernel_create", pool=pool, desc={"wgsl": wgsl})
+    graph = make("sinter_graph_create", pool=pool, desc=None)
+    assert (
+        Call(library, "sinter_graph_dispatch", {"graph": graph, "desc": {"kernel": kernel, "groups": [1, 1, 1]}})() == 0
+    )
+    run = make("sinter_plan_submit", plan=make("sinter_plan_create", graph=graph, desc=None), desc=None)
+    assert Call(library, "sinter_run_wait", {"run": run, "timeout_ns": -1})() == 0
+    return run
+
+
 def calls(w: World) -> dict[str, Valid]:
     low, high, word = span(w.buffer), span(w.buffer, 64), span(w.buffer, 64, 4)
     writes = [{"buffer": w.buffer, "offset": offset, "data": b"word", "size": 4} for offset in (0, 4)]
@@ -149,6 +175,10 @@ def calls(w: World) -> dict[str, Valid]:
     image_kernel = w.call("sinter_kernel_create", desc={"wgsl": IMAGE_WGSL}).handles()[0][1]
     with_image = w.dispatch | {"kernel": image_kernel, "image_count": 1}
     with_image["images"] = [{"name": b"t", "binding": 1, "view": source}]
+    of_image = w.call("sinter_parameter_create", desc={"kind": AN_IMAGE, "value": to}).handles()[0][1]
+    other_kinds = "desc.value.image desc.value.counts"
+    arguments = {"arguments": [{"parameter": w.parameter, "value": {"range": high}}], "argument_count": 1}
+    passed_over = " ".join(f"desc.arguments.value.{field}" for field in ("image", "size", "counts"))
     by_slot = "desc.bindings.name=NULL desc.bindings.group desc.bindings.binding"
     unused = f"{by_slot} {by_slot.replace('bindings', 'images')} desc.images.texel_format"
     return {
@@ -167,6 +197,7 @@ def calls(w: World) -> dict[str, Valid]:
         "sinter_pool_release": valid("pool=null"),
         "sinter_buffer_create": valid("desc.data", desc={"size": 4, "data": b"word"}),
         "sinter_buffer_write": valid(data=b"word", size=4),
+        "sinter_buffer_resize": valid(size=128),
         "sinter_buffer_read": valid(**{"from": low}),
         "sinter_buffer_get_cuda_pointer": valid(buffer=w.flagged_buffer("SINTER_BUFFER_CUDA_POINTER")),
         "sinter_buffer_export": valid(buffer=w.flagged_buffer("SINTER_BUFFER_EXPORTED")),
@@ -180,6 +211,15 @@ def calls(w: World) -> dict[str, Valid]:
         "sinter_image_release": valid("image=null"),
         "sinter_sampler_create": valid("desc desc.min_lod=inf desc.max_lod=inf"),
         "sinter_sampler_release": valid("sampler=null"),
+        "sinter_parameter_create": valid(
+            f"{other_kinds} desc.value.size", desc={"kind": RANGE, "value": {"range": low}}
+        ),
+        "sinter_parameter_create of bytes": valid(
+            f"{other_kinds} desc.value.range.buffer", desc={"kind": BYTES, "value": {"data": b"word", "size": 4}}
+        ),
+        "sinter_parameter_get_buffer": valid(),
+        "sinter_parameter_get_image": valid(parameter=of_image),
+        "sinter_parameter_release": valid("parameter=null"),
         "sinter_kernel_get_images": valid(kernel=image_kernel, capacity=16),
         "sinter_kernel_create": valid("desc.entry_point=NULL", desc=kernel),
         "sinter_kernel_create_cuda": valid("desc.arguments.name=NULL", desc=cuda),
@@ -210,6 +250,9 @@ def calls(w: World) -> dict[str, Valid]:
             )
             for order in ("after", "before")
         },
+        "sinter_plan_submit with arguments": valid(f"desc out {passed_over}", desc=arguments),
+        "sinter_plan_wait": valid(),
+        "sinter_plan_replace_kernel": valid(**{"from": w.kernel, "to": w.kernel}),
         "sinter_plan_tune": valid("stats", timeout_ns=-1),
         "sinter_plan_get_launch": valid("device", capacity=16),
         "sinter_plan_get_launch_lineage": valid(capacity=16),
@@ -232,6 +275,8 @@ def calls(w: World) -> dict[str, Valid]:
         "sinter_run_get_launch_count": valid(),
         "sinter_run_get_launch_timing": valid(),
         "sinter_run_get_step_timing": valid(),
+        "sinter_run_get_report_count": valid(),
+        "sinter_run_get_report": valid(run=printing_run(w.library)),
         "sinter_run_release": valid("run=null"),
         "sinter_partition": valid("stats desc.devices.id desc.items.id desc.items.cost", desc=partition),
         "sinter_fusion_pressure": valid("desc.frontier_density=NULL desc.readback_bytes", desc=pressure),

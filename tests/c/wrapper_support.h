@@ -47,6 +47,7 @@ struct Params {
 
 void test_images(const sinter::Pool &pool);
 void test_lifetimes(const sinter::Pool &pool);
+void test_parameters(const sinter::Pool &pool);
 void test_element_sizes(const sinter::Pool &pool);
 
 #endif

@@ -49,6 +49,7 @@ owners! {
     Pool(sinter_pool, sinter_vulkan_pool_close);
     Buffer(sinter_buffer, sinter_buffer_release);
     Image(sinter_image, sinter_image_release);
+    Parameter(sinter_parameter, sinter_parameter_release);
     Sampler(sinter_sampler, sinter_sampler_release);
     Kernel(sinter_kernel, sinter_kernel_release);
     Graph(sinter_graph, sinter_graph_release);
@@ -85,6 +86,15 @@ impl Pool {
             Some(own) => make!(Image, sinter_vulkan_image_wrap(self.0, desc, own)),
             None => make!(Image, sinter_image_create(self.0, desc)),
         }
+    }
+
+    /// A parameter that starts as a range, and its stand-in.
+    pub fn parameter(&self, range: sinter_range) -> (Parameter, Buffer) {
+        let value = sinter_value { range, ..Default::default() };
+        let desc = sized!(sinter_parameter_desc { kind: SINTER_PARAMETER_RANGE, value: value });
+        let parameter = make!(Parameter, sinter_parameter_create(self.0, &desc)).unwrap();
+        let stand_in = make!(Buffer, sinter_parameter_get_buffer(parameter.0)).unwrap();
+        (parameter, stand_in)
     }
 
     pub fn sampler(&self, flags: u64) -> Sampler {

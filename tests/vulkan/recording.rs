@@ -49,6 +49,35 @@ fn every_flag_works_on_cold_and_hot_plans_and_a_hot_one_is_not_encoded_again() {
 }
 
 #[test]
+fn runs_in_one_command_buffer_each_have_their_own_arguments() {
+    let Some(host) = Host::new(NO_QUEUE) else { return };
+    for flags in [0, INLINE] {
+        let mut model = [1, 2, 3].map(|step| Vec::from_iter((0..300).map(|it| it * step)));
+        let (buffers, graph) = (model.each_ref().map(|words| host.pool.buffer(words)), host.pool.graph());
+        let [src, dst] = [0, 1].map(|it| host.pool.parameter(buffers[it].whole()));
+        add_mix(&graph, &host.pool.kernel(MIX).unwrap(), 300, dst.1.whole(), src.1.whole());
+        graph.read(dst.1.whole());
+        let plan = graph.plan(0).unwrap();
+        for frame in 0..12 {
+            let (mut commands, mut runs) = (host.device.begin(), Vec::new());
+            for [from, to] in (frame..frame + 4).map(|turn| [turn % 3, (turn + 1 + frame % 2) % 3]) {
+                let arguments = [(&src, from), (&dst, to)].map(|((parameter, _), it)| sinter_argument {
+                    parameter: parameter.0,
+                    value: sinter_value { range: buffers[it].whole(), ..Default::default() },
+                });
+                let (arguments, source) = (arguments.as_ptr(), model[from].clone());
+                let desc = sinter_vulkan_record_desc { flags, arguments, argument_count: 2, ..into(&commands, 0, &[]) };
+                mix(&mut model[to], &source);
+                runs.push((plan.record(&desc).unwrap(), model[to].clone()));
+            }
+            commands.run();
+            host.pool.finished(0);
+            assert!(runs.iter().all(|(run, words)| run.words(0) == words), "frame {frame} differs from its model");
+        }
+    }
+}
+
+#[test]
 fn a_trace_has_the_launches_of_recorded_runs() {
     let Some(host) = Host::new(WITH_QUEUE) else { return };
     let (mut mixer, file) = (Mixer::new(&host.pool, 700, 4), tempfile::NamedTempFile::new().unwrap());

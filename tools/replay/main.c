@@ -23,9 +23,6 @@ typedef struct {
     uint32_t reads, contents;
 } Outcome;
 
-#ifdef SINTER_POOL_CHECK_ALL
-static uint64_t pool_flags(const Options *options) { return options->check ? SINTER_POOL_CHECK_ALL : 0; }
-
 // Lists the reports of one run, and tells whether it had no fault.
 static bool check(sinter_plan plan) {
     sinter_run run;
@@ -45,24 +42,14 @@ static bool check(sinter_plan plan) {
     require(sinter_run_release(run));
     return status == SINTER_OK;
 }
-#else
-static uint64_t pool_flags(const Options *options) {
-    if (options->check) {
-        fputs("sinter-replay: this version of sinter has no checks\n", stderr);
-        exit(1);
-    }
-    return 0;
-}
-
-static bool check(sinter_plan plan) { return !plan.id; }
-#endif
 
 static Frame load(const Options *options) {
     Frame frame = {.info = {.struct_size = sizeof frame.info}};
     progress("opening the devices");
     // Nothing is to be evicted from a cache that is being filled.
-    require(sinter_pool_create(DESC(sinter_pool_desc, .flags = pool_flags(options), .devices = options->devices,
-                                    .cache_folder = options->cache, .cache_limit = UINT64_MAX, .log = show_log),
+    require(sinter_pool_create(DESC(sinter_pool_desc, .flags = options->check ? SINTER_POOL_CHECK_ALL : 0,
+                                    .devices = options->devices, .cache_folder = options->cache,
+                                    .cache_limit = UINT64_MAX, .log = show_log),
                                &frame.pool));
     progress("loading %s", options->file);
     require(sinter_capture_open(

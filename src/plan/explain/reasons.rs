@@ -100,7 +100,8 @@ impl<'a> Wording<'_, 'a> {
     }
 
     fn place(&self, operation: OperationId, line: u32) -> Option<SourceLine<'a>> {
-        Some((self.subjects.get(operation).source?, (line > 0).then_some(line)))
+        let place = self.operation(operation).kernel.position(self.subjects.get(operation).source?, line);
+        Some((place.file, (place.line > 0).then_some(place.line)))
     }
 
     fn access(&self, Access { operation, binding, writes, line }: Access) -> String {

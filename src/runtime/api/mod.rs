@@ -5,6 +5,7 @@
 mod buffer;
 mod calibrate;
 mod capture;
+mod check;
 mod closure;
 mod image;
 mod interop;

@@ -7,6 +7,7 @@ use std::time::Duration;
 use smallvec::SmallVec;
 
 use super::buffer::{Buffer, BufferDesc, Range};
+use super::check::{Checker, Checkers, submit_after};
 use super::image::ImageView;
 use super::interop::{Rendezvous, Semaphore};
 use super::lineage::{LaunchInfo, explain, launch_code, launch_info, read_step, steps_reaching};
@@ -73,6 +74,7 @@ pub struct Plan(Arc<Shared>);
 struct Shared {
     label: String,
     live: Arc<LivePlan>,
+    checkers: Checkers,
     context: Arc<Context>,
 }
 
@@ -96,8 +98,13 @@ impl Plan {
         };
         let live = catching(|| LivePlan::new(context, Template::new(frame()?, make_bytes)?));
         let live = detect_loss(&context.devices, live).map_err(|fault| fault.at(name))?;
+        let checkers = Checkers::default();
+        if context.reporter.is_some() {
+            let prepared = live.current(context, true).and_then(|it| checkers.of(context, it.source.frame()));
+            prepared.map_err(|fault| fault.at(name))?;
+        }
         context.diagnostics.span(began, Track::Planning, || name.to_string());
-        Ok(Self(Arc::new(Shared { label: label.to_owned(), live, context: context.clone() })))
+        Ok(Self(Arc::new(Shared { label: label.to_owned(), live, checkers, context: context.clone() })))
     }
 
     /// What a run would take now.
@@ -192,12 +199,19 @@ impl Plan {
         detect_loss(&context.devices, outcome).map_err(|fault| fault.at(name))
     }
 
+    /// A run, which a checker may replace unless it is measured.
     #[inline]
-    fn new_run(&self, Prepared { choice, .. }: &Prepared<'_>, measure: bool) -> Result<PlanRun> {
+    fn new_run(
+        &self,
+        Prepared { choice, .. }: &Prepared<'_>,
+        measure: bool,
+    ) -> Result<(PlanRun, Option<Arc<Checker>>)> {
         let context = &self.0.context;
-        let timestamps = context.tracer.link_timestamps(&choice.compiled, measure)?;
-        let run = context.queue.new_run(choice.compiled.clone(), timestamps, true);
-        Ok(PlanRun { arguments: choice.arguments.clone(), ..run })
+        let checker = if measure { None } else { self.0.checkers.of(context, choice.plan.source.frame())? };
+        let checked = checker.as_ref().and_then(|it| it.prepare(context)).transpose()?;
+        let plan = checked.unwrap_or_else(|| choice.compiled.clone());
+        let timestamps = context.tracer.link_timestamps(&plan, measure)?;
+        Ok((PlanRun { arguments: choice.arguments.clone(), ..context.queue.new_run(plan, timestamps, true) }, checker))
     }
 
     /// To be called under the pool's lock, just before a run is handed over.
@@ -224,7 +238,8 @@ impl Plan {
             record.semaphore.as_ref().map(|it| it.timeline(context)).transpose().map_err(|fault| fault.at(name))?;
         let &Record { command_buffer: raw, value, has_own_barriers, is_inline, .. } = record;
         self.start(name, set, writes.clone(), |prepared| {
-            let CompiledPlan::OneDevice(executable) = &prepared.choice.compiled else {
+            let (run, checker) = self.new_run(&prepared, false)?;
+            let CompiledPlan::OneDevice(executable) = &run.plan else {
                 unreachable!("the caller's device is its pool's only one")
             };
             // Its memory must not go to another buffer before the command buffer has run.
@@ -235,7 +250,7 @@ impl Plan {
             let into = CommandBuffer { raw, semaphore: semaphore.clone(), value, has_own_barriers, is_inline, kept };
             engine.check(&into)?;
             executable.count_run(&context.devices);
-            let (run, mut queue) = (self.new_run(&prepared, false)?, context.queue.lock());
+            let mut queue = context.queue.lock();
             self.require_current(&mut queue, &prepared)?;
             let writes = writes.clone().map(|it| change(it)).chain(prepared.write);
             queue.record(writes.clone(), &run, &into)?;
@@ -244,7 +259,8 @@ impl Plan {
                 context.tracer.add_writes(began, writes);
                 context.tracer.add_run(began, name, &run);
             }
-            Ok(Run { progress: run.progress, context: context.clone() })
+            let checked = checker.map(|it| it.follow(context, name, &run, &[]));
+            Ok(Run { progress: run.progress, checked, context: context.clone() })
         })
     }
 
@@ -267,7 +283,8 @@ impl Plan {
         };
         let (after, before) = (signals(after, "after")?, signals(before, "before")?);
         self.start(name, set, writes.clone(), |prepared| {
-            let run = self.new_run(&prepared, measure)?;
+            let (run, checker) = self.new_run(&prepared, measure)?;
+            let trials = checker.as_ref().map_or(Ok(Vec::new()), |it| it.trials(context))?;
             let began = began.and(context.diagnostics.now());
             if !any_is_loading(&context.devices) {
                 run.plan.executables().for_each(|executable| executable.count_run(&context.devices));
@@ -275,13 +292,14 @@ impl Plan {
             let mut queue = context.queue.lock_between([&after, &before])?;
             self.require_current(&mut queue, &prepared)?;
             let writes = writes.clone().map(|it| change(it)).chain(prepared.write);
-            queue.submit(writes.clone(), Some(&run), [&after, &before])?;
+            submit_after(&trials, &mut queue, writes.clone(), &run, [&after, &before])?;
             drop(queue);
             if let Some(began) = began {
                 context.tracer.add_writes(began, writes);
                 context.tracer.add_run(began, name, &run);
             }
-            Ok(Run { progress: run.progress, context: context.clone() })
+            let checked = checker.map(|it| it.follow(context, name, &run, &trials));
+            Ok(Run { progress: run.progress, checked, context: context.clone() })
         })
     }
 

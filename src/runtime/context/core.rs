@@ -6,6 +6,7 @@ use std::sync::{Arc, OnceLock};
 
 use parking_lot::RwLock;
 
+use super::reports::Reporter;
 use super::trace::Tracer;
 use super::tuning_cache::TuningCache;
 use crate::backend::cache::CacheFolder;
@@ -25,6 +26,8 @@ pub struct Core {
     pub kernels: Arc<KernelCache>,
     pub diagnostics: Arc<Diagnostics>,
     pub tracer: Tracer,
+    /// If the pool checks anything.
+    pub reporter: Option<Reporter>,
     /// If the pool has a cache folder.
     pub tuning_cache: Option<TuningCache>,
     /// Held for reading while memory is found for a plan or a buffer, and for writing to have the budget to oneself.
@@ -36,6 +39,7 @@ pub struct Core {
 
 impl Drop for Core {
     fn drop(&mut self) {
+        self.reporter.iter().for_each(|reporter| reporter.close(&self.queue));
         self.diagnostics.close();
     }
 }
@@ -45,6 +49,7 @@ impl Core {
         drivers: Vec<Box<dyn Device>>,
         diagnostics: Arc<Diagnostics>,
         cache_folder: Option<&Arc<CacheFolder>>,
+        reporter: Option<Reporter>,
     ) -> Result<Self> {
         let open = |(number, driver)| OpenDevice::new(number, driver, &diagnostics).map(Arc::new);
         let devices: Devices = drivers.into_iter().enumerate().map(open).collect::<Result<_>>()?;
@@ -57,6 +62,7 @@ impl Core {
             queue,
             rates: OnceLock::new(),
             kernels,
+            reporter,
             diagnostics,
             allocating: RwLock::default(),
             resizes: 0.into(),

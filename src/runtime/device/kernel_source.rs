@@ -48,6 +48,14 @@ impl KernelSource {
         Ok(Self { code: copy_of(source.as_bytes())?, settings: Source::Cuda(Box::new(settings)) })
     }
 
+    /// As [`Self::with_desc`], for WGSL or SPIR-V.
+    pub fn with_portable<T>(&self, label: &str, make: impl FnOnce(&KernelDesc<'_>) -> Result<T>) -> Result<T> {
+        self.with_desc(label, |desc| match desc {
+            AnyDesc::Portable(desc) => make(desc),
+            AnyDesc::Cuda(_) => unreachable!("a CUDA kernel has one form"),
+        })
+    }
+
     /// Calls `make` with the descriptor of a kernel that has this source and a label.
     pub fn with_desc<T>(&self, label: &str, make: impl FnOnce(AnyDesc<'_>) -> Result<T>) -> Result<T> {
         let text = || {

@@ -3,7 +3,7 @@
 //! A kernel is *released* when no handle, graph or plan has it. It then stays for a short while, since a program may
 //! create the same kernel for every frame. After that it is evicted, with all that was compiled and planned for it.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
@@ -31,6 +31,8 @@ pub struct Loaded {
     pub source: Arc<KernelSource>,
     /// If it is a form of another kernel: that one's key, and the form.
     pub form: Option<(Key, KernelForm)>,
+    /// Set for the caller's kernels in a pool that checks.
+    pub checked: OnceLock<CheckedForms>,
 }
 
 /// What to load.
@@ -40,6 +42,23 @@ pub struct Wanted<'a> {
     pub form: Option<(Key, KernelForm)>,
     /// Whether compiling is left to the first plan that needs it.
     pub is_deferred: bool,
+}
+
+impl<'a> Wanted<'a> {
+    /// One that is no other's form, and is compiled at once.
+    pub fn now(key: Key, label: &'a str) -> Self {
+        Self { key, label, form: None, is_deferred: false }
+    }
+}
+
+/// What the checks run in place of a kernel, where that is not the kernel itself.
+pub struct CheckedForms {
+    /// It reports its faults and its prints.
+    pub instrumented: Option<Arc<Loaded>>,
+    /// It rounds alike whether it is fused or not.
+    pub precise: Option<Arc<Loaded>>,
+    /// Whether two runs may differ by the order of its atomic operations. Only the fusion check works that out.
+    pub depends_on_order: bool,
 }
 
 struct Entry {
@@ -153,7 +172,7 @@ fn load(
             forget(&[code.id], open);
             Err(fault.clone().at(format_args!("{}, entry point `{}`", Named("kernel", label), code.entry_point)))
         }
-        None => Ok(Loaded { code, devices, key, form, source }),
+        None => Ok(Loaded { code, devices, key, form, source, checked: OnceLock::new() }),
     }
 }
 

@@ -24,7 +24,7 @@ pub use encode::{Encoder, HeapRange, InImage};
 pub use gather::Gather;
 pub use image::DeviceImage;
 pub use kernel_source::{AnyDesc, KernelSource};
-pub use kernels::{KernelCache, Loaded, Wanted};
+pub use kernels::{CheckedForms, KernelCache, Loaded, Wanted};
 pub use open::{Devices, OpenDevice, alive, any_is_loading, detect_loss};
 pub use queue::DeviceQueue;
 pub use submitted::{List, Submitted};

@@ -199,6 +199,10 @@ impl State {
         if let Some(place) = self.instances.iter().position(|it| it.is_exactly(&self.values)) {
             let compiled = self.instances[place].plan.compiled(core)?;
             return Ok(self.take(place, compiled, None));
+        } else if core.reporter.is_some() {
+            // The checks are made from the frame that runs, and take no parameters.
+            let compiled = self.add(core, true, writes)?;
+            return Ok(self.take(0, compiled, None));
         }
         // One that has been evicted would be planned again anyway.
         self.instances.retain(|it| it.is_exact() || it.plan.resident().is_some());

@@ -71,7 +71,7 @@ impl Objects {
     pub fn record(mut self, manifest: &Manifest, sources: &[KernelSource]) -> Result<Graph> {
         let kernel = |(label, source): &(String, u32)| {
             numbered(sources, *source, "source")?.with_desc(label, |desc| match desc {
-                AnyDesc::Portable(desc) => Kernel::new(&self.context, desc),
+                AnyDesc::Portable(desc) => Kernel::new(&self.context, desc)?.checked(desc.label),
                 AnyDesc::Cuda(desc) => Kernel::from_cuda(&self.context, desc),
             })
         };

@@ -7,14 +7,17 @@
 use std::sync::Arc;
 
 use super::bind::{Binding, Bound, Resource, Variable, check, find};
+use super::checked::add_checked_forms;
 use crate::error::{Result, bail};
 use crate::kernel::{Alias, BindingInfo, ElementForm, Kernel, KernelForm};
 use crate::runtime::context::Context;
-use crate::runtime::device::{AnyDesc, Loaded, Wanted};
+use crate::runtime::device::{Loaded, Wanted};
 
 pub(super) struct Forms {
     label: String,
     shares_slots: bool,
+    /// Whether the pool's checks cover its forms.
+    pub is_checked: bool,
 }
 
 fn share_a_slot(a: &BindingInfo, b: &BindingInfo) -> bool {
@@ -25,7 +28,11 @@ impl Forms {
     /// `None` if the kernel has only one form.
     pub fn of(label: &str, kernel: &Kernel) -> Option<Self> {
         let shares_slots = kernel.buffers().iter().any(|a| kernel.buffers().iter().any(|b| share_a_slot(a, b)));
-        (shares_slots || !kernel.images.is_empty()).then(|| Self { label: label.to_owned(), shares_slots })
+        (shares_slots || !kernel.images.is_empty()).then(|| Self {
+            label: label.to_owned(),
+            shares_slots,
+            is_checked: false,
+        })
     }
 
     /// The form of a kernel for these bindings, if that is not the one that it has.
@@ -38,7 +45,7 @@ impl Forms {
         elements: Vec<ElementForm>,
     ) -> Result<Option<Arc<Loaded>>> {
         let aliases = if self.shares_slots { aliases(context, loaded.code.buffers(), given)? } else { Vec::new() };
-        let form = KernelForm { aliases, elements };
+        let form = KernelForm { aliases, elements, checks: None };
         if form == KernelForm::default() {
             return Ok(None);
         }
@@ -54,13 +61,12 @@ impl Forms {
             form: Some((kernel.key, form.clone())),
             is_deferred,
         };
-        let parse = || {
-            source.with_desc(&self.label, |desc| match desc {
-                AnyDesc::Portable(desc) => Ok((Kernel::parse_as(desc, &form)?, source.clone())),
-                AnyDesc::Cuda(_) => unreachable!("a CUDA kernel has one form"),
-            })
-        };
-        context.kernels.find_or_load(wanted, &context.devices, parse)
+        let parse = || Ok((source.with_portable(&self.label, |desc| Kernel::parse_as(desc, &form))?, source.clone()));
+        let loaded = context.kernels.find_or_load(wanted, &context.devices, parse)?;
+        if self.is_checked {
+            add_checked_forms(context, &loaded, &self.label, &form)?;
+        }
+        Ok(loaded)
     }
 }
 
