@@ -6,6 +6,7 @@
 #     run.sh bench [ARGUMENT...]    the benchmarks of frames
 #     run.sh recording [OPTION...]  the benchmark of recording into an engine's Vulkan command buffers
 #     run.sh start                  the benchmark of a cold and a warm start, on the device that SINTER_DEVICES names
+#     run.sh changing [OPTION...]   the benchmark of changing frames, through C, C++ and Go
 #     run.sh workloads [OPTION...]  the workloads and captures at game size, or as race.py's options say
 #     run.sh checks [DEVICES...]    the checking mode on the workloads at game size: its reports, and its time
 #     run.sh sanitize               the tests on cuda:0 under compute-sanitizer's memcheck and racecheck
@@ -147,7 +148,8 @@ workloads) run_workloads "${@:2}" ;;
 checks) run_checks "${@:2}" ;;
 recording) run_recording "${@:2}" ;;
 start) bin/bench-start "${@:2}" || touch "$scratch/failed" ;;
+changing) harness workloads/changing.py bin/changing-{c,cpp,go} "${@:2}" || touch "$scratch/failed" ;;
 bench) run_benchmarks "${@:2}" ;;
-*) sed -n '2,11s/^# \?//p' run.sh >&2 && exit 2 ;;
+*) sed -n '2,12s/^# \?//p' run.sh >&2 && exit 2 ;;
 esac
 [[ ! -e $scratch/failed ]]

@@ -16,6 +16,9 @@ cp "$(command -v glslangValidator)" "$bundle/tools"
 localedef -i de_DE -f ISO-8859-1 "$bundle/tools/de_DE"
 cp scripts/bundle-run.sh "$bundle/run.sh"
 cp build/libsinter.so.0 build/bin/* "$bundle/bin"
+(cd benches/changing/go && root=$OLDPWD && PKG_CONFIG=true CGO_CFLAGS="-I$root/include" \
+    CGO_LDFLAGS="-L$root/build -lsinter -Wl,-rpath,\$ORIGIN" \
+    "$root/scripts/toolchain.sh" go go build -o "$root/$bundle/bin/changing-go" .)
 
 workloads=benches/workloads
 "$workloads/capture/make.sh"

@@ -15,7 +15,7 @@ cargo fmt --check
 rustfmt --check --edition 2024 fuzz/targets/*.rs tests/sanitize/*.rs tests/cuda_shim/blocks/lib.rs
 cargo clippy --locked --all-features --all-targets -- -D warnings
 git ls-files -z '*.c' '*.cpp' '*.h' '*.hpp' '*.cu' '*.cuh' ':!include/sinter.h' | xargs -0 clang-format --dry-run --Werror
-scripts/toolchain.sh go gofmt -d go examples/go | diff /dev/null -
+scripts/toolchain.sh go gofmt -d go examples/go benches/changing/go | diff /dev/null -
 scripts/toolchain.sh zig zig fmt --check examples/zig/*.zig
 git ls-files -z '*.sh' .ci/run | xargs -0 shellcheck
 git ls-files -z '*.py' | xargs -0 ruff format --no-cache --line-length 120 --check

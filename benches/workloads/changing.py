@@ -11,9 +11,9 @@ same frames are played in several ways, by each player that is named:
 """
 
 import argparse
+import os
 import struct
 import subprocess
-import sys
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
@@ -155,7 +155,8 @@ def vertices(character: Actor) -> int:
 
 def cast(frames: list[Frame]) -> tuple[list[Step], list[Actor]]:
     """The steps that belong to no actor, and the actors. The swaps take the place of the emitters' copies."""
-    shared, actors = [], {}
+    shared: list[Step] = []
+    actors: dict[tuple[str, int], Actor] = {}
     for frame in frames:
         for step in (step for step in frame.steps if "dispatch" in step):
             name, offset, size = next(bound for bound in step["bindings"].values() if not isinstance(bound, bytes))
@@ -201,40 +202,51 @@ def write(way: str, frames: list[Frame], count: int) -> Script:
     return scene.script
 
 
-def play(player: str, script: Path) -> tuple[np.ndarray, list[np.ndarray]]:
+def play(player: str, script: Path, device: str) -> tuple[np.ndarray, list[np.ndarray]]:
     """Each frame's time in sinter's calls before the wait and its whole time, and the reads."""
-    lines = [it.split() for it in subprocess.check_output([player, script], text=True).splitlines()]
+    output = subprocess.check_output([player, script], text=True, env=os.environ | {"SINTER_DEVICES": device})
+    lines = [it.split() for it in output.splitlines()]
     times = np.array([it[1:] for it in lines if it[0] == "frame"], "f8")
     return times, [np.array(it[1:], "u4") for it in lines if it[0] == "read"]
 
 
-def main() -> int:
+def check(frames: list[Frame], count: int, runs: list[tuple[str, str]], path: Path) -> None:
+    write("oracle", frames, count).save(path)
+    draws, bounds = play(runs[0][1], path, runs[0][0])[1]
+    for way in ("parameters", "background"):
+        write(way, frames, count).save(path)
+        for device, player in runs:
+            reads = play(player, path, device)[1]
+            # A particle's age and its lifetime may be so close that rounding decides in which frame it ends.
+            np.testing.assert_allclose(reads[0].astype("f8"), draws, rtol=0.002, atol=1)
+            np.testing.assert_allclose(reads[1].view("f4"), bounds.view("f4"), atol=1e-3)
+    print(f"{count} frames agree with the oracle")
+
+
+def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("players", nargs="+")
+    parser.add_argument("--on", nargs="+", default=["cuda:0", "wgpu:0"], help="the devices")
     parser.add_argument("--size", default="game", choices=["test", "game"])
     parser.add_argument("--frames", type=int, default=1000)
-    parser.add_argument("--ways", nargs="+", default=WAYS, choices=WAYS)
+    parser.add_argument("--checked", type=int, default=60, help="the frames that are compared with the oracle first")
+    parser.add_argument("--ways", nargs="*", default=WAYS, choices=WAYS)
     options = parser.parse_args()
     frames = [load(Path(__file__).parent / "frames" / f"{name}.py", options.size) for name in ("vfx", "crowd")]
-    print(f"{'':28}{'frame, us':>18}{'in calls before the wait, us':>36}")
-    print(f"{'':28}{'mean':>9}{'median':>9}{'median':>18}{'99%':>9}{'most':>9}")
+    runs = [(device, player) for device in options.on for player in options.players]
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "script"
-        write("oracle", frames, options.frames).save(path)
-        draws, bounds = play(options.players[0], path)[1]
+        if options.checked:
+            check(frames, options.checked, runs, path)
+        print(f"{'':34}{'frame, us':>18}{'before the wait, us':>27}")
+        print(f"{'':34}{'mean':>9}{'median':>9}{'median':>9}{'99%':>9}{'most':>9}")
         for way in options.ways:
             write(way, frames, options.frames).save(path)
-            for player in options.players:
-                times, reads = play(player, path)
-                calls, whole = times.T
-                figures = "".join(f"{it:9.1f}" for it in np.percentile(calls, [50, 99, 100]))
-                print(f"{way:12}{Path(player).name:16}{whole.mean():9.1f}{np.median(whole):9.1f}{'':9}{figures}")
-                if way in ("parameters", "background"):
-                    # A particle's age and its lifetime may be so close that rounding decides in which frame it ends.
-                    np.testing.assert_allclose(reads[0].astype("f8"), draws, rtol=0.002, atol=1)
-                    np.testing.assert_allclose(reads[1].view("f4"), bounds.view("f4"), atol=1e-3)
-    return 0
+            for device, player in runs:
+                calls, whole = play(player, path, device)[0].T
+                figures = [whole.mean(), np.median(whole), *np.percentile(calls, [50, 99, 100])]
+                print(f"{way:12}{device:8}{Path(player).name:14}" + "".join(f"{it:9.1f}" for it in figures))
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    main()

@@ -60,6 +60,17 @@ pub unsafe extern "C" fn sinter_version(major: *mut u32, minor: *mut u32, patch:
     SINTER_OK
 }
 
+/// Makes a call again for as long as it finds a buffer that another thread has resized, and whose handle is about to follow.
+#[inline]
+pub fn until_current<T>(mut call: impl FnMut() -> Result<T>) -> Result<T> {
+    loop {
+        match call() {
+            Err(fault) if fault.kind == ErrorKind::Stale => std::thread::yield_now(),
+            outcome => return outcome,
+        }
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -75,16 +86,5 @@ mod tests {
     fn the_header_has_the_package_version() {
         let header = format!("{SINTER_VERSION_MAJOR}.{SINTER_VERSION_MINOR}.{SINTER_VERSION_PATCH}");
         assert_eq!(header, env!("CARGO_PKG_VERSION"));
-    }
-}
-
-/// Makes a call again for as long as it finds a buffer that another thread has resized, and whose handle is about to follow.
-#[inline]
-pub fn until_current<T>(mut call: impl FnMut() -> Result<T>) -> Result<T> {
-    loop {
-        match call() {
-            Err(fault) if fault.kind == ErrorKind::Stale => std::thread::yield_now(),
-            outcome => return outcome,
-        }
     }
 }

@@ -11,7 +11,7 @@ use super::types::*;
 use crate::error::{Result, bail, error};
 use crate::kernel::{ImageFormat, ImageInfo, ImageKind, KernelDesc};
 use crate::reserve::try_list_of_ok;
-use crate::runtime::Kernel;
+use crate::runtime::{Kernel, Pool};
 
 /// Binding access: the entry point reads the variable.
 pub const SINTER_ACCESS_READ: u32 = 1;
@@ -224,8 +224,7 @@ pub unsafe extern "C" fn sinter_kernel_create(
                 desc.flags,
             )
         };
-        let create =
-            if flags & SINTER_KERNEL_DEFERRED != 0 { crate::Pool::deferred_kernel } else { crate::Pool::kernel };
+        let create = if flags & SINTER_KERNEL_DEFERRED != 0 { Pool::deferred_kernel } else { Pool::kernel };
         let kernel = create(
             &POOLS.get(pool.id)?,
             &KernelDesc {

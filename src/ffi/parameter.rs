@@ -7,7 +7,7 @@ use super::arguments::{bytes, descriptor, descriptors, label, output, slice};
 use super::boundary::{boundary, until_current};
 use super::handles::{BUFFERS, IMAGES, PARAMETERS, POOLS};
 use super::types::*;
-use crate::error::{Result, bail};
+use crate::error::{Error, Result, bail};
 use crate::runtime::{Argument, Arguments, ParameterDesc, Value};
 
 /// Parameter kind: a range of a buffer.
@@ -166,7 +166,7 @@ pub(super) unsafe fn set_arguments(all: &mut Arguments<'_>, given: *const sinter
             };
             Ok(Argument { parameter, value })
         };
-        all.set(index, &look_up().map_err(|fault: crate::Error| fault.at(format_args!("argument {index}")))?)?;
+        all.set(index, &look_up().map_err(|fault: Error| fault.at(format_args!("argument {index}")))?)?;
     }
     Ok(())
 }

@@ -263,7 +263,7 @@ pub extern "C" fn sinter_plan_replace_kernel(
     boundary("sinter_plan_replace_kernel", || {
         let [from, to] =
             [(from, "`from`"), (to, "`to`")].map(|(it, name)| KERNELS.get(it.id).map_err(|fault| fault.at(name)));
-        PLANS.get(plan.id)?.replace_kernel(&from?.kernel, &to?.kernel)
+        to?.kernel.replace(&from?.kernel, &PLANS.get(plan.id)?)
     })
 }
 

@@ -18,7 +18,7 @@ def shell(language: str, commands: str, folder: Path, **variables: str | Path) -
 def go(commands: str, folder: str) -> str:
     """Works on a copy, for which Go has cached neither an older header nor an older answer of pkg-config."""
     lib, copy = installed() / "lib", new_folder("go")
-    for part in ["go", "examples/go"]:
+    for part in ["go", "examples/go", "benches/changing/go"]:
         shutil.copytree(CHECKOUT / part, copy / part)
     return shell("go", commands, copy / folder, PKG_CONFIG_PATH=lib / "pkgconfig", LD_LIBRARY_PATH=lib)
 
@@ -34,6 +34,9 @@ class Go(unittest.TestCase):
 
     def test_the_example(self) -> None:
         self.assertEqual(go("go vet . && go run .", "examples/go"), "[1 4 9 16]\n")
+
+    def test_the_benchmark_builds(self) -> None:
+        self.assertEqual(go("go vet .", "benches/changing/go"), "")
 
     def test_the_package_under_the_race_detector(self) -> None:
         self.assertRegex(go("go vet . && go test -race -count=1 .", "go"), r"^ok\s+sinter\s+[0-9.]+s\n$")

@@ -121,7 +121,7 @@ fn a_kernel_is_replaced_between_two_submits() {
     let plan = graph.plan(EAGER).unwrap();
     // It does without `src`, which the one after it uses again.
     let new = deferred(&pool, &MIX.replace("dst[id.x] * 3u + src[id.x] + id.x", "dst[id.x] + 1000u"));
-    plan.replace_kernel(&old, &new).unwrap();
+    new.replace(&old, &plan).unwrap();
     told.recv().unwrap();
     plan.submit(&[]).unwrap();
     drop(allow);
@@ -130,7 +130,7 @@ fn a_kernel_is_replaced_between_two_submits() {
     let mut model = [2, 3].map(|it| Vec::from_iter(mixed(it).iter().map(|word| word + 1000 * it as u32)));
     assert_eq!((buffers.each_ref().map(contents), plan.stats().launches <= 2), (model.clone(), true));
 
-    plan.replace_kernel(&new, &old).unwrap();
+    old.replace(&new, &plan).unwrap();
     plan.wait(Duration::MAX).unwrap();
     plan.submit(&[]).unwrap();
     model.iter_mut().zip([2, 3]).for_each(|(words, times)| (0..times).for_each(|_| mix(words, &[1; 128])));
@@ -147,11 +147,11 @@ fn a_kernel_that_does_not_fit_what_was_recorded_is_refused_at_once() {
         (MIX.replace("src", "input"), "uses `input`, which it does not bind"),
         (MIX.replace("src: array<u32>", "src: array<u32, 500>"), "needs 2000 bytes"),
     ] {
-        let fault = plan.replace_kernel(&old, &deferred(&POOL, &wgsl)).unwrap_err();
+        let fault = deferred(&POOL, &wgsl).replace(&old, &plan).unwrap_err();
         assert!(fault.message.starts_with("plan \"chains\"") && fault.message.contains(words), "{fault}");
     }
     let unused = deferred(&POOL, &MIX.replace("* 3u", "* 4u"));
-    assert!(plan.replace_kernel(&unused, &old).unwrap_err().message.contains("does not run kernel \"new.wgsl\""));
+    assert!(old.replace(&unused, &plan).unwrap_err().message.contains("does not run kernel \"new.wgsl\""));
     plan.wait(Duration::ZERO).unwrap();
     plan.submit(&[]).unwrap();
     assert_eq!(buffers.each_ref().map(contents), [mixed(2), mixed(3)]);

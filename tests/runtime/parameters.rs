@@ -272,3 +272,51 @@ fn values_come_back_from_the_host_under_a_budget_and_old_ones_are_let_go() {
     // The parameter's first value, and its last.
     assert!(comes_to_hold(|| held() < 3 << 20), "{}", held());
 }
+
+#[test]
+fn a_capture_has_the_values_of_the_moment() {
+    let desc = ImageDesc::new(ImageFormat::from_name("r32uint").unwrap(), [2, 1]);
+    let (images, buffers) =
+        ([(); 2].map(|()| POOL.image(&desc).unwrap()), [[1; 4], [2; 4]].map(|it| buffer(&POOL, &it)));
+    let (dst, term) =
+        (parameter(&POOL, "dst", Value::Range(&buffers[0], 0, 8)), parameter(&POOL, "", Value::Bytes(&[0; 4])));
+    let (target, turns) =
+        (parameter(&POOL, "", Value::Image(&images[0])), parameter(&POOL, "", Value::Counts([3, 1, 1])));
+    let [graph, body] = [(); 2].map(|()| POOL.graph(""));
+    body.run(&kernel(&POOL, ADD), [1; 3], &[bound("term", &term), bound("dst", &dst)]).unwrap();
+    graph.repeat_counted(None, &body, (3, &turns), None, None).unwrap();
+    graph.copy_to_image(&target.image().unwrap().region(0), &dst.buffer().unwrap().whole(), Pitch::default()).unwrap();
+    let slots = images.each_ref().map(|it| graph.read_image(&it.region(0), Pitch::default()).unwrap());
+    let (plan, mut model) = (graph.plan(DEFAULT).unwrap(), [2; 2]);
+    let values = [
+        Value::Range(&buffers[1], 8, 8),
+        Value::Bytes(&[7, 0, 0, 0]),
+        Value::Image(&images[1]),
+        Value::Counts([2, 1, 1]),
+    ];
+    submit(&plan, &Vec::from_iter([&dst, &term, &target, &turns].into_iter().zip(values))).unwrap();
+    let replayed = finished(captured(&POOL, &plan).graph().plan(DEFAULT).unwrap().submit(&[]).unwrap());
+    (0..4).for_each(|_| add(&mut model, 7));
+    assert_eq!(slots.map(|slot| result(&replayed, slot)), [[0; 2], model]);
+}
+
+#[test]
+fn the_checks_follow_the_values() {
+    let checks = sinter::Checks { bounds: true, fusion: true, ..Default::default() };
+    let (pool, _) = logging_pool(PoolOptions { checks, ..PoolOptions::default() });
+    let (words, graph, mut model) = (zeros(&pool, 64), pool.graph(""), vec![0; 64]);
+    let desc = ParameterDesc { label: "dst", value: all_of(&words), max_size: Some(256) };
+    let (dst, term) = (pool.parameter(&desc).unwrap(), parameter(&pool, "term", Value::Bytes(&[0; 4])));
+    (0..2).for_each(|_| graph.run(&kernel(&pool, ADD), [1; 3], &[bound("term", &term), bound("dst", &dst)]).unwrap());
+    let plan = graph.plan(DEFAULT).unwrap();
+    for (length, number) in [64, 60, 64, 8, 60].into_iter().zip(1u8..) {
+        let values = [(&dst, Value::Range(&words, 0, 4 * length)), (&term, Value::Bytes(&[number, 0, 0, 0]))];
+        let fault = submit(&plan, &values).unwrap().wait(Duration::from_secs(60)).err();
+        assert_eq!(
+            fault.map(|it| it.message.contains(&format!("a length of {length}"))),
+            (length < 64).then_some(true)
+        );
+        (0..2).for_each(|_| add(&mut model[..length as usize], number.into()));
+    }
+    assert_eq!(contents(&words), model);
+}

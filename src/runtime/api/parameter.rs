@@ -15,6 +15,8 @@ use crate::runtime::live::{self, Declared, Kind, Values};
 use crate::runtime::named::Named;
 use crate::runtime::residency::Storage;
 
+const LARGEST_RANGE: u64 = 1 << 40;
+
 /// The value of a parameter.
 #[derive(Clone, Copy)]
 pub enum Value<'a> {
@@ -102,6 +104,8 @@ impl Parameter {
         };
         if let Some(most) = max_size.filter(|&most| most < size) {
             bail!(Range, "{name} has {size} bytes, and its `max_size` is {most}; raise that");
+        } else if let Some(most) = max_size.filter(|&most| most > LARGEST_RANGE) {
+            bail!(Range, "{name} has a `max_size` of {most}, and the limit is {LARGEST_RANGE}; give a tight bound");
         }
         let image = if let Value::Image(image) = value { Some(&*image.0) } else { None };
         let is_shared = image.is_some_and(|it| it.texels.storage.is_shared);

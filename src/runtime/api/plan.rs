@@ -12,7 +12,6 @@ use super::image::ImageView;
 use super::interop::{Rendezvous, Semaphore};
 use super::lineage::{LaunchInfo, explain, launch_code, launch_info, read_step, steps_reaching};
 use super::parameter::{Argument, Arguments};
-use super::record::Kernel;
 use super::run::Run;
 use super::tune::{TuneStats, tune};
 use crate::backend::{Code, CommandBuffer, Opaque};
@@ -20,7 +19,7 @@ use crate::error::{Result, bail};
 use crate::guard::catching;
 use crate::plan::{Format, Span};
 use crate::runtime::context::{Context, ResidentPlan};
-use crate::runtime::device::{Track, any_is_loading, detect_loss};
+use crate::runtime::device::{Loaded, Track, any_is_loading, detect_loss};
 use crate::runtime::exec::Frame;
 use crate::runtime::live::{LivePlan, Prepared, Template};
 use crate::runtime::named::Named;
@@ -141,10 +140,12 @@ impl Plan {
         self.0.live.wait(timeout).map_err(|fault| fault.at(self.name()))
     }
 
-    /// Has `new` take the place of `old`, between two submits, once it has been compiled in the background.
-    pub fn replace_kernel(&self, old: &Kernel, new: &Kernel) -> Result<()> {
-        let context = &self.0.context;
-        self.0.live.replace_kernels(context, |all| new.in_place_of(old, context, all)).map_err(|it| it.at(self.name()))
+    /// As [`LivePlan::replace_kernels`].
+    pub(super) fn replace_kernels(
+        &self,
+        replace: impl FnOnce(&[Arc<Loaded>]) -> Result<Vec<Arc<Loaded>>>,
+    ) -> Result<()> {
+        self.0.live.replace_kernels(&self.0.context, replace).map_err(|fault| fault.at(self.name()))
     }
 
     /// Applies `writes` in order and starts a run, without waiting. If a write is refused, nothing happens.

@@ -34,10 +34,13 @@ impl Leave<'_> {
     }
 }
 
+/// A job, and how many cancels there had been when it was added.
+type Queued = (Weak<dyn Job>, u64);
+
 #[derive(Default)]
 struct Shared {
-    /// The jobs that wait, each with the count of cancels, and the number of threads.
-    queue: Mutex<(VecDeque<(Weak<dyn Job>, u64)>, usize)>,
+    /// The jobs that wait, and the number of threads.
+    queue: Mutex<(VecDeque<Queued>, usize)>,
     has_ended: Condvar,
     cancels: AtomicU64,
 }
@@ -76,7 +79,10 @@ fn work(core: Arc<Core>, shared: &Shared) -> Result<()> {
     while let Some((job, seen)) = queue.0.pop_front() {
         drop(queue);
         if let Some(job) = job.upgrade() {
-            _ = crate::guard::catching(|| Ok(job.run(&core, Leave { cancels: &shared.cancels, seen })));
+            _ = crate::guard::catching(|| {
+                job.run(&core, Leave { cancels: &shared.cancels, seen });
+                Ok(())
+            });
         }
         queue = shared.queue.lock();
     }

@@ -79,6 +79,11 @@ pub struct Variant {
 }
 
 impl Variant {
+    fn new(mut schedule: Box<Schedule>, linked: Linked) -> Box<Self> {
+        let (slots, (timed, times)) = (Arc::new(std::mem::take(&mut schedule.operations.slots)), Default::default());
+        Box::new(Self { schedule, linked, timed, times, slots })
+    }
+
     /// Where it is kept once it has been linked with timestamps.
     pub fn timed(&self, timestamps: Timestamps) -> &OnceLock<Linked> {
         &self.timed[usize::from(timestamps == Timestamps::Overlapped)]
@@ -206,16 +211,12 @@ impl<'a> Builder<'a> {
         loop {
             let (recording, options) = (&self.frame().recording, self.frame().options);
             let plan = |memo: &mut _| schedule(recording, &self.workload.portions, view, options, memo);
-            let mut schedule =
-                if self.hints.is_in_background { plan(&mut Default::default()) } else { device.memo.lend(plan) }?;
+            let schedule =
+                if self.hints.is_in_background { plan(&mut *Box::default()) } else { device.memo.lend(plan) }?;
             self.check_bindings(&schedule)?;
             self.check_programs(&schedule)?;
             match self.link(&schedule, Timestamps::None) {
-                Ok(linked) => {
-                    let slots = Arc::new(std::mem::take(&mut schedule.operations.slots));
-                    let (timed, times) = Default::default();
-                    return Ok(Box::new(Variant { schedule, linked, timed, times, slots }));
-                }
+                Ok(linked) => return Ok(Variant::new(schedule, linked)),
                 Err(fault) if fault.kind == ErrorKind::Memory && schedule.takes_spare_memory() => {
                     return self.variant(&DeviceView { spare_memory: 0, ..*view });
                 }

@@ -46,8 +46,9 @@ pub struct LivePlan {
 impl LivePlan {
     /// Plans a template. If that is to go on `in_background`, it starts with the programs at hand.
     pub fn new(context: &Context, template: Arc<Template>) -> Result<Arc<Self>> {
-        let options = template.frame.options;
-        let mut state = State::new(Values::new(template)?);
+        let (options, plan) = (template.frame.options, Self::unplanned(template)?);
+        let mut guard = plan.state.lock();
+        let state = &mut *guard;
         let resizes = state.refresh(context)?;
         if let Some((storage, offset, data)) = state.values.write() {
             context.queue.lock().initialise(storage, offset, data)?;
@@ -56,13 +57,20 @@ impl LivePlan {
         let lacks = (options.in_background && !options.no_compile).then(Arc::<AtomicBool>::default);
         let (hints, mut unpatchable) = (Hints { lacks: lacks.clone(), ..Hints::default() }, Vec::new());
         let compile = &mut |frame| compile(context, frame, &mut state.tuning, &hints);
-        state.instances = first_instances(context, &state.values, &mut unpatchable, compile)?;
+        state.instances = first_instances(context, &state.values, (&mut unpatchable, options.in_background), compile)?;
         state.work.is_incomplete = lacks.is_some_and(|it| it.load(Ordering::Relaxed));
         (state.resizes, state.unpatchable) =
             (Some(resizes), if state.work.is_incomplete { Vec::new() } else { unpatchable });
-        let plan = Arc::new(Self { state: Mutex::new(state), is_idle: Condvar::new(), is_released: false.into() });
-        plan.queue_work(context, &mut plan.state.lock());
+        plan.queue_work(context, state);
+        drop(guard);
         Ok(plan)
+    }
+
+    /// It is apart so that its large values are off the stack during planning.
+    #[inline(never)]
+    fn unplanned(template: Arc<Template>) -> Result<Arc<Self>> {
+        let state = Mutex::new(State::new(Values::new(template)?));
+        Ok(Arc::new(Self { state, is_idle: Condvar::new(), is_released: false.into() }))
     }
 
     /// Ends its work in the background.
@@ -219,7 +227,7 @@ impl LivePlan {
                 next.iter().for_each(|next| values.revise(next.clone()));
                 values.refresh()?;
                 values.find_clashes();
-                first_instances(core, &values, &mut unpatchable, &mut |it| {
+                first_instances(core, &values, (&mut unpatchable, false), &mut |it| {
                     self.complete((core, leave), it, &mut tuning)
                 })?
             };

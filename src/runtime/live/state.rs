@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use super::instance::{Instance, Reason};
+use super::instance::{Compile, Instance, Reason};
 use super::template::Template;
 use super::values::Values;
 use crate::error::{Error, Result};
@@ -76,16 +76,22 @@ pub fn compile(
     ResidentPlan::new(core, core.place(frame)?, &Hints { tuning, ..hints.clone() })
 }
 
-/// The instances that a plan starts with: a general one if any parameter can vary, and an exact one.
+/// The instances that a plan starts with: a general one if any parameter can vary, and an exact one, which a caller that
+/// `is_hurried` leaves for the values to earn.
 pub fn first_instances(
     core: &Core,
     values: &Values,
-    unpatchable: &mut Vec<usize>,
-    compile: &mut dyn FnMut(Arc<Frame>) -> Result<(Arc<ResidentPlan>, CompiledPlan)>,
+    (unpatchable, is_hurried): (&mut Vec<usize>, bool),
+    compile: Compile<'_>,
 ) -> Result<Vec<Instance>> {
-    let general = Instance::general(core, values, unpatchable, compile)?.0;
-    let exact = (!general.is_exact()).then(|| Instance::exact(core, values, compile)).transpose()?;
-    Ok(exact.map(|it| it.0).into_iter().chain([general]).collect())
+    let mut all = Vec::new();
+    if !values.list.is_empty() {
+        Instance::general(core, values, unpatchable, compile).map(|it| all.push(it.0))?;
+    }
+    if all.first().is_none_or(|general| !general.is_exact() && !is_hurried) {
+        Instance::exact(core, values, compile).map(|it| all.insert(0, it.0))?;
+    }
+    Ok(all)
 }
 
 impl State {

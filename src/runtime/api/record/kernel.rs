@@ -9,6 +9,7 @@ use super::images::{self, Element};
 use crate::error::{Result, bail};
 use crate::kernel::{self, BindingInfo, CudaKernelDesc, ImageInfo, KernelDesc, KernelForm, KernelRef};
 use crate::key::Key;
+use crate::runtime::api::plan::Plan;
 use crate::runtime::context::Context;
 use crate::runtime::device::{KernelSource, Loaded, Wanted};
 use crate::runtime::named::Named;
@@ -91,13 +92,13 @@ impl Kernel {
         &self.loaded.code
     }
 
+    /// Takes the place of `old` in a plan, between two submits, once it has been compiled in the background.
+    pub fn replace(&self, old: &Self, plan: &Plan) -> Result<()> {
+        plan.replace_kernels(|all| self.in_place_of(old, plan.context(), all))
+    }
+
     /// A plan's `kernels`, with this one in the place of `old` and of each of its forms.
-    pub(in crate::runtime::api) fn in_place_of(
-        &self,
-        old: &Self,
-        context: &Context,
-        kernels: &[Arc<Loaded>],
-    ) -> Result<Vec<Arc<Loaded>>> {
+    fn in_place_of(&self, old: &Self, context: &Context, kernels: &[Arc<Loaded>]) -> Result<Vec<Arc<Loaded>>> {
         let [name, old_name] = [self, old].map(|it| Named("kernel", &it.label));
         context.require_own(&self.context, name).and_then(|()| context.require_own(&old.context, old_name))?;
         let is_old =
