@@ -77,6 +77,7 @@ dispatch_desc = desc(
     element_sizes=POINTER,
     images=c.POINTER(ImageBinding),
     image_count=U64,
+    counts=U64,
 )
 plan_desc = desc()
 submit_desc = desc(writes=POINTER, write_count=U64, after=POINTER, after_count=U64, before=POINTER, before_count=U64)

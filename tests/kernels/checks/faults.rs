@@ -74,7 +74,7 @@ fn texels_are_checked_at_the_line_of_their_operation() {
             let p = vec2i(id.xy);
             let own = textureLoad(src, p, 0);
             let left = textureLoad(src, p - vec2(i32(all(p == vec2(0, 1))), 0), 0); // outside
-            textureStore(dst, p, own + left + select(0.0, 1e6, all(p == vec2(2, 1)))); // too large
+            textureStore(dst, p, own + left + select(0.0, 3e38, all(p == vec2(2, 1))) * (own.x + 4.0)); // too large
             if p.x == 3 { textureStore(dst, vec2(3, 0), own); } // race
         }";
     let desc = ImageDesc::new(ImageFormat::from_name("rgba16float").unwrap(), [4, 2]);
