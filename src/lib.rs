@@ -13,6 +13,7 @@ mod guard;
 mod id;
 mod kernel;
 mod key;
+mod order;
 mod parallel;
 mod plan;
 mod reserve;

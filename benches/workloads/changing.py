@@ -25,6 +25,7 @@ from script import BYTES, COUNTS, RANGE, WHOLE, Command, Script, Value
 
 NO_FUSION, BACKGROUND = 1, 16
 WAYS = ["unchanging", "parameters", "background", "hundred"]
+WARM_UP = 100
 SIZES = (1, 0.75, 0.5, 0.25)
 Step = dict[str, Any]
 
@@ -169,7 +170,8 @@ def cast(frames: list[Frame]) -> tuple[list[Step], list[Actor]]:
     return shared, list(actors.values())
 
 
-def write(way: str, frames: list[Frame], count: int) -> Script:
+def write(way: str, frames: list[Frame], count: int, warm_up: int = 0) -> Script:
+    """The frame after those of the `warm_up` waits for the work in the background."""
     swaps = {"alive", "next"}
     everything = swaps | {"uniforms", "skinned", "groups", "switch"}
     scene = Scene(frames, {"parameters": everything, "hundred": everything, "background": swaps}.get(way, set()))
@@ -186,7 +188,7 @@ def write(way: str, frames: list[Frame], count: int) -> Script:
                 scene.swap()
         elif way == "oracle" or way != "unchanging" and number == 0 or way == "background" and has_changed:
             scene.plan(0, {"oracle": NO_FUSION, "background": BACKGROUND}.get(way, 0))
-        if number == 0 or way == "unchanging" and number % period == 0:
+        if number in (0, warm_up) or way == "unchanging" and number % period == 0:
             scene.script.add(Command.START)
         scene.submit(number % 2 * (way == "unchanging"), is_new=number == 0 or way == "background" and has_changed)
         if way == "hundred":
@@ -241,9 +243,9 @@ def main() -> None:
         print(f"{'':34}{'frame, us':>18}{'before the wait, us':>27}")
         print(f"{'':34}{'mean':>9}{'median':>9}{'median':>9}{'99%':>9}{'most':>9}")
         for way in options.ways:
-            write(way, frames, options.frames).save(path)
+            write(way, frames, WARM_UP + options.frames, WARM_UP).save(path)
             for device, player in runs:
-                calls, whole = play(player, path, device)[0].T
+                calls, whole = play(player, path, device)[0][WARM_UP:].T
                 figures = [whole.mean(), np.median(whole), *np.percentile(calls, [50, 99, 100])]
                 print(f"{way:12}{device:8}{Path(player).name:14}" + "".join(f"{it:9.1f}" for it in figures))
 

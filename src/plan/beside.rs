@@ -21,6 +21,7 @@ use super::operations::Region;
 use super::task::{Lists, Task, Traits};
 use super::windows::assign_windows;
 use crate::kernel::{Addressing, Body, Extra, Form, Recipe};
+use crate::order::Order;
 
 /// The most children and memrefs of one body. Every row has room for the memrefs of all the children.
 const MOST_CHILDREN: usize = 8;
@@ -83,7 +84,7 @@ impl<'c> Union<'c> {
     /// Its members, in an order that does not depend on the order of the launches.
     fn children(&self) -> Vec<&'c Candidate> {
         let mut all = self.0.clone();
-        all.sort_by_key(|child| child.body.stages[0].kernel.id);
+        all.order_by_key(|child| child.body.stages[0].kernel.id);
         all
     }
 
@@ -215,7 +216,7 @@ pub fn side_by_side(
         |group: u32| groups.get(group).iter().filter_map(|&node| dag.items[node as usize]).map(|it| it as usize);
     // A join comes before the launches of its level.
     let mut order = Vec::from_iter(0..count as u32);
-    order.sort_by_key(|&group| (levels[group as usize], items(group).next().is_some()));
+    order.order_by_key(|&group| (levels[group as usize], items(group).next().is_some()));
     let mut candidates = Vec::new();
     for level in order.chunk_by(|&a, &b| levels[a as usize] == levels[b as usize]).filter(|level| level.len() > 1) {
         // Launches of one kind that have stayed apart would make as many equal children.
@@ -227,7 +228,7 @@ pub fn side_by_side(
             }
         }
     }
-    candidates.sort_by_key(|it| (it.level, it.counts, Reverse(it.invocations()), !it.is_rigid()));
+    candidates.order_by_key(|it| (it.level, it.counts, Reverse(it.invocations()), !it.is_rigid()));
 
     let mut unions = Vec::<Union<'_>>::new();
     for alike in candidates.chunk_by(|a, b| (a.level, a.counts) == (b.level, b.counts)) {
@@ -269,7 +270,7 @@ pub fn side_by_side(
     if !has_merged {
         return groups;
     }
-    order.sort_by_key(|&group| (levels[group as usize], items(group).next().is_some(), leaders[group as usize]));
+    order.order_by_key(|&group| (levels[group as usize], items(group).next().is_some(), leaders[group as usize]));
     let mut all = Groups::with_capacity(count, dag.len());
     for merged in order.chunk_by(|&a, &b| leaders[a as usize] == leaders[b as usize]) {
         all.push(&Vec::from_iter(merged.iter().flat_map(|&group| groups.get(group)).copied()));

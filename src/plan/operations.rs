@@ -16,6 +16,7 @@ use crate::kernel::{
     Addressing, BYTES_PER_MOVE_GROUP, BindingInfo, Body, COPY, FILL, FOLD_GRID, ImageLayout, KernelRef, LATCH,
     TextureView, transfer,
 };
+use crate::order::Order;
 
 /// The most bytes that one copy or fill operation covers. Every device can bind that much at any offset.
 pub const LARGEST_MOVE: u64 = 32 << 20;
@@ -320,7 +321,7 @@ impl Operations {
             }
         }
         all.riders.sort_unstable();
-        all.slots.sort_unstable_by_key(|slot| (slot.slot, slot.skip));
+        all.slots.order_by_key(|slot| (slot.slot, slot.skip));
         all.scratch = ScratchBuffers::new(recording, &all, device.target);
         Ok(all)
     }
@@ -378,7 +379,7 @@ impl Operations {
         self.add_accesses(item, all);
         if !matches!(item, Item::Operation(_)) {
             all.retain(|(extent, _)| extent.size > 0);
-            all.sort_unstable_by_key(|(extent, _)| (extent.region, extent.offset));
+            all.order_by_key(|(extent, _)| (extent.region, extent.offset));
             all.dedup_by(|(next, next_writes), (kept, writes)| {
                 let overlaps = kept.overlaps(*next);
                 if overlaps {

@@ -199,6 +199,8 @@ fn bytes_that_break_a_proof_are_right_and_are_logged_once() {
         submit(&plan, &[(&shift, Value::Bytes(bytemuck::bytes_of(&by)))]).unwrap();
         mix(&mut words, &[1; 256]);
         assert_eq!(contents(&out), [&words[by as usize..], &vec![0; by as usize]].concat());
+        // The schedule that comes after 70 relies on no shift, or else 3 would be logged too.
+        plan.wait(Duration::from_secs(600)).unwrap();
     }
     let [(_, line)] = &lines_with(&lines, "fallback")[..] else { panic!("{lines:?}") };
     assert!(line.contains("offset 0 of parameter \"shift\" is 70"), "{line}");

@@ -14,6 +14,7 @@ use super::queue::{Current, Queue, Retired};
 use super::timing::{Stopwatch, Stopwatches};
 use crate::backend::{Launch, Node, Opaque, Replay, Timestamps};
 use crate::error::Result;
+use crate::order::Order;
 use crate::reserve::{try_list_of, try_list_of_ok};
 
 fn set_output(launch: &mut Launch, address: u64) {
@@ -125,7 +126,7 @@ impl Graph {
             builder.nodes(template, replay.nodes)?;
         }
         graph.launches = builder.launches;
-        graph.launches.sort_unstable_by_key(|(_, launch)| !launch.writes_output);
+        graph.launches.order_by_key(|(_, launch)| !launch.writes_output);
         // SAFETY: the context is current, and the template is complete.
         unsafe { call!(driver, cuGraphInstantiateWithFlags(&mut executable, template, 0)) }?;
         graph.executable = Raw(executable);

@@ -15,6 +15,7 @@ use super::term::Guard;
 use super::touch::Dimension;
 use crate::kernel::Kernel;
 use crate::kernel::layout::{LARGEST_UNROLLED, part, part_count};
+use crate::order::Order;
 
 /// The turns of a loop before its test has bounded them.
 const MOST_TURNS: i64 = 1 << 32;
@@ -39,7 +40,7 @@ impl Counter {
 /// in a grid-stride loop. Any other stays at 0.
 fn merge_counters(counters: &mut [Counter], bound: usize, room: i64) {
     let mut own = Vec::from_iter(counters.iter_mut().filter(|it| it.factors[bound] > 0 && it.extent > 1));
-    own.sort_by_key(|it| it.factors[bound]);
+    own.order_by_key(|it| it.factors[bound]);
     let Some((first, others)) = own.split_first_mut() else { return };
     let unit = first.factors[bound];
     for other in others {
@@ -203,7 +204,7 @@ impl Evaluator<'_> {
                 bounds.push((factors(&left)?, signed(left.constant), limit, guard.signed));
             }
         }
-        bounds.sort_by_key(|(factors, ..)| factors.iter().filter(|&&factor| factor != 0).count());
+        bounds.order_by_key(|(factors, ..)| factors.iter().filter(|&&factor| factor != 0).count());
         for (factors, first, limit, signed) in &bounds {
             if *first < 0 && !signed || first >= limit || factors.iter().any(|&factor| factor < 0) {
                 return None;

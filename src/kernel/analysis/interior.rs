@@ -3,6 +3,7 @@
 //! The proofs use no guards but the tests that end loops, so they also hold for a load that is made ahead of the
 //! branch that it is under.
 
+use crate::order::Order;
 use smallvec::SmallVec;
 
 use super::evaluate::Evaluator;
@@ -111,7 +112,7 @@ impl<'a> Evaluator<'a> {
         });
         let divisors = divisors.collect();
         let mut used = std::mem::replace(&mut self.preconditions, preconditions);
-        used.sort_unstable_by_key(|precondition| (precondition.binding, precondition.offset));
+        used.order_by_key(|precondition| (precondition.binding, precondition.offset));
         let (first, end) = (self.first, [0, 1, 2].map(|axis| self.first[axis] + self.groups[axis]));
         (self.first, self.groups) = whole;
         Interior {

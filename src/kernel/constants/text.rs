@@ -8,6 +8,7 @@ use super::builtins::scaled;
 use super::literals::{self, spell, suffix};
 use super::value::{Composite, Number, Numeric, SCALAR, Value};
 use crate::kernel::Lines;
+use crate::order::Order;
 
 /// The most bytes that the values of a source come to.
 pub const MOST_TEXT: usize = 32 << 20;
@@ -28,7 +29,7 @@ pub struct Folded {
 impl Folded {
     /// The edits do not overlap.
     pub fn new(source: &str, mut edits: Vec<Edit>) -> Self {
-        edits.sort_unstable_by_key(|edit| edit.place.start);
+        edits.order_by_key(|edit| edit.place.start);
         let (mut text, mut moves, mut copied) = (String::new(), Vec::with_capacity(edits.len()), 0);
         for Edit { place, text: value } in edits {
             text.push_str(&source[copied..place.start]);

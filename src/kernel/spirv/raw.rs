@@ -15,6 +15,7 @@ use super::code::Code;
 use super::entry::{Resource, pointers};
 use super::packing::Extents;
 use crate::error::Result;
+use crate::order::Order;
 
 /// The array that stands for some variables. Sizes are in bytes.
 #[derive(Clone, Copy)]
@@ -300,7 +301,7 @@ fn collect_types(binary: &Binary, ty: Id, all: &mut FxHashSet<Id>) {
 fn declare_all(binary: &mut Binary, resources: &mut [Resource]) -> Result<FxHashMap<Id, Pointer>> {
     let key = |&number: &usize| (resources[number].group, resources[number].binding, &resources[number].name);
     let mut order = Vec::from_iter(0..resources.len());
-    order.sort_unstable_by_key(|number| (key(number), *number));
+    order.order_by_key(|number| (key(number), *number));
     let (mut extents, mut known) = (Extents::default(), FxHashMap::default());
     let usage = usage(binary, resources, &mut extents)?;
     let usage = |resource: &Resource| usage.get(&resource.variable).copied().unwrap_or_default();

@@ -2,6 +2,7 @@
 
 use rustc_hash::FxHashSet;
 
+use crate::order::Order;
 use crate::plan::dag::Dag;
 use crate::plan::operations::{Extent, Item, Operations};
 
@@ -59,7 +60,7 @@ impl<'a> Conflicts<'a> {
 
     /// Whether one of two items may write bytes that the other touches.
     fn clash(&self, mut pair: [usize; 2]) -> bool {
-        pair.sort_unstable_by_key(|&item| self.accesses(item).len());
+        pair.order_by_key(|&item| self.accesses(item).len());
         let [fewer, more] = pair.map(|item| self.accesses(item));
         fewer.iter().any(|&(extent, writes)| {
             let mut near = more;

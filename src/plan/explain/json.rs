@@ -9,6 +9,7 @@ use super::pairs::{Case, Side};
 use super::reasons::Reason;
 use super::summary::Change;
 use super::{Buffers, DeviceFacts, Entry, Explanation, Facts, Id};
+use crate::order::Order;
 use crate::plan::names::{NamedSteps, Numbers, Stretch};
 use crate::plan::operations::Extent;
 
@@ -32,7 +33,7 @@ impl Serialize for Json<'_> {
             Self::List(elements) => serializer.collect_seq(&mut *elements.borrow_mut()),
             Self::Object(fields) => {
                 let mut fields = Vec::from_iter(fields.iter().map(|(key, value)| (key, value)));
-                fields.sort_unstable_by_key(|field| field.0);
+                fields.order_by_key(|field| field.0);
                 serializer.collect_map(fields)
             }
         }

@@ -1,6 +1,7 @@
 //! What was done about a schedule's false dependencies.
 
 use super::subjects::Subjects;
+use crate::order::Order;
 use crate::plan::names::NamedSteps;
 use crate::plan::operations::{Region, Renaming};
 
@@ -25,7 +26,7 @@ impl<'a> Rewritten<'a> {
     pub fn of(subjects: &Subjects<'a>) -> Self {
         let operations = &subjects.schedule.operations;
         let mut blocks = operations.renamed.to_vec();
-        blocks.sort_unstable_by_key(|block| block.buffer);
+        blocks.order_by_key(|block| block.buffer);
         let mut spares = Vec::from_iter(blocks.extract_if(.., |block| block.is_spare).map(|block| block.buffer));
         spares.dedup();
         let renamed = |own: &[Renaming]| RenamedBuffer {

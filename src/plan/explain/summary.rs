@@ -9,6 +9,7 @@ use super::reasons::{Reason, SourceLine};
 use super::subjects::Subject;
 use super::times::{LaunchTime, Nanoseconds};
 use super::{Explanation, Facts};
+use crate::order::Order;
 use crate::plan::names::{counted, quoted};
 
 /// How many folds and changes are shown.
@@ -52,7 +53,7 @@ impl<'e> Change<'e> {
                 None => all.push(change),
             }
         }
-        all.sort_by(|a, b| b.gain.total_cmp(&a.gain));
+        all.order_by(|a, b| b.gain.total_cmp(&a.gain));
         all
     }
 
@@ -122,7 +123,7 @@ pub fn subtitle(fold: &Fold<'_>) -> String {
 impl<'e> Summary<'e> {
     pub fn new(plan: &'e Explanation<'e>, folds: &'e Folds<'e>) -> Self {
         let mut longest = Vec::from_iter(folds.list.iter().enumerate().filter(|it| it.1.first.id.kind == "launch"));
-        longest.sort_by(|a, b| b.1.time.total().total_cmp(&a.1.time.total()));
+        longest.order_by(|a, b| b.1.time.total().total_cmp(&a.1.time.total()));
         let rest = longest.split_off(longest.len().min(MOST_FOLDS));
         let rest = rest.iter().fold((0, 0.0), |sum, (_, it)| (sum.0 + 1 + it.others.len(), sum.1 + it.time.total()));
         let mut changes = Change::all(plan);

@@ -29,6 +29,7 @@ use super::operations::{Extent, Item, OperationId, Operations, Region, Renaming,
 use super::schedule::{kinds, plain_tasks};
 use super::task::Lists;
 use crate::kernel::Preconditions;
+use crate::order::Order;
 
 /// At least one launch in this many must be saved.
 const LEAST_GAIN: usize = 32;
@@ -230,7 +231,7 @@ impl<'c, 'a> Trial<'c, 'a> {
         in_order.sort_unstable_by_key(|&place| (accesses[place].item, place));
 
         let mut downloads: Vec<_> = context.operations.downloads.iter().map(|download| download.from).collect();
-        downloads.sort_unstable_by_key(|from| from.region);
+        downloads.order_by_key(|from| from.region);
         let (mut all_webs, mut is_needed, mut start) = (Vec::new(), Vec::new(), 0);
         for own in accesses.chunk_by_mut(|a, b| a.extent.region == b.extent.region) {
             let region = own[0].extent.region;

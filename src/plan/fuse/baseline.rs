@@ -5,6 +5,7 @@ use rustc_hash::FxHashMap;
 use super::blocks::extra_time;
 use super::spanning;
 use crate::kernel::{Body, Location, MemRefId, StageId, Storage};
+use crate::order::Order;
 use crate::plan::context::Context;
 use crate::plan::cost::Estimate;
 use crate::plan::dag::{Dag, Groups};
@@ -180,7 +181,7 @@ impl<'a> Baseline<'a> {
         // The blocks of one sort have a program in common, but launches of very different lengths.
         if tasks[0].blocks > 1 && launches > 1 {
             let (mut tasks, batch) = (tasks.to_vec(), |task: &Task| self.entry(task.first).batch);
-            tasks.sort_by_key(batch);
+            tasks.order_by_key(batch);
             let together = tasks.chunk_by(|a, b| batch(a) == batch(b) && launches < tasks.len());
             return together.map(|tasks| self.time(tasks, lists, 1)).sum();
         }

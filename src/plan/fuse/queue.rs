@@ -11,6 +11,7 @@ use super::chains::Chains;
 use super::cluster::clusters;
 use super::mega::Megas;
 use super::{Baseline, Found, Refusals, Selection, Verdict, size_family, spanning};
+use crate::order::Order;
 use crate::plan::compile::Budget;
 use crate::plan::dag::Dag;
 use crate::plan::knobs::Knob;
@@ -180,7 +181,7 @@ impl Queue<'_, '_> {
         let (baseline, eager) = (self.baseline, self.baseline.context.options.eager);
         let mut is_stale = self.price(&mut families);
         let mut queue: Vec<_> = self.pressures(&families).into_iter().zip(families).enumerate().collect();
-        queue.sort_unstable_by(|(a, (ours, _)), (b, (theirs, _))| theirs.total_cmp(ours).then(a.cmp(b)));
+        queue.order_by(|(a, (ours, _)), (b, (theirs, _))| theirs.total_cmp(ours).then(a.cmp(b)));
 
         let task = |operation| baseline.entry(operation).task;
         // For each item, whether a family has it, and then whether that is one of megakernels.

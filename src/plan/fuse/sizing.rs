@@ -2,6 +2,7 @@
 
 use super::{Baseline, spanning};
 use crate::kernel::{Body, MemRefId, Over, Scope, Storage, Tree};
+use crate::order::Order;
 use crate::plan::knobs::Knob;
 use crate::plan::task::{Lists, Task};
 
@@ -55,7 +56,7 @@ fn sized(baseline: &Baseline<'_>, family: &[Task], lists: &Lists, mut body: Body
         |memref: MemRefId| body.tree.looped_stages().any(|stage| body.stages[stage].memrefs.contains(&memref));
     let offered = body.tree.kept().filter(|(_, storage)| matches!(storage, Storage::Workgroup { .. }));
     let (mut candidates, mut kept) = (Vec::from_iter(offered.map(|(memref, _)| memref)), Vec::new());
-    candidates.sort_by_key(|&memref| std::cmp::Reverse((is_looped(memref), uses(&body.tree, memref))));
+    candidates.order_by_key(|&memref| std::cmp::Reverse((is_looped(memref), uses(&body.tree, memref))));
     // Each workgroup's own cache serves what a cluster only reads.
     candidates.retain(|&memref| cluster == 1 || body.memrefs[memref].written);
     for number in candidates {
@@ -80,7 +81,7 @@ fn sized(baseline: &Baseline<'_>, family: &[Task], lists: &Lists, mut body: Body
         let storage = if cluster > 1 { Storage::Cluster { capacity } } else { Storage::Workgroup { capacity } };
         kept.extend(resident.then_some((number, storage)));
     }
-    kept.sort_unstable_by_key(|&(memref, _)| memref);
+    kept.order_by_key(|&(memref, _)| memref);
     let stages = if let Tree::Keep(_, child) = body.tree { *child } else { body.tree };
     (body.tree, body.threads) = (Tree::keeping(kept, stages), [invocations, 1, 1]);
     body.tree.each_mut(&mut |node| match node {

@@ -5,6 +5,7 @@
 //! the workgroup can copy in and out with whole lines.
 
 use crate::kernel::{Addressing, Body, Evaluator, Location, MemRefId, Storage, Test, Tree};
+use crate::order::Order;
 use crate::plan::context::{Context, OperationValues};
 use crate::plan::knobs::Knob;
 use crate::plan::operations::OperationId;
@@ -69,7 +70,7 @@ impl Staging {
                 && !(memref.written && layout.granule > 1 && target.whole_vector_stores)
         };
         let mut memrefs: Vec<MemRefId> = (0..body.memrefs.len()).map(MemRefId::new).filter(gains).collect();
-        memrefs.sort_by_key(|&memref| !body.memrefs[memref].written);
+        memrefs.order_by_key(|&memref| !body.memrefs[memref].written);
 
         let bytes = |memref: MemRefId| Storage::staged_stride(body.layout(&body.memrefs[memref]));
         let room = target.max_workgroup_memory.min(ROOM);

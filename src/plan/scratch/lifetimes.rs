@@ -7,6 +7,7 @@ use std::collections::BTreeSet;
 
 use super::ScratchBuffer;
 use crate::kernel::{FILL, Form, Recipe, Target};
+use crate::order::Order;
 use crate::plan::batch::LARGEST_BATCH;
 use crate::plan::dag::Groups;
 use crate::plan::memo::Kind;
@@ -231,7 +232,7 @@ impl<'a> Placer<'a> {
             }
             self.looks_left = self.looks_left.saturating_sub(1);
         }
-        buffers.sort_unstable_by_key(|&buffer| (std::cmp::Reverse(self.buffer(buffer).size), buffer));
+        buffers.order_by_key(|&buffer| (std::cmp::Reverse(self.buffer(buffer).size), buffer));
         let mut fills = Vec::new();
         for &buffer in &*buffers {
             let ScratchBuffer { size, bank: own, is_large, .. } = self.buffer(buffer);
@@ -299,7 +300,7 @@ impl<'a> Placer<'a> {
     /// Lays the slots end to end, bank by bank.
     fn finish(self) {
         let mut order = Vec::from_iter(0..self.slots.len());
-        order.sort_unstable_by_key(|&slot| (self.slots[slot].bank, slot));
+        order.order_by_key(|&slot| (self.slots[slot].bank, slot));
         let (mut places, mut size) = (vec![None; self.slots.len()], 0u64);
         for bank in order.chunk_by(|&a, &b| self.slots[a].bank.is_some() && self.slots[a].bank == self.slots[b].bank) {
             let start = size;

@@ -11,6 +11,7 @@ use super::facts::{Facts, StepFacts};
 use super::split::{cut_dispatch, divide};
 use super::subgraphs::{Piece, Portion, Shard, Spread, Subgraph};
 use crate::error::{Result, bail};
+use crate::order::Order;
 use crate::plan::bytes::Bytes;
 use crate::plan::context::Assumption;
 use crate::plan::host_memory::{Job, Size};
@@ -63,7 +64,7 @@ impl<'a> Builder<'a> {
         Job::Placing.require_memory(Size { launches: pieces, ..Size::of_recording(facts.recording) })?;
 
         let mut order = Vec::from_iter(0..placements.len());
-        order.sort_unstable_by(|&a, &b| facts.groups[b].cost.total_cmp(&facts.groups[a].cost).then(a.cmp(&b)));
+        order.order_by(|&a, &b| facts.groups[b].cost.total_cmp(&facts.groups[a].cost).then(a.cmp(&b)));
         let mut shard_of = vec![None; placements.len()];
         for (group, placement) in order.into_iter().filter_map(|group| Some((group, placements[group]?))) {
             shard_of[group] = self.shards_of[placement].clone().min_by(|&a, &b| f64::total_cmp(&loads[a], &loads[b]));

@@ -22,6 +22,7 @@ use super::context::PlanOptions;
 use super::recording::Recording;
 use crate::error::Result;
 use crate::kernel::Target;
+use crate::order::Order;
 use crate::solve::{DeviceLoad, PartitionOptions, WorkItem, bits, partition};
 use assign::Builder;
 use facts::{Facts, Group};
@@ -172,7 +173,7 @@ impl Planner<'_> {
         let end = |device: usize| (loads[device] + self.queued(device)) / self.speed(device);
         let is_alive = |device: &usize| self.machine.alive >> device & 1 == 1;
         let mut order: Vec<usize> = (0..loads.len()).filter(is_alive).collect();
-        order.sort_by(|&a, &b| end(a).total_cmp(&end(b)));
+        order.order_by(|&a, &b| end(a).total_cmp(&end(b)));
         let (mut work, mut speed, mut level) = (split, 0.0, f64::INFINITY);
         for device in order {
             if end(device) < level {

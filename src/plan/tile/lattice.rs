@@ -4,6 +4,7 @@
 //! makes accesses seem far apart, and then nothing is tiled.
 
 use crate::kernel::{BindingInfo, Folding, IdBox, Linear, Piecewise, Survey, Trace, Traced};
+use crate::order::Order;
 
 /// The most words that a cell has in one field, and the most halvings from the lattice to a field.
 pub const MOST_WORDS: u32 = 64;
@@ -126,7 +127,7 @@ impl<'s> Sample<'s> {
     pub fn own_slopes(self, cells_per_id: i64) -> Option<Slopes> {
         let (factors, step) = (self.first_store()?.1.factors, self.ids.step.map(i64::from));
         let mut order = Vec::from_iter((0..3).filter(|&axis| factors[axis] != 0));
-        order.sort_by_key(|&axis| factors[axis] / step[axis]);
+        order.order_by_key(|&axis| factors[axis] / step[axis]);
         let slope = |axis: usize| {
             order.iter().position(|&it| it == axis).map(|it| (it, step[axis] * if it == 0 { cells_per_id } else { 1 }))
         };

@@ -27,6 +27,7 @@ use super::fuse::{Refusals, Selection, Verdict};
 use super::memo::BodyId;
 use super::operations::{Extent, Item, Operations};
 use crate::kernel::{Form, Recipe};
+use crate::order::Order;
 use body::Draft;
 pub use cut::Best as BestCut;
 use cut::Cutter;
@@ -56,7 +57,7 @@ impl Tiling {
         (is_of_use && !context.options.no_fusion).then_some(())?;
         let (mut families, Selection { budget, refusals: [.., refusals], .. }) = (Vec::new(), selection);
         search(context, &context.operations.items, true, &mut Grower::new(context), &mut families, refusals);
-        families.sort_by(|a, b| b.gain.total_cmp(&a.gain));
+        families.order_by(|a, b| b.gain.total_cmp(&a.gain));
         let (mut drafts, mut spares) = (Vec::new(), FxHashSet::<Extent>::default());
         // Chains and megakernels come later, and may gain more than the lesser tiles.
         let reserved = budget.left() / 2.0;

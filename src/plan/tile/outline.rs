@@ -8,6 +8,7 @@ use super::fit::{Fitted, obstacle};
 use super::lattice::Layout;
 use super::stencil::{Cover, Usage};
 use crate::kernel::{Extra, KernelRef};
+use crate::order::Order;
 use crate::plan::context::Context;
 use crate::plan::fuse::{MOST_MEMREFS, Obstacle, Verdict};
 use crate::plan::operations::{Extent, Region};
@@ -66,7 +67,7 @@ impl<'s> Outline<'s> {
         let is_needed = |same: &[(usize, usize)]| {
             same.iter().any(|it| writes(it) || context.operation(stages[it.0].member.operation).builtin)
         };
-        ranges.sort_by_key(|same| !is_needed(same));
+        ranges.order_by_key(|same| !is_needed(same));
 
         let bound = stages.iter().map(|stage| SmallVec::from_elem(None, stage.member.extents.len())).collect();
         let mut outline = Self { stages, fields: Vec::new(), bound };

@@ -5,6 +5,7 @@ use smallvec::SmallVec;
 use super::choice::Corners;
 use super::lattice::{Layout, Located};
 use crate::kernel::{IdBox, Piecewise, Split, Survey, Trace, Traced};
+use crate::order::Order;
 
 /// A box that is no thicker than this is cut into slices if offsets vary in it, as they do at a mirror.
 const THIN: u32 = 8;
@@ -68,7 +69,7 @@ impl<'s> Piece<'s> {
             }
         }
         pieces.iter().try_for_each(Self::check)?;
-        pieces.sort_by_key(|piece| std::cmp::Reverse(piece.ids.volume()));
+        pieces.order_by_key(|piece| std::cmp::Reverse(piece.ids.volume()));
         Ok(pieces)
     }
 

@@ -16,6 +16,7 @@ use crate::error::{ErrorKind, Result};
 use crate::guard::on_large_stack;
 use crate::kernel::{Form, Kernel, KernelForm, KernelRef, Recipe};
 use crate::key::Key;
+use crate::order::Order;
 use crate::runtime::named::Named;
 
 /// For how long a released kernel stays, and how many do when a new one is added.
@@ -133,7 +134,7 @@ impl KernelCache {
         }
         let age = |(&key, entry): (&Key, &Entry)| Some((entry.released?, entry.loaded.code.id, key));
         let mut oldest = Vec::from_iter(entries.iter().filter_map(age));
-        oldest.sort_unstable_by_key(|&(released, id, _)| (released, id));
+        oldest.order_by_key(|&(released, id, _)| (released, id));
         let evicted = Vec::from_iter(oldest[..going].iter().filter_map(|(.., key)| entries.remove(key)));
         drop(entries);
         let mut ids = Vec::from_iter(evicted.iter().map(|entry| entry.loaded.code.id));

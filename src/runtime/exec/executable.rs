@@ -52,7 +52,8 @@ impl Executable {
             let host_word = |buffer, offset| {
                 let (word, storage) =
                     (workload.frame.host_word(buffer, offset)?, &workload.frame.buffers[buffer as usize]);
-                Some(hints.pending.as_ref().map_or(word, |pending| pending.over(storage, offset, word)))
+                let word = hints.pending.as_ref().map_or(word, |pending| pending.over(storage, offset, word));
+                (!workload.frame.is_restless(buffer, offset)).then_some(word)
             };
             let usual = builder.variant(&DeviceView { host_word: &host_word, ..view })?;
             let assumptions = Assumptions::new(usual.schedule.assumptions());

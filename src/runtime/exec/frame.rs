@@ -4,6 +4,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Weak};
 
 use super::assumptions::Assumptions;
+use super::restless::Restless;
 use crate::error::{Error, Result};
 use crate::plan::{
     Assumption, Job, NamedSteps, PlanOptions, Portion, Recording, Size, Span, Step, When, drop_unobservable, listed,
@@ -32,6 +33,8 @@ pub struct Frame {
     pub homes: Vec<(u32, Weak<Storage>)>,
     /// For each one whose bytes are in one of the buffers: that, their offset and its stand-in, rising.
     names: Vec<(u32, u64, Arc<Storage>)>,
+    /// The words of those that schedules are not to rely on.
+    pub restless: Restless,
     /// Whether the log has been told of a fallback for one of those.
     has_told: AtomicBool,
     /// If the recording has notes, which name buffers as they were recorded: each stand-in, and what has taken its place.
@@ -67,6 +70,7 @@ impl Frame {
             is_falling_back: false.into(),
             homes: Vec::new(),
             names: Vec::new(),
+            restless: Restless::default(),
             has_told: false.into(),
             replaced: Vec::new(),
         })
@@ -124,6 +128,20 @@ impl Frame {
         self.writers[buffer as usize].is_none().then(|| self.buffers[buffer as usize].host_copy.word(offset))?
     }
 
+    /// The parameter whose bytes are at an offset of a buffer, with their start.
+    fn parameter_at(&self, buffer: u32, offset: u64) -> Option<(u64, &Arc<Storage>)> {
+        let (own, start, stand_in) = self.names[..self.names.partition_point(|it| it.1 <= offset)].last()?;
+        (*own == buffer).then_some((*start, stand_in))
+    }
+
+    pub fn is_restless(&self, buffer: u32, offset: u64) -> bool {
+        self.parameter_at(buffer, offset).is_some_and(|(start, it)| self.restless.contains(it.size, offset - start))
+    }
+
+    pub fn is_falling_back(&self) -> bool {
+        self.is_falling_back.load(Ordering::Relaxed)
+    }
+
     /// The numbers of the buffers that other code shares and that it does not write.
     pub fn shared_inputs(&self) -> impl Iterator<Item = u32> {
         (0..)
@@ -167,13 +185,13 @@ impl Frame {
             return;
         };
         let first = assumptions.first_broken(|buffer, offset| self.host_word(buffer, offset));
-        let parameter = first.and_then(|it| self.names.iter().rfind(|own| own.0 == it.buffer && own.1 <= it.offset));
+        let parameter = first.and_then(|it| self.parameter_at(it.buffer, it.offset));
         // A parameter is meant to change, and may go to and fro.
         if parameter.is_some() && self.has_told.swap(true, Ordering::Relaxed) {
             return;
         }
         let cause = |&Assumption { buffer, offset, least, most }: &Assumption| {
-            let (start, owner) = parameter.map_or((0, &self.buffers[buffer as usize]), |it| (it.1, &it.2));
+            let (start, owner) = parameter.unwrap_or((0, &self.buffers[buffer as usize]));
             let word = format!("the word at offset {} of {owner}", offset - start);
             let planned = if least == most { least.to_string() } else { format!("{least} to {most}") };
             match self.host_word(buffer, offset) {
@@ -182,10 +200,13 @@ impl Frame {
             }
         };
         let cause = first.map_or_else(|| "a word has changed since planning".into(), cause);
-        diagnostics.log(
-            Level::Warning,
-            format_args!("{name} takes its fallback schedule, because {cause}; plan it again if that is to stay"),
-        );
+        let next = match parameter {
+            Some(_) if !self.options.no_compile => {
+                "it is planned again in the background, without relying on that word"
+            }
+            _ => "plan it again if that is to stay",
+        };
+        diagnostics.log(Level::Warning, format_args!("{name} takes its fallback schedule, because {cause}; {next}"));
     }
 }
 

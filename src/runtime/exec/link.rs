@@ -10,6 +10,7 @@ use super::patches::{Argument, Arguments, Column, Patch, PatchList, Patches};
 use crate::backend::{Download, Opaque, Replay, Timestamps, Work};
 use crate::error::{Result, bail};
 use crate::kernel::{BYTES_PER_MOVE_GROUP, FILL, Form, IndirectTable, LATCH, Recipe, Row, TextureView};
+use crate::order::Order;
 use crate::plan::{self, Job, Recording, Region, Schedule, Size, TaskView, volume};
 use crate::runtime::device::{DeviceQueue, Encoder, HeapRange, OpenDevice};
 use crate::runtime::named::Named;
@@ -196,7 +197,7 @@ impl<'a> LinkJob<'a> {
         let mut unshaped = Vec::from_iter(self.schedule.launches().filter_map(|it| it.unshaped.as_ref()));
         unshaped.extend(&self.schedule.replaced);
         let key = |recipe: &&Recipe| (Arc::as_ptr(&recipe.body), recipe.form as u8, recipe.gated);
-        unshaped.sort_unstable_by_key(key);
+        unshaped.order_by_key(key);
         unshaped.dedup_by_key(|recipe| key(recipe));
         self.device.compile_all(Vec::from_iter(recipes.iter().chain(unshaped.iter().copied())).into_iter());
         let unshaped = Vec::from_iter(unshaped.into_iter().filter_map(|recipe| self.device.program(recipe).ok()));

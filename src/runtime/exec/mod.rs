@@ -9,6 +9,7 @@ mod frame;
 mod link;
 mod linker;
 mod patches;
+mod restless;
 mod telemetry;
 mod timestamps;
 
@@ -17,5 +18,6 @@ pub use builder::{Hints, Missing, PendingWrites};
 pub use executable::{Executable, Execution, Executions, no_executions};
 pub use frame::{Frame, Workload};
 pub use patches::{Argument, Arguments, pack_counts, unpack_counts};
+pub use restless::Restless;
 pub use telemetry::{LaunchTiming, Telemetry, Timing};
 pub use timestamps::{Stamped, keep_times};

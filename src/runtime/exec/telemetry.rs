@@ -7,6 +7,7 @@ use rustc_hash::FxHashMap;
 use super::executable::Execution;
 use super::timestamps::Stamped;
 use crate::error::Result;
+use crate::order::Order;
 use crate::plan::{
     Extent, Job, LEAST_SLOWDOWN, LaunchTime, MOST_SLOWDOWN, Measurement, Model, OperationId, Recording, Region, Size,
     Slot, Step, TaskView,
@@ -80,7 +81,7 @@ impl Telemetry {
         };
         let mut all = Self { steps: recording.steps.iter().map(blank).collect(), ..Self::default() };
         let mut executions = Vec::from_iter(run.iter().filter_map(|it| Some((it, &it.timed.as_ref()?.0))));
-        executions.sort_unstable_by_key(|(_, executable)| (executable.device(), executable.workload.number));
+        executions.order_by_key(|(_, executable)| (executable.device(), executable.workload.number));
         for (execution @ Execution { submitted, .. }, executable) in executions {
             for step in executable.workload.steps() {
                 let own = &mut all.steps[step as usize];

@@ -104,7 +104,9 @@ fn specialise(
     let noted = template.parameters.iter().filter(|it| it.kind != Kind::Counts && !frame.recording.notes.is_empty());
     let replaced =
         noted.map(|it| it.buffer as usize).map(|it| (template.frame.buffers[it].clone(), places[it])).collect();
-    Ok((frame.with_parameters(homes, names, replaced), varying))
+    let mut frame = frame.with_parameters(homes, names, replaced);
+    frame.restless.clone_from(&values.restless);
+    Ok((frame, varying))
 }
 
 impl Instance {

@@ -263,6 +263,12 @@ impl State {
         if self.instances.len() > 1 {
             self.drop_idle();
         }
+        if let Some(frame) =
+            self.instances.first().filter(|_| self.values.restless.count > 0).map(|it| it.plan.source.frame())
+        {
+            let is_outdated = frame.is_falling_back() && frame.restless.count < self.values.restless.count;
+            self.work.is_incomplete |= is_outdated && !frame.options.no_compile && self.work.failure.is_none();
+        }
         if self.instances.first().is_none_or(Instance::is_exact) {
             return;
         }

@@ -10,7 +10,7 @@ use super::aliases::Aliases;
 use super::template::{Declared, Kind, Template, Value};
 use crate::error::{Result, bail};
 use crate::plan::When;
-use crate::runtime::exec::unpack_counts;
+use crate::runtime::exec::{Restless, unpack_counts};
 use crate::runtime::residency::Storage;
 use crate::runtime::submit::Change;
 
@@ -27,6 +27,7 @@ pub struct Values {
     /// The contents of [`Template::bytes`] as they are to be and as they are, and where they may differ.
     bytes: [Vec<u8>; 2],
     changed: Option<Range<usize>>,
+    pub(super) restless: Restless,
     /// The values that have been replaced since the last submit.
     undo: Vec<(usize, Value)>,
 }
@@ -49,6 +50,7 @@ impl Values {
             clock: 1,
             bytes: [vec![0; size], vec![0; size]],
             changed: None,
+            restless: Restless::default(),
             undo: Vec::new(),
         };
         for parameter in 0..count {
@@ -56,6 +58,7 @@ impl Values {
             all.put_bytes(parameter, &declared.bytes);
             all.put(parameter, all.current(parameter, &declared.value)?)?;
         }
+        all.restless = Restless::default();
         Ok(all)
     }
 
@@ -122,6 +125,7 @@ impl Values {
         let Some(start) = self.template.parameters[parameter].place.map(|place| place as usize) else { return };
         let own = &mut self.bytes[0][start..][..bytes.len()];
         if own != bytes {
+            self.restless.add(own, bytes);
             own.copy_from_slice(bytes);
             let (end, known) = ((start + bytes.len()).next_multiple_of(4), self.changed.take());
             self.changed = Some(known.map_or(start..end, |it| it.start.min(start)..it.end.max(end)));

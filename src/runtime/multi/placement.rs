@@ -10,6 +10,7 @@ use super::room::{alternatives, planned_set, shards};
 use super::spread::{Division, SpreadFrame};
 use crate::backend::Need;
 use crate::error::Result;
+use crate::order::Order;
 use crate::plan::{ShardLoad, Speed, Spread};
 use crate::runtime::device::OpenDevice;
 use crate::runtime::exec::{Assumptions, Executable, Hints};
@@ -82,7 +83,7 @@ impl Placement {
         let sets = Vec::from_iter(sets.into_iter().map(Arc::new));
         let executables = build(allocator, division, &mut shards, &sets, hints)?;
         let mut device_order = Vec::from_iter(0..executables.len());
-        device_order.sort_unstable_by_key(|&subgraph| (executables[subgraph][0].device(), subgraph));
+        device_order.order_by_key(|&subgraph| (executables[subgraph][0].device(), subgraph));
         Ok(Box::new(Self {
             has_movable_shards: shards.iter().any(|shard| shard.cost > 0.0 && shard.able.count_ones() > 1),
             balancer: Arc::new(Mutex::new(LoadBalancer::new(shards, Speed::of_each(&source.rates, spread.devices())))),

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use super::spread::Division;
 use super::writes::even_share;
 use crate::error::Result;
+use crate::order::Order;
 use crate::plan::{ShardLoad, Span};
 use crate::runtime::exec::Frame;
 use crate::runtime::residency::{Allocator, Replica, Residency, ResidencySet, Storage};
@@ -66,7 +67,7 @@ pub fn shards(
     for shard in &division.spread.shards {
         let load = ShardLoad { device: shard.device, able: shard.able & used, cost: 0.0, bytes: 0 };
         let mut nearest = Vec::from_iter(alternatives(load));
-        nearest.sort_by_key(|other| other.abs_diff(shard.device));
+        nearest.order_by_key(|other| other.abs_diff(shard.device));
         nearest.truncate(if frame.options.frozen { 0 } else { MOST_ALTERNATIVES });
         shards
             .push(ShardLoad { able: nearest.iter().fold(1 << shard.device, |able, other| able | 1 << other), ..load });

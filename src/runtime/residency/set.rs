@@ -9,6 +9,7 @@ use super::replicas::Replica;
 use super::storage::Storage;
 use crate::backend::Heap;
 use crate::error::{Result, bail};
+use crate::order::Order;
 use crate::plan::Span;
 use crate::runtime::device::{OpenDevice, block_size};
 
@@ -58,7 +59,7 @@ impl ResidencySet {
         };
         if allocator.devices[device].arenas.usage().budget.is_some() {
             // Large buffers go first, since an arena takes what room there is.
-            spans.sort_unstable_by_key(|span| std::cmp::Reverse(span.size));
+            spans.order_by_key(|span| std::cmp::Reverse(span.size));
         }
         let mut residency = allocator.lock();
         for span in spans {

@@ -22,6 +22,7 @@ use super::device::{Gpu, Platform};
 use crate::backend::{Device, DeviceInfo, DeviceKind, Interop, Settings, Signal};
 use crate::error::{Error, Result, error};
 use crate::kernel::{Program, for_direct3d, for_metal, validate};
+use crate::order::Order;
 
 #[cfg(target_vendor = "apple")]
 type Native = hal::api::Metal;
@@ -60,7 +61,7 @@ static ADAPTERS: LazyLock<Vec<hal::ExposedAdapter<Native>>> = LazyLock::new(|| {
     let found =
         unsafe { <Native as hal::Api>::Instance::init(&desc).map(|it| Box::leak(it.into()).enumerate_adapters(None)) };
     let mut adapters = found.unwrap_or_default();
-    adapters.sort_by_key(kind);
+    adapters.order_by_key(kind);
     adapters
 });
 

@@ -18,6 +18,7 @@ use crate::backend::threads::keep_threads;
 use crate::backend::wgpu::device::Gpu;
 use crate::backend::{Device, DeviceInfo, DeviceKind, Settings, Timeline, VulkanQueue, on_driver_thread};
 use crate::error::{Result, bail, error};
+use crate::order::Order;
 
 /// The machine's cards, best first.
 static CARDS: LazyLock<Vec<Card>> = LazyLock::new(|| cards().unwrap_or_default());
@@ -51,7 +52,7 @@ pub fn cards() -> Option<Vec<Card>> {
         let is_usable =
             |card: &Card| card.is_conformant() && card.features.has(c"timelineSemaphore") && family(card).is_some();
         let mut cards = Vec::from_iter(all.filter(is_usable));
-        cards.sort_by_key(Card::kind);
+        cards.order_by_key(Card::kind);
         Some(cards)
     }
 }

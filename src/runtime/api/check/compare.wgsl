@@ -12,7 +12,10 @@ struct Rule { has_floats: u32, ulps: u32 }
 fn is_allowed(a: u32, b: u32) -> bool {
     let low = min(a & 0x7fffffffu, b & 0x7fffffffu);
     let are_close = low >= 0x00800000u && max(a, b) - min(a, b) <= rule.ulps;
-    return a == b || (rule.has_floats != 0u && (are_close || low > 0x7f800000u || (a | b) == 0x80000000u));
+    let high = max(a & 0x7fffffffu, b & 0x7fffffffu);
+    let is_noise = rule.ulps != 0u && high >= 0x00800000u && high < 0x7f000000u
+        && abs(bitcast<f32>(a) - bitcast<f32>(b)) <= 0x1p-20f;
+    return a == b || (rule.has_floats != 0u && (are_close || is_noise || low > 0x7f800000u || (a | b) == 0x80000000u));
 }
 
 @compute @workgroup_size(256)

@@ -25,6 +25,8 @@ use crate::runtime::submit::Tracked;
 /// By how many steps two floats may differ on wgpu. A driver may fold a function of a known word more exactly than the
 /// device computes it, even in precise code.
 const ULPS_ON_WGPU: u32 = 1024;
+/// They may also differ by this much, since a sum that should be zero keeps only the rounding of its terms.
+const NOISE_ON_WGPU: f32 = 1.0 / (1 << 20) as f32;
 /// The most bytes that one dispatch compares, which every device can bind, and its most workgroups.
 const LARGEST_PART: u64 = 64 << 20;
 const MOST_WORKGROUPS: u64 = 4096;
@@ -32,17 +34,20 @@ const MOST_WORKGROUPS: u64 = 4096;
 const FOUND_BYTES: u64 = 16;
 
 #[derive(Clone, Copy)]
-struct Rule {
-    has_floats: bool,
-    ulps: u32,
+pub(super) struct Rule {
+    pub has_floats: bool,
+    pub ulps: u32,
 }
 
 impl Rule {
     /// As `is_allowed` in `compare.wgsl`. Among floats, all NaNs are alike and so are both zeros.
-    fn allows(self, a: u32, b: u32) -> bool {
+    pub fn allows(self, a: u32, b: u32) -> bool {
         let low = (a & 0x7fff_ffff).min(b & 0x7fff_ffff);
         let are_close = low >= 0x0080_0000 && a.abs_diff(b) <= self.ulps;
-        a == b || self.has_floats && (are_close || low > 0x7f80_0000 || a | b == 0x8000_0000)
+        // Small integers beside the floats would pass for subnormals.
+        let is_normal = (0x0080_0000..0x7f00_0000).contains(&(a & 0x7fff_ffff).max(b & 0x7fff_ffff));
+        let is_noise = self.ulps > 0 && is_normal && (f32::from_bits(a) - f32::from_bits(b)).abs() <= NOISE_ON_WGPU;
+        a == b || self.has_floats && (are_close || is_noise || low > 0x7f80_0000 || a | b == 0x8000_0000)
     }
 }
 

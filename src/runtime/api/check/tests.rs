@@ -53,3 +53,10 @@ fn a_fused_result_that_differs_is_reported_with_its_place_and_values() {
     read.wait(Duration::from_secs(600)).unwrap();
     assert_eq!(read.result(0).unwrap(), ones);
 }
+
+#[test]
+fn a_sum_that_should_be_zero_may_differ_by_its_rounding_on_wgpu_only() {
+    let allows = |ulps, a: f32, b: f32| super::fusion::Rule { has_floats: true, ulps }.allows(a.to_bits(), b.to_bits());
+    assert!(allows(1024, 0.0, -7.5e-9) && !allows(0, 0.0, -7.5e-9));
+    assert!(!allows(1024, 0.0, 1e-5) && !allows(1024, f32::from_bits(3), f32::from_bits(4)));
+}

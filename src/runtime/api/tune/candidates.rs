@@ -16,6 +16,7 @@ use super::search::{Outcome, Trials};
 use crate::backend::Timestamps;
 use crate::error::{ErrorKind, Result};
 use crate::kernel::Recipe;
+use crate::order::Order;
 use crate::parallel::{CORES, in_parallel};
 use crate::plan::{Knob, Knobs, PlanOptions, Tuning};
 use crate::runtime::context::Context;
@@ -179,7 +180,7 @@ impl Trials for Candidates<'_> {
     fn consulting(&self, knob: Knob) -> Vec<(u64, f64)> {
         let kernels = self.kernels.iter().filter(|(_, (knobs, _))| knobs.contains(knob));
         let mut all = Vec::from_iter(kernels.map(|(&kernel, &(_, share))| (kernel, share)));
-        all.sort_unstable_by(|a, b| b.1.total_cmp(&a.1).then(a.0.cmp(&b.0)));
+        all.order_by(|a, b| b.1.total_cmp(&a.1).then(a.0.cmp(&b.0)));
         all
     }
 
