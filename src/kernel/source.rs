@@ -22,6 +22,7 @@ use super::target::{Addressing, OPTIONAL_FEATURES, Target};
 use super::{Lines, Position, atomics, limits, spirv, wgsl};
 use crate::error::{Result, bail, error};
 use crate::key::Key;
+use crate::order::Order;
 use crate::reserve::try_list_of;
 
 /// The most operations in a kernel whose accesses are analysed. Larger ones gain nothing from being chained.
@@ -58,7 +59,7 @@ impl KernelDesc<'_> {
         let Self { label: _, wgsl, spirv, entry_point, constants, precise } = *self;
         let constants = constants.iter().map(|&(name, value)| (name, value.to_bits()));
         let mut constants = try_list_of(constants, "a kernel's constants")?;
-        constants.sort_unstable();
+        constants.order();
         Ok(Key::of("WGSL or SPIR-V", (wgsl, spirv, entry_point, constants, precise)))
     }
 

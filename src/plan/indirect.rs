@@ -10,6 +10,7 @@ use super::schedule::{Node, Work};
 use super::task::{Lists, Task};
 use super::windows::{Backing, window_start};
 use crate::kernel::{FOLD_GRID, Form, IndirectTable};
+use crate::order::Order;
 
 /// A batch takes two launches, one after the other. It is no faster than fewer dispatches than this are by themselves.
 const FEWEST: usize = 3;
@@ -40,7 +41,7 @@ pub fn drop_unused_grids(operations: &Operations, nodes: &mut [Node], lists: &Li
             used.extend((launch.recipe.form == Form::Indirect).then(|| launch.tasks[0].first.index()));
         }
     }
-    used.sort_unstable();
+    used.order();
     for node in nodes.iter_mut().filter(|_| operations.grids > 0) {
         let Work::Launch(launch) = &mut node.work else { continue };
         if launch.recipe.body.stages[0].kernel == *FOLD_GRID {

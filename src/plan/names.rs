@@ -1,5 +1,6 @@
 //! Names many steps in few words: by what they are and by their labels, with their numbers as ranges.
 
+use crate::order::Order;
 use std::fmt;
 
 use rustc_hash::FxHashMap;
@@ -84,7 +85,7 @@ pub struct Numbers(pub Vec<Stretch>);
 impl Numbers {
     pub fn new(numbers: &[u32]) -> Self {
         let mut numbers = numbers.to_vec();
-        numbers.sort_unstable();
+        numbers.order();
         numbers.dedup();
         let (mut stretches, mut rest) = (Vec::new(), numbers.as_slice());
         while let [first, ..] = *rest {

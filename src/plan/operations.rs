@@ -320,7 +320,7 @@ impl Operations {
                 (varying.has_ranges, varying.shrinks) = (shrinks.is_some(), shrinks == Some(true));
             }
         }
-        all.riders.sort_unstable();
+        all.riders.order();
         all.slots.order_by_key(|slot| (slot.slot, slot.skip));
         all.scratch = ScratchBuffers::new(recording, &all, device.target);
         Ok(all)

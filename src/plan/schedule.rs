@@ -28,6 +28,7 @@ use super::tile::Tiling;
 use super::watchdog::{cut_long_batches, part_of_submission};
 use crate::error::Result;
 use crate::kernel::{Body, Form, Recipe};
+use crate::order::Order;
 use crate::reserve::try_list_of;
 
 /// Launches overlap where a frame has this many, and they have at most so many workgroups, so much code, and so much
@@ -192,7 +193,7 @@ impl Schedule {
         let tasks = self.launches().flat_map(|launch| &launch.tasks);
         let mut all = self.operations.assumptions.to_vec();
         tasks.for_each(|task| all.extend(self.task(task).assumptions()));
-        all.sort_unstable();
+        all.order();
         all.dedup();
         all
     }

@@ -15,6 +15,7 @@ use super::command::{Action, Command, Dispatch};
 use crate::backend::{Grid, Heap, Launch, Node, Replay, Timestamps, Window, Work};
 use crate::error::{Result, bail};
 use crate::kernel::PARAM_ROW;
+use crate::order::Order;
 
 /// The most launches in one piece of a timed replay. Metal has room for no more pairs of timestamps.
 const MOST_TIMED: usize = 2048;
@@ -90,7 +91,7 @@ fn order(nodes: Vec<Node>, is_serial: bool) -> Vec<(u32, Launch, usize)> {
         ))
     };
     let mut keys = Vec::from_iter(launches.iter().enumerate().filter_map(key));
-    keys.sort_unstable();
+    keys.order();
     keys.into_iter().filter_map(|(level, .., index)| Some((level, launches[index].take()?, index))).collect()
 }
 
@@ -179,7 +180,7 @@ impl<A: Api> Prepared<A> {
         let queries = is_timed.then(|| context.call(|api| api.queries(pairs))).transpose()?;
         let timing = queries.map(|queries| {
             let mut listed = nodes.clone();
-            listed.sort_unstable();
+            listed.order();
             let stamped = nodes.iter().zip(&commands).map(|(node, command)| Stamped {
                 listed: listed.partition_point(|it| it < node) as u32,
                 follows_barrier: command.barrier.is_some(),

@@ -133,7 +133,7 @@ impl Evaluator<'_> {
         };
         let mut all: Vec<Stores> = certain.filter_map(stores).collect();
         // Stores to neighbouring fields or elements count as one.
-        all.sort_unstable();
+        all.order();
         all.dedup_by(|next, kept| {
             let joins = (next.indexed, &next.dimensions) == (kept.indexed, &kept.dimensions) && next.start <= kept.end;
             kept.end = if joins { kept.end.max(next.end) } else { kept.end };
@@ -223,7 +223,7 @@ impl Evaluator<'_> {
             start = start.checked_add(stride.min(0).checked_mul(extent - 1)?)?;
             dimensions.push(Dimension { stride: stride.checked_abs()?, extent: extent as u64 });
         }
-        dimensions.sort_unstable();
+        dimensions.order();
         let (indexed, end) = (access.array_index().is_some(), start.checked_add(access.size.into())?);
         Some(Stores { indexed, dimensions, start, end })
     }

@@ -101,7 +101,7 @@ impl<'a> Evaluator<'a> {
         // The proofs are made once more, to find the words that they alone need.
         self.preconditions.clear();
         proved.extend(gained);
-        proved.sort_unstable();
+        proved.order();
         let proved = proved_among(self, margins, &proved);
         let divisors = code.operands.divisors.iter().map(|&(term, signed)| {
             let known = self.preconditions.len();

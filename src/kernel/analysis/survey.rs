@@ -14,6 +14,7 @@ use super::{Access, Accesses};
 use crate::error::Result;
 use crate::guard::on_large_stack;
 use crate::kernel::{BindingInfo, Kernel, Role};
+use crate::order::Order;
 use crate::reserve::require_memory;
 
 /// The most boxes that a kernel is followed for, those that are then split included, and the most of its operations.
@@ -109,7 +110,7 @@ impl Accesses {
         let mut words = self.words_in(bounds.chain(tests).chain(indices).collect());
         let of_images = bindings.iter().enumerate().filter(|(_, it)| matches!(it.role, Role::Size(_)));
         words.extend(of_images.flat_map(|(binding, _)| [0, 4, 8].map(|offset| (binding, offset))));
-        words.sort_unstable();
+        words.order();
         words.dedup();
         words
     }
@@ -125,7 +126,7 @@ impl Accesses {
                 _ => {}
             }
         }
-        words.sort_unstable();
+        words.order();
         words
     }
 }

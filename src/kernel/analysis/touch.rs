@@ -1,5 +1,6 @@
 //! The bytes that one access reaches, over all the invocations of a dispatch.
 
+use crate::order::Order;
 use smallvec::SmallVec;
 
 /// A variable that runs from 0 to `extent - 1`, and moves an address by `stride` bytes with each step.
@@ -212,7 +213,7 @@ impl Touch {
             }
         }
         all.retain(|(dimension, _)| dimension.extent > 1);
-        all.sort_unstable();
+        all.order();
         // Below the smallest id, dimensions only widen what one invocation touches.
         let first_id = all.iter().position(|&(_, is_id)| is_id).unwrap_or(all.len());
         let mut span =

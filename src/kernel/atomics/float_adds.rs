@@ -20,6 +20,7 @@ use super::terms::{Kind, Term, Terms};
 use super::{Expr, has_atomics, root};
 use crate::kernel::blocks::{blocks_in, blocks_in_mut, each_statement, functions_mut};
 use crate::kernel::workarounds::expression_operands;
+use crate::order::Order;
 
 /// No source can give a value this name.
 const ADDEND: &str = "the addend\0";
@@ -175,7 +176,7 @@ impl<'k> Search<'k> {
         let (mut machine, mut reads) = (Machine::new(self.code), Reads::default());
         count_reads(self.code.function, statement, &mut reads);
         let mut locals: Vec<_> = reads.keys().copied().collect();
-        locals.sort_unstable();
+        locals.order();
         (locals.len() <= LOOK_BACK).then_some(())?;
         let first = joined.unwrap_or(0).max(self.before.len().saturating_sub(LOOK_BACK));
         if joined.is_none() && first == 0 {

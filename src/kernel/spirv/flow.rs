@@ -12,6 +12,7 @@ use super::binary::{Binary, Id, Instruction, Scalar, malformed};
 use super::code::Code;
 use crate::error::{Error, Result, bail, error};
 use crate::kernel::limits::MAX_NESTING;
+use crate::order::Order;
 
 /// The blocks to which a block may jump without starting something new. 0 where there is none.
 #[derive(Clone, Copy, Default)]
@@ -91,7 +92,7 @@ impl Walk {
             _ => Vec::new(),
         };
         self.jumps.insert(label, inner);
-        targets.sort_unstable();
+        targets.order();
         targets.dedup();
         for &to in &targets {
             let is_next_case = self.exits.get(&to).is_some_and(|next| (next.case, next.breaks) == (to, inner.breaks));
@@ -185,7 +186,7 @@ impl Walk {
             return Err(malformed(format_args!("the case at block %{case} falls through to itself")));
         }
         let mut order: Vec<_> = cases.iter().enumerate().map(|(place, &case)| (ranks[&case[1]], place, case)).collect();
-        order.sort_unstable();
+        order.order();
         cases = Vec::from_iter(order.into_iter().map(|(.., case)| case));
         for to in cases.iter_mut().map(|case| &mut case[1]).chain([&mut default]).filter(|to| **to == end) {
             *to = self.end(end);

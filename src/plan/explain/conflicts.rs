@@ -50,7 +50,7 @@ impl<'a> Conflicts<'a> {
         }
         // A join may order items that have nothing to do with each other.
         found.retain(|&other| self.clash([item, other]));
-        found.sort_unstable();
+        found.order();
         found
     }
 

@@ -40,7 +40,7 @@ impl<'a> Rewritten<'a> {
             _ => None,
         });
         let mut narrowed = Vec::from_iter(narrowed);
-        narrowed.sort_unstable();
+        narrowed.order();
         narrowed.dedup();
         let dropped = operations.dropped.iter().map(|&operation| subjects.get(operation));
         Self {

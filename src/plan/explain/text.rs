@@ -10,6 +10,7 @@ use super::summary::Summary;
 use super::times::Nanoseconds;
 use super::{Buffers, DeviceFacts, Entry, Explanation, Facts};
 use crate::kernel::{Over, Tree};
+use crate::order::Order;
 use crate::plan::context::Assumption;
 use crate::plan::knobs::{Knob, Settings};
 use crate::plan::names::{Numbers, counted, listed, quoted};
@@ -124,7 +125,7 @@ fn entry_lines(buffers: Buffers<'_>, Entry { id, facts, .. }: &Entry<'_>) -> Vec
             let body = &launch.recipe.body;
             let names = |tree: &Tree| {
                 let mut stages = Vec::from_iter(tree.stages());
-                stages.sort_unstable();
+                stages.order();
                 stages.dedup();
                 listed(stages.into_iter().map(|stage| quoted(&body.stages[stage].kernel.name)))
             };

@@ -114,7 +114,7 @@ impl Rewrite {
                 }
             });
         }
-        self.dropped.sort_unstable();
+        self.dropped.order();
         retain(&mut operations.items, &self.dropped);
         self.renamed.into_iter().for_each(|(argument, extent)| operations.arguments[argument] = extent);
         operations.narrowed = vec![None; if self.narrowed.is_empty() { 0 } else { operations.arguments.len() }];
@@ -228,7 +228,7 @@ impl<'c, 'a> Trial<'c, 'a> {
         let mut accesses = accesses_of(context, items);
         accesses.sort_unstable_by_key(|it| (it.extent.region, it.item, it.argument));
         let mut in_order = Vec::from_iter(0..accesses.len());
-        in_order.sort_unstable_by_key(|&place| (accesses[place].item, place));
+        in_order.order_by_key(|&place| (accesses[place].item, place));
 
         let mut downloads: Vec<_> = context.operations.downloads.iter().map(|download| download.from).collect();
         downloads.order_by_key(|from| from.region);

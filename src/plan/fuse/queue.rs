@@ -113,7 +113,7 @@ impl Queue<'_, '_> {
         // Tasks whose first operations shared a launch will share one still.
         let launches = if tasks.first()?.recipe(context, true, false).is_some() {
             let mut batches: Vec<_> = tasks.iter().map(|task| baseline.entry(task.first).batch).collect();
-            batches.sort_unstable();
+            batches.order();
             batches.chunk_by(u32::eq).count()
         } else {
             tasks.len()

@@ -2,6 +2,7 @@
 
 use super::load::Load;
 use crate::kernel::{Assumed, Body, Evaluator, KnownWord, MemRefId, Over, StageId, Test, Threads, Tree, divisor_words};
+use crate::order::Order;
 use crate::plan::context::{Context, OperationValues};
 use crate::plan::knobs::Knob;
 use crate::plan::task::TaskView;
@@ -64,7 +65,7 @@ impl FastCopy {
         }
         // A proof may rest on the test of a loop, but an element in registers is loaded ahead of all loops.
         body.tree.kept().for_each(|(memref, _)| proved[memref] &= load.is_straight);
-        all.words.sort_unstable();
+        all.words.order();
         all.words.dedup();
         let has_array = |&memref: &MemRefId| body.layout(&body.memrefs[memref]).stride > 0;
         all.in_bounds =

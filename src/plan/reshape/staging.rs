@@ -87,7 +87,7 @@ impl Staging {
         memrefs.retain(|&memref| {
             left.checked_sub(u64::from(bytes(memref)) * u64::from(threads) + 16).map(|it| left = it).is_some()
         });
-        memrefs.sort_unstable();
+        memrefs.order();
         (!memrefs.is_empty()).then_some(Self { memrefs, threads })
     }
 

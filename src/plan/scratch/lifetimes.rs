@@ -93,7 +93,7 @@ pub fn place_scratch(schedule: &mut Schedule, zeros: &[Span], target: &Target) {
                 own.push(buffer);
             }
         });
-        own.sort_unstable();
+        own.order();
         own.dedup();
         used.push(&own);
     }
@@ -115,7 +115,7 @@ pub fn place_scratch(schedule: &mut Schedule, zeros: &[Span], target: &Target) {
         is_small && !placer.zeros_of(buffer).is_empty()
     };
     own.extend((0..count as u32).filter(|&buffer| first_step[buffer as usize].is_some()).filter(is_early));
-    own.sort_unstable();
+    own.order();
     own.dedup();
     placer.move_in(&mut own, &[], &[], &first_step);
 
@@ -270,7 +270,7 @@ impl<'a> Placer<'a> {
             freed.extract_if(freed.len().saturating_sub(most).., is_taken).for_each(drop);
         }
 
-        fills.sort_unstable();
+        fills.order();
         self.schedule.scratch.fills += fills.len();
         let first_fill = self.marks.len() as u32;
         for batch in fills.chunk_by(|a, b| a.0 == b.0).flat_map(|window| window.chunks(LARGEST_BATCH)) {

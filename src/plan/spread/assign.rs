@@ -101,7 +101,7 @@ impl<'a> Builder<'a> {
                 (draft.needs.spans(), draft.writes.spans(), Vec::from_iter(draft.holds.into_values()));
             Subgraph { shard, phase, needs, writes, holds, ..draft.subgraph }
         };
-        self.assumptions.sort_unstable();
+        self.assumptions.order();
         self.assumptions.dedup();
         Ok(Spread {
             shards: self.shards,
@@ -129,7 +129,7 @@ impl<'a> Builder<'a> {
                     newest.within(from).map(move |part| (part.offset - from.offset, shard))
                 });
                 let mut starts = Vec::from_iter(starts);
-                starts.sort_unstable();
+                starts.order();
                 starts.dedup_by_key(|(_, shard)| *shard);
                 starts.first_mut()?.0 = 0;
                 let ends = starts.iter().skip(1).map(|&(start, _)| start).chain([from.size]);

@@ -4,6 +4,7 @@ use super::split::{DispatchValues, cut_dispatch};
 use super::{Machine, bits};
 use crate::error::{Result, bail};
 use crate::kernel::Evaluator;
+use crate::order::Order;
 use crate::plan::names::{NamedSteps, listed};
 use crate::plan::recording::{ASSUMED_GROUPS, Dispatch, Recording, Step, volume};
 use crate::solve::DisjointSets;
@@ -73,7 +74,7 @@ impl<'a> Facts<'a> {
             facts.steps.push(own);
         }
         for index in 0..facts.groups.len() {
-            facts.groups[index].buffers.sort_unstable();
+            facts.groups[index].buffers.order();
             facts.groups[index].buffers.dedup();
             let buffers = || facts.groups[index].buffers.iter().copied();
             let sizes = || buffers().map(|buffer| recording.buffers[buffer as usize].size);

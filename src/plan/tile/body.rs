@@ -12,6 +12,7 @@ use crate::kernel::{
     Assumed, Body, COPY, Cells, Field, Halo, Location, MemRef, MemRefId, Over, Patch, Scope, Slot, Stage, StageId,
     Test, Tree, Update,
 };
+use crate::order::Order;
 use crate::plan::context::{Assumption, Context};
 use crate::plan::fuse::Use;
 use crate::plan::operations::{Extent, OperationId, Region};
@@ -129,7 +130,7 @@ impl Drafter<'_> {
         let bound =
             self.outline.bound.iter().flatten().zip(self.draft.body.stages.iter().flat_map(|stage| &stage.memrefs));
         let mut memrefs = Vec::from_iter(bound.filter(|(field, _)| **field == Some(number)).map(|(_, &memref)| memref));
-        memrefs.sort_unstable();
+        memrefs.order();
         memrefs.dedup();
         let source = self.memref(held.extent, held.first_use, Location::Memory, held.stored != 0 && !held.moves);
         let destination =

@@ -12,6 +12,7 @@ use super::fit::{Fitted, Stretch};
 use super::liveness::Liveness;
 use super::outline::{Margins, Outline, halo};
 use super::price::{Demand, Shape, Sized, is_for_tests, untiled};
+use crate::order::Order;
 use crate::plan::compile::Budget;
 use crate::plan::context::Context;
 use crate::plan::fuse::{Refusals, Verdict, fold};
@@ -186,7 +187,7 @@ impl<'c> Cutter<'c, '_> {
             // One more launch may leave a field in its buffer, and not in its spare.
             let mut counts =
                 Vec::from_iter(depths.map(|depth| turns.div_ceil(depth)).flat_map(|it| [(it + 1).min(turns), it]));
-            counts.sort_unstable();
+            counts.order();
             counts.dedup();
 
             let demand = Demand::of(context, lattice, outline, copies);

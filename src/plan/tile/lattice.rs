@@ -114,7 +114,7 @@ impl<'s> Sample<'s> {
         let (own, plane) = (in_ids(self.first_store()?.1)?, i64::from(self.ids.count[0] * self.ids.step[0]));
         let loads = self.trace.accesses.iter().filter_map(|access| in_ids(address(access)?));
         let mut offsets = Vec::from_iter(loads.map(|at| (at - own).abs()).filter(|&it| it < plane / 2).chain([0]));
-        offsets.sort_unstable();
+        offsets.order();
         let mut clusters = offsets.chunk_by(|a, b| b - a <= LINE_GAP).skip(1);
         let line = clusters.next().map(|it| it[0].midpoint(it[it.len() - 1]))?;
         let beyond = &offsets[offsets.partition_point(|&offset| offset <= LINE_GAP * line + LINE_GAP)..];

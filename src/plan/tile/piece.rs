@@ -97,7 +97,7 @@ impl<'s> Piece<'s> {
                     loads.extend(more);
                 }
             }
-            loads.sort_unstable();
+            loads.order();
             loads.dedup();
             for (load, from) in
                 loads.iter().flat_map(|&load| piece.places[load].iter().flatten().map(move |it| (load, it)))

@@ -9,6 +9,7 @@ use rustc_hash::FxHashMap;
 use super::body::Draft;
 use super::liveness::is_discarded;
 use crate::kernel::BindingInfo;
+use crate::order::Order;
 use crate::plan::operations::{Extent, Item, OperationId, Operations, Region, Renaming, Tiled};
 use crate::plan::recording::When;
 
@@ -62,7 +63,7 @@ impl<'o> Mover<'o> {
     fn copy_all_back(&mut self, is_end_of_frame: bool) {
         let mut regions = Vec::from_iter(self.moved.keys().copied());
         regions.retain(|&region| !is_discarded(self.operations, region, is_end_of_frame));
-        regions.sort_unstable();
+        regions.order();
         regions.into_iter().for_each(|region| self.copy_back(region, |_| true));
         self.moved.clear();
     }

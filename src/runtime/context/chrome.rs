@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use serde_json::json;
 
+use crate::order::Order;
 use crate::runtime::device::{OpenDevice, Slice, Slices, Track};
 
 /// Slices of one thread must not overlap, so a track has as many threads as it ever has slices at once.
@@ -40,7 +41,7 @@ impl Threads<'_> {
 }
 
 pub fn write_trace(mut file: impl Write, devices: &[Arc<OpenDevice>], slices: &mut Slices) -> io::Result<()> {
-    slices.list.sort_unstable_by_key(|(number, slice)| (slice.start, *number));
+    slices.list.order_by_key(|(number, slice)| (slice.start, *number));
     write!(file, "{{\"otherData\": {}, \"traceEvents\": [", json!({ "slices_left_out": slices.left_out }))?;
     write!(file, "{}", json!({ "ph": "M", "pid": 1, "name": "process_name", "args": { "name": "sinter" } }))?;
     let mut threads = Threads { devices, list: Vec::new() };

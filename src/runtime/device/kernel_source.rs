@@ -25,9 +25,13 @@ fn copy_of(code: &[u8]) -> Result<Vec<u8>> {
     Ok(copy)
 }
 
+fn text_of(text: &str) -> Result<String> {
+    Ok(String::from_utf8(copy_of(text.as_bytes())?).expect("it is a copy of text"))
+}
+
 impl KernelSource {
     pub fn of(&KernelDesc { label: _, wgsl, spirv, entry_point, constants, precise }: &KernelDesc<'_>) -> Result<Self> {
-        let constants = try_list_of(constants.iter().map(|&(name, value)| (name.to_owned(), value)), WHAT)?;
+        let constants = try_list_of_ok(constants.iter().map(|&(name, value)| Ok((text_of(name)?, value))), WHAT)?;
         let (is_spirv, entry_point) = (!spirv.is_empty(), entry_point.map(str::to_owned));
         let code = copy_of(if is_spirv { spirv } else { wgsl.as_bytes() })?;
         Ok(Self { code, settings: Source::Portable { is_spirv, entry_point, constants, precise } })
@@ -41,7 +45,7 @@ impl KernelSource {
             is_ptx: language == CudaLanguage::Ptx,
             entry_point: entry_point.to_owned(),
             arguments: arguments.iter().map(argument).collect(),
-            options: try_list_of(options.iter().map(|&it| it.to_owned()), WHAT)?,
+            options: try_list_of_ok(options.iter().map(|it| text_of(it)), WHAT)?,
             block,
             shared_memory,
         };

@@ -138,7 +138,7 @@ impl KernelCache {
         let evicted = Vec::from_iter(oldest[..going].iter().filter_map(|(.., key)| entries.remove(key)));
         drop(entries);
         let mut ids = Vec::from_iter(evicted.iter().map(|entry| entry.loaded.code.id));
-        ids.sort_unstable();
+        ids.order();
         forget(&ids, devices);
     }
 }

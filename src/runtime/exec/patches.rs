@@ -11,6 +11,7 @@ use rustc_hash::FxHashMap;
 
 use crate::error::Result;
 use crate::kernel::{Body, ROW_FIRST, ROW_GROUPS};
+use crate::order::Order;
 use crate::plan::{Recording, Varying, When, volume};
 use crate::runtime::device::{Block, DeviceQueue};
 use crate::runtime::residency::Replica;
@@ -104,7 +105,7 @@ impl PatchList {
             }
         }
         let mut users = Vec::from_iter(users);
-        users.sort_unstable();
+        users.order();
         let (applied, changed) = (vec![None; users.len()], vec![0; constants.len().div_ceil(64 * LINE)]);
         let (bytes, table) = (4 * constants.len(), Mutex::new(Table { words: constants, changed, applied }));
         (!users.is_empty()).then(|| Patches {

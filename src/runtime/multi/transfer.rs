@@ -6,6 +6,7 @@ use std::time::Duration;
 use super::group::DeviceGroup;
 use crate::backend::HeapCopy;
 use crate::error::Result;
+use crate::order::Order;
 use crate::plan::Span;
 use crate::reuse::{Reused, Spares};
 use crate::runtime::device::Submitted;
@@ -114,7 +115,7 @@ impl StagedTransfer {
         let mut pieces = Reused::new(&SPARE);
         residency.version += 1;
         requests.try_for_each(|request| request.divide(group, &mut pieces))?;
-        pieces.sort_unstable_by_key(|piece| piece.route);
+        pieces.order_by_key(|piece| piece.route);
         for pieces in pieces.chunk_by(|a, b| a.route == b.route) {
             match pieces[0].route {
                 Route::Zeros => {}

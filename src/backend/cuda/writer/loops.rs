@@ -16,6 +16,7 @@ use super::statement::Scope;
 use super::{Value, Writer, scalar};
 use crate::error::Result;
 use crate::kernel::{PARAM_ALARM, any_statement, blocks_in, root};
+use crate::order::Order;
 
 type Expr = Handle<Expression>;
 
@@ -209,7 +210,7 @@ impl Writer<'_> {
             found.push(next);
             pending.extend(operands(&self.function.expressions[next]).into_iter().flatten());
         }
-        found.sort_unstable();
+        found.order();
         Some(found)
     }
 

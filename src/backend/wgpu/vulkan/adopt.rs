@@ -16,6 +16,7 @@ use crate::backend::threads::keep_threads;
 use crate::backend::wgpu::device::Gpu;
 use crate::backend::{Device, Settings, VulkanCard, VulkanDevice};
 use crate::error::{Result, bail, error};
+use crate::order::Order;
 
 /// What sinter can use of a card.
 pub struct VulkanNeeds {
@@ -112,7 +113,7 @@ unsafe fn setup(card: &Card, engine: &VulkanDevice) -> Result<Setup> {
         let features = possible.among(ptr::from_ref(&core).cast());
         let queues = list(info.p_queue_create_infos, info.queue_create_info_count);
         let mut families = Vec::from_iter(queues.iter().map(|queue| queue.queue_family_index));
-        families.sort_unstable();
+        families.order();
         families.dedup();
 
         if !families.contains(&family) {
