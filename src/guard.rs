@@ -39,12 +39,19 @@ pub fn catching<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
 
 /// Runs `work` on a new thread with a stack for naga's parsers. It must not call a driver on that thread.
 pub fn on_large_stack<T: Send>(work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
+    let (mut work, mut outcome) = (Some(work), None);
+    run_on_large_stack(&mut || outcome = work.take().map(catching))?;
+    outcome.expect("the thread has done the work")
+}
+
+/// It is not generic, since each kind of thread takes 5 KB of the library.
+fn run_on_large_stack(work: &mut (dyn FnMut() + Send)) -> Result<()> {
     thread::scope(|scope| {
         let builder = thread::Builder::new().name("sinter parser".to_owned()).stack_size(PARSER_STACK);
-        let worker = builder.spawn_scoped(scope, || catching(work));
+        let worker = builder.spawn_scoped(scope, work);
         let worker =
             worker.map_err(|fault| error!(Memory, "starting a thread with a {PARSER_STACK}-byte stack: {fault}"))?;
-        worker.join().unwrap_or_else(|_| Err(error!(Internal, "internal error: a thread died")))
+        worker.join().map_err(|_| error!(Internal, "internal error: a thread died"))
     })
 }
 

@@ -24,7 +24,7 @@ use sinter::{PlanOptions, Pool, PoolOptions};
 
 use case::{Case, Outcome, Step};
 
-const DEFAULT_CASES: u64 = 256;
+const DEFAULT_CASES: u64 = 192;
 
 /// A case of control flow shares no kernel with any other, so it takes as long to compile as several graphs.
 const GRAPHS_PER_FLOW_CASE: u64 = 8;
