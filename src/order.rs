@@ -1,7 +1,7 @@
-//! Stable sorting whose code all callers share.
+//! Sorting whose code all callers share.
 //!
-//! The standard sorts are compiled anew for each comparison, and take up to 10 KB of the library each time. These are somewhat
-//! slower, and allocate for more than [`FEW`] items. So they are for all but long lists and the paths of a warm frame.
+//! The standard sorts are compiled anew for each comparison, and take up to 10 KB of the library each time. These are slower, so
+//! they are for all but the longest lists and the hottest paths.
 
 use std::cmp::Ordering;
 
@@ -31,7 +31,29 @@ fn permute(sources: &mut [usize], swap: &mut dyn FnMut(usize, usize)) {
     }
 }
 
+/// Heapsort. `is_less` compares two items, and swaps them if the first is less and it is told to.
+fn heapsort(count: usize, is_less: &mut dyn FnMut(usize, usize, bool) -> bool) {
+    for turn in (0..count + count / 2).rev() {
+        let (mut parent, end) = if turn >= count { (turn - count, count) } else { (0, turn) };
+        if turn < count {
+            is_less(turn, 0, true);
+        }
+        while 2 * parent + 1 < end {
+            let left = 2 * parent + 1;
+            let child = left + usize::from(left + 1 < end && is_less(left, left + 1, false));
+            if !is_less(parent, child, true) {
+                break;
+            }
+            parent = child;
+        }
+    }
+}
+
 pub trait Order<T> {
+    /// It never allocates, and may change the order of equal items.
+    fn order_in_place<K: Ord>(&mut self, key: impl FnMut(&T) -> K);
+
+    /// This and the rest are stable, and allocate for more than [`FEW`] items.
     fn order_by(&mut self, compare: impl FnMut(&T, &T) -> Ordering);
 
     fn order(&mut self)
@@ -47,6 +69,16 @@ pub trait Order<T> {
 }
 
 impl<T> Order<T> for [T] {
+    fn order_in_place<K: Ord>(&mut self, mut key: impl FnMut(&T) -> K) {
+        heapsort(self.len(), &mut |a, b, swaps| {
+            let is_less = key(&self[a]) < key(&self[b]);
+            if is_less && swaps {
+                self.swap(a, b);
+            }
+            is_less
+        });
+    }
+
     fn order_by(&mut self, mut compare: impl FnMut(&T, &T) -> Ordering) {
         permute(&mut sources(self.len(), &mut |a, b| compare(&self[a], &self[b])), &mut |a, b| self.swap(a, b));
     }
@@ -62,9 +94,11 @@ mod tests {
         for count in 0..100 {
             let mut ours = Vec::from_iter((0..count).map(|number| (random.u8(..20), number)));
             let mut theirs = ours.clone();
+            let mut in_place = ours.clone();
+            in_place.order_in_place(|it| *it);
             ours.order_by_key(|it| it.0);
             theirs.sort_by_key(|it| it.0);
-            assert_eq!(ours, theirs);
+            assert_eq!([&ours, &in_place], [&theirs; 2]);
         }
     }
 }

@@ -180,7 +180,7 @@ impl<A: Api> Prepared<A> {
         let queries = is_timed.then(|| context.call(|api| api.queries(pairs))).transpose()?;
         let timing = queries.map(|queries| {
             let mut listed = nodes.clone();
-            listed.order();
+            listed.order_in_place(|it| *it);
             let stamped = nodes.iter().zip(&commands).map(|(node, command)| Stamped {
                 listed: listed.partition_point(|it| it < node) as u32,
                 follows_barrier: command.barrier.is_some(),

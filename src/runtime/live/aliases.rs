@@ -9,6 +9,7 @@ use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use super::template::{Template, Value};
+use crate::order::Order;
 
 /// For each buffer by its address, the frame's buffers that are in it or stand for parameters that are.
 #[derive(Clone, Default)]
@@ -65,7 +66,7 @@ impl Aliases {
             };
             ranges.clear();
             ranges.extend(users.get(address).into_iter().flatten().filter_map(range));
-            ranges.sort_unstable();
+            ranges.order_in_place(|it| *it);
             if overlapping(ranges).next().is_none() {
                 return false;
             }
@@ -107,7 +108,7 @@ mod tests {
                 (start, start + random.u64(1..9), random.u8(..3) == 0, user)
             };
             let mut ranges = Vec::from_iter((0..7).map(range));
-            ranges.sort_unstable();
+            ranges.order_in_place(|it| *it);
             let clashes = |a: &&(u64, u64, bool, u32)| {
                 ranges.iter().any(|b| a.3 != b.3 && a.0 < b.1 && b.0 < a.1 && (a.2 || b.2))
             };

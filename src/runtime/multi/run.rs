@@ -77,7 +77,7 @@ fn fetch(
     if lacking.is_empty() {
         return Ok(());
     }
-    lacking.order_by_key(|&(device, words)| (device, words.buffer, words.offset));
+    lacking.order_in_place(|&(device, words)| (device, words.buffer, words.offset));
     lacking.dedup_by(|(device, words), (kept_device, kept)| {
         let touches = (*device, words.buffer) == (*kept_device, kept.buffer) && words.offset <= kept.end();
         touches.then(|| *kept = kept.hull(*words)).is_some()
@@ -142,7 +142,7 @@ impl DistributedRun {
                 // Every other device goes backwards, so that the subgraphs left for last lie next to another's.
                 let order =
                     |&subgraph: &usize| if placement.owner(subgraph).is_multiple_of(2) { subgraph } else { !subgraph };
-                self.waiting.order_by_key(order);
+                self.waiting.order_in_place(order);
                 fetch(residency, group, (frame, placement), &self.waiting, &mut self.transfers)?;
             }
             let mut index = 0;

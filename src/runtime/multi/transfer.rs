@@ -115,7 +115,7 @@ impl StagedTransfer {
         let mut pieces = Reused::new(&SPARE);
         residency.version += 1;
         requests.try_for_each(|request| request.divide(group, &mut pieces))?;
-        pieces.order_by_key(|piece| piece.route);
+        pieces.order_in_place(|piece| piece.route);
         for pieces in pieces.chunk_by(|a, b| a.route == b.route) {
             match pieces[0].route {
                 Route::Zeros => {}

@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
 
 use super::storage::Storage;
+use crate::order::Order;
 
 /// A plan, as eviction sees it: it keeps its buffers from moving until it gives up its own device memory.
 pub trait Evictable: Send + Sync {
@@ -99,7 +100,7 @@ impl Lru {
         for buffer in self.all.iter().filter_map(Entry::buffer) {
             self.ranked.push((buffer.used.load(Relaxed), Entry::Buffer(Arc::downgrade(&buffer))));
         }
-        self.ranked.sort_unstable_by_key(|(used, it)| Reverse((*used, matches!(it, Entry::Buffer(_)))));
+        self.ranked.order_in_place(|(used, it)| Reverse((*used, matches!(it, Entry::Buffer(_)))));
     }
 
     /// Takes the coldest thing that may move and has not been used since it was ranked for this device.

@@ -213,7 +213,7 @@ pub fn check_apart(buffers: &[Arc<Storage>]) -> Result<()> {
     let shared = buffers.iter().filter(|storage| storage.is_shared);
     let start = |it: &Storage| it.in_vulkan.get().map(|at| (at.buffer, at.offset)).or_else(|| Some((0, it.address()?)));
     let mut all = Vec::from_iter(shared.filter_map(|storage| Some((start(storage)?, storage))));
-    all.order_by_key(|(start, _)| *start);
+    all.order_in_place(|(start, _)| *start);
     all.retain(|(_, storage)| storage.size > 0);
     match all.windows(2).find(|pair| (pair[0].0.0, pair[0].0.1 + pair[0].1.size) > pair[1].0) {
         Some(pair) => bail!(
