@@ -181,6 +181,8 @@ pub unsafe extern "C" fn sinter_plan_submit(
                 &rendezvous(desc.after, desc.after_count, "after")?,
                 &rendezvous(desc.before, desc.before_count, "before")?,
             );
+            // A list that cannot be read is refused before anything is queued on the caller's streams.
+            slice(desc.arguments, desc.argument_count, "arguments")?;
             let submit = &Submit { label, measure, after, before, ..Submit::default() };
             until_current(|| {
                 let writes = Writes::new(desc.writes, desc.write_count)?;
